@@ -1,0 +1,113 @@
+// Package match reads the MATCH of a route: a prefix or a glob rule.
+package match
+
+import (
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/deepmount/deepmount/internal/globs"
+	"github.com/deepmount/deepmount/internal/nodes"
+)
+
+// MaxRoutes is the most routes that a workspace can have.
+const MaxRoutes = 250
+
+// Match is a parsed MATCH.
+type Match struct {
+	text string
+	// For a rule: the glob, widened to all below what it matches.
+	subtree  *globs.Pattern
+	dirsOnly bool
+	floating bool
+}
+
+// Parse reads one MATCH.
+func Parse(text string) (Match, error) {
+	if strings.ContainsAny(text, "*?[{") {
+		return parseRule(text)
+	}
+	if !strings.HasPrefix(text, "/") {
+		return Match{}, fmt.Errorf("route %q is neither a prefix nor a glob: write %q for a prefix, or %q for that name at any depth",
+			text, path.Join("/", text), "**/"+text)
+	}
+	m := Match{text: "/"}
+	for name := range strings.SplitSeq(text, "/") {
+		if name == "" {
+			continue
+		}
+		if nodes.CheckName(name) != nil {
+			return Match{}, fmt.Errorf("route %q: %q cannot be the name of a directory; write the prefix as a plain absolute path", text, name)
+		}
+		m.text += name + "/"
+	}
+	return m, nil
+}
+
+func parseRule(text string) (Match, error) {
+	glob := strings.TrimRight(text, "/")
+	if _, err := globs.Compile(glob); err != nil {
+		return Match{}, fmt.Errorf("route %q: %w", text, err)
+	}
+	if !strings.Contains(glob, "/") {
+		glob = "**/" + glob
+	}
+	subtree, err := globs.Compile(glob + "/**")
+	if err != nil {
+		return Match{}, fmt.Errorf("route %q: %w", text, err)
+	}
+	name, anywhere := strings.CutPrefix(strings.TrimPrefix(glob, "/"), "**/")
+	return Match{
+		text: text, subtree: subtree,
+		dirsOnly: strings.HasSuffix(text, "/"), floating: anywhere && !strings.Contains(name, "/"),
+	}, nil
+}
+
+// ParseAll reads the matches of a workspace, and refuses duplicates.
+func ParseAll(texts []string) ([]Match, error) {
+	if len(texts) > MaxRoutes {
+		return nil, fmt.Errorf("%d routes are too many: the limit is %d", len(texts), MaxRoutes)
+	}
+	all := make([]Match, len(texts))
+	seen := map[string]bool{}
+	for i, text := range texts {
+		m, err := Parse(text)
+		if err != nil {
+			return nil, err
+		}
+		if seen[m.text] {
+			return nil, fmt.Errorf("duplicate route %s: a match can have only one backend, so remove one of the two", m)
+		}
+		all[i], seen[m.text] = m, true
+	}
+	return all, nil
+}
+
+// String returns a rule as it was written, and a prefix with its final slash.
+func (m Match) String() string { return m.text }
+
+// IsRule reports whether m is a glob rule.
+func (m Match) IsRule() bool { return m.subtree != nil }
+
+// IsRoot reports whether m is the prefix "/".
+func (m Match) IsRoot() bool { return m.text == "/" }
+
+// Floating reports whether a rule looks at one name alone, wherever it stands,
+// so that renaming a directory above cannot change what it takes.
+func (m Match) Floating() bool { return m.floating }
+
+// Segments returns the names in a prefix.
+func (m Match) Segments() []string {
+	if m.IsRule() {
+		return nil
+	}
+	return strings.FieldsFunc(m.text, func(r rune) bool { return r == '/' })
+}
+
+// Takes reports whether a rule takes the entry at an absolute path.
+func (m Match) Takes(entry string, isDir bool) bool {
+	if m.dirsOnly && !isDir {
+		entry = path.Dir(entry)
+	}
+	return entry != "/" && m.subtree.Match(entry)
+}

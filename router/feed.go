@@ -1,0 +1,99 @@
+package router
+
+import (
+	"context"
+	"slices"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+func (r *router) Watch(listener func(backends.Change)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.listeners = append(slices.Clip(r.listeners), listener)
+}
+
+// announce puts a change to n into the feed, unless the kernel made it. For
+// Modified, at is not used.
+func (r *router) announce(ctx context.Context, op backends.ChangeOp, n *node, at link) {
+	if _, kernel := backends.CallerOf(ctx); kernel {
+		return
+	}
+	r.mu.RLock()
+	c, listeners := describe(op, n, at), r.listeners
+	r.mu.RUnlock()
+	for _, listener := range listeners {
+		listener(c)
+	}
+}
+
+// describe needs r.mu held. n may be nil, and at may be zero.
+func describe(op backends.ChangeOp, n *node, at link) backends.Change {
+	c := backends.Change{Op: op}
+	if n != nil {
+		c.ID, c.IsDir = n.outer, n.dir != nil
+		if at.parent == nil && !n.unlinked {
+			at, c.Path = n.link, "/"
+		}
+	}
+	if at.parent != nil {
+		c.Dir, c.Name, c.Path = at.parent.outer, at.name, at.path()
+	}
+	return c
+}
+
+// relay passes on a change that a route reported. It may not call the route, so
+// references that it lets go wait for the next edit of the table.
+func (r *router) relay(rt *route, c backends.Change) {
+	if isTemp(c.Name) {
+		return
+	}
+	r.mu.Lock()
+	out, ok := r.translate(rt, c)
+	listeners := r.listeners
+	r.mu.Unlock()
+	if ok {
+		out.External, out.IsDir = true, out.IsDir || c.IsDir
+		for _, listener := range listeners {
+			listener(out)
+		}
+	}
+}
+
+// translate puts a route's change into the workspace's terms, and follows it in
+// the table. It reports whether the change can concern anyone.
+func (r *router) translate(rt *route, c backends.Change) (backends.Change, bool) {
+	if c.Op == backends.Unknown {
+		return describe(c.Op, rt.nodes[backends.Root], link{}), true
+	}
+	n, at := rt.nodes[c.ID], link{rt.nodes[c.Dir], c.Name}
+	if at.parent == nil || at.parent.dir == nil || c.Name == "" {
+		return describe(backends.Modified, n, link{}), n != nil
+	}
+	if fixed := at.parent.dir.fixed[c.Name]; fixed != nil {
+		// The entry is covered by a route, or is a layer of its parent.
+		if n == fixed && c.Op == backends.Removed {
+			r.dropLayer(n, rt)
+		}
+		return describe(backends.Unknown, fixed, link{}), fixed.route == nil || rt.IsRule()
+	}
+	out := describe(c.Op, n, at)
+	switch {
+	case n == nil:
+	case c.Op == backends.Removed && n.route != rt:
+		r.dropLayer(n, rt)
+		out.Op = backends.Unknown
+	case c.Op == backends.Removed:
+		r.unname(n, at)
+	case c.Op == backends.Created:
+		r.name(n, at, true)
+	}
+	return out, true
+}
+
+func (r *router) dropLayer(dir *node, rt *route) {
+	if l, ok := dir.dir.layerIn(rt); ok {
+		dir.dir.layers = slices.DeleteFunc(dir.dir.layers, func(other layer) bool { return other == l })
+		r.drop(dir, l)
+	}
+}
