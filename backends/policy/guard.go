@@ -1,0 +1,189 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"syscall"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+// Options configure the wrapper.
+type Options struct {
+	// Denied, if set, hears of each refused call, with its context. op is
+	// "read" or "write". It must not block or call the backend.
+	Denied func(ctx context.Context, op, path string)
+	// Alias, if set, returns the path whose rules decide on a given one. It
+	// lets a copy of the workspace that lies inside it obey the same rules.
+	Alias func(path string) string
+}
+
+// guard embeds the backend for the calls that need no permission: those that
+// only describe or release a node that a permitted call has handed out.
+type guard struct {
+	backends.Backend
+	policy  *Policy
+	locator backends.Locator
+	opts    Options
+	claims  claims
+}
+
+var (
+	_ backends.Wrapper = (*guard)(nil)
+	_ backends.Guard   = (*guard)(nil)
+	_ backends.Sparse  = (*guard)(nil)
+	_ backends.Finder  = (*guard)(nil)
+)
+
+// New returns inner under a policy, or inner itself if the policy is nil. inner
+// must be or wrap a [backends.Locator], such as a router.
+func New(inner backends.Backend, p *Policy, opts Options) (backends.Backend, error) {
+	if p == nil {
+		return inner, nil
+	}
+	locator, ok := backends.As[backends.Locator](inner)
+	if !ok {
+		return nil, errors.New("a policy needs to know paths: wrap the backend in a router first")
+	}
+	if opts.Alias == nil {
+		opts.Alias = func(path string) string { return path }
+	}
+	return &guard{Backend: inner, policy: p, locator: locator, opts: opts}, nil
+}
+
+func (g *guard) Unwrap() backends.Backend { return g.Backend }
+
+func (g *guard) allows(op Op, path string) bool { return g.policy.allows(op, g.opts.Alias(path)) }
+func (g *guard) leads(op Op, dir string) bool   { return g.policy.leads(op, g.opts.Alias(dir)) }
+
+func (g *guard) allowsTree(op Op, dir string) bool {
+	return g.policy.allowsTree(op, g.opts.Alias(dir))
+}
+
+// listable reports whether a directory can be listed, if only in part.
+func (g *guard) listable(dir string) bool { return dir == "/" || g.leads(Read, dir) }
+
+// listed reports whether a node shows in its directory's listing.
+func (g *guard) listed(path string, mode backends.Mode) bool {
+	if mode.IsDir() {
+		return g.listable(path)
+	}
+	return g.allows(Read, path)
+}
+
+// paths returns every known path of a node. All of them have to allow a call.
+func (g *guard) paths(id backends.ID) ([]string, error) {
+	paths := g.locator.Locate(id).Paths
+	if len(paths) == 0 {
+		return nil, syscall.ESTALE
+	}
+	return paths, nil
+}
+
+// entry returns the path of a name in a directory, which has just one path.
+func (g *guard) entry(dir backends.ID, name string) (string, error) {
+	paths, err := g.paths(dir)
+	if err != nil {
+		return "", err
+	}
+	return join(paths[0], name), nil
+}
+
+// join leaves a bad name as it is, for the store to refuse.
+func join(dir, name string) string {
+	if dir == "/" {
+		return dir + name
+	}
+	return dir + "/" + name
+}
+
+// check refuses op on a node unless each of its paths allows it.
+func (g *guard) check(ctx context.Context, op Op, id backends.ID) error {
+	paths, err := g.paths(id)
+	for _, path := range paths {
+		if !g.allows(op, path) {
+			return g.deny(ctx, op, path)
+		}
+	}
+	return err
+}
+
+// deny refuses a call on a path that the rules do not allow.
+func (g *guard) deny(ctx context.Context, op Op, path string) error {
+	why := "no rule allows it, and the default policy is deny"
+	if rule := g.policy.decider(op, g.opts.Alias(path)); rule != nil {
+		why = fmt.Sprintf("the rule %q forbids it", rule.Rule)
+	}
+	return g.refuse(ctx, op, path, why)
+}
+
+func (g *guard) refuse(ctx context.Context, op Op, path, why string) error {
+	if g.opts.Denied != nil {
+		g.opts.Denied(ctx, op.String(), path)
+	}
+	return backends.Errorf(syscall.EACCES, "permission denied for %s on %s: %s", op, path, why)
+}
+
+func (g *guard) Access(ctx context.Context, id backends.ID, read, write bool) error {
+	if write {
+		if err := g.check(ctx, Write, id); err != nil {
+			return err
+		}
+	}
+	if !read || g.readable(id) {
+		return nil
+	}
+	if attr, err := g.Stat(ctx, id); err == nil && attr.Mode.IsDir() {
+		_, err := g.listing(ctx, id)
+		return err
+	}
+	return g.check(ctx, Read, id)
+}
+
+// AccessBelow fails with EACCES if a directory or anything in it is unlisted or
+// may not be written, so that a recursive delete can refuse before it starts.
+func (g *guard) AccessBelow(ctx context.Context, dir backends.ID) error {
+	if err := g.check(ctx, Write, dir); err != nil {
+		return err
+	}
+	paths, err := g.paths(dir)
+	if err != nil {
+		return err
+	}
+	top := paths[0]
+	return g.walk(ctx, dir, "", func(rel string, _ backends.ID, e backends.Entry) (bool, error) {
+		at := path.Join(top, rel)
+		if !g.allows(Write, at) || !g.listed(at, e.Type) {
+			return false, g.refuse(ctx, Write, top, "the rules protect something in it")
+		}
+		return !g.allowsTree(Write, at) || !g.allowsTree(Read, at), nil
+	})
+}
+
+// visitor is shown an entry of dir, and says whether to walk into it.
+type visitor func(rel string, dir backends.ID, e backends.Entry) (descend bool, err error)
+
+// walk visits what is below dir, whatever the rules say.
+func (g *guard) walk(ctx context.Context, dir backends.ID, rel string, visit visitor) error {
+	entries, err := g.Backend.List(ctx, dir)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		below := path.Join(rel, e.Name)
+		descend, err := visit(below, dir, e)
+		if err == nil && descend && e.Type.IsDir() {
+			var child backends.Attr
+			if child, err = g.Backend.Lookup(ctx, dir, e.Name); err == nil {
+				err = g.walk(ctx, child.ID, below, visit)
+				g.Forget(child.ID, 1)
+			}
+		}
+		if err != nil && !errors.Is(err, syscall.ENOENT) {
+			return err
+		}
+	}
+	return nil
+}

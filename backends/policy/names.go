@@ -1,0 +1,192 @@
+package policy
+
+import (
+	"context"
+	"fmt"
+	"path"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+// The calls in this file change which path leads to a node, and so which rules
+// bind it. None of them may leave a node more open than it was.
+
+// Create also makes the directories on the way to what may be written.
+func (g *guard) Create(ctx context.Context, dir backends.ID, name string, n backends.Node) (backends.Attr, error) {
+	c, err := g.claim(slot{dir, name})
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer g.claims.release(c)
+	if at := c.paths[0]; !n.Mode.IsDir() || !g.leads(Write, at) {
+		if err := g.mayPlace(ctx, at, n.Mode); err != nil {
+			return backends.Attr{}, err
+		}
+	}
+	return g.Backend.Create(ctx, dir, name, n)
+}
+
+// mayPlace refuses to put a node of the given type at a path.
+func (g *guard) mayPlace(ctx context.Context, at string, mode backends.Mode) error {
+	if !g.allows(Write, at) {
+		return g.deny(ctx, Write, at)
+	}
+	if mode.IsSymlink() {
+		if rule := g.policy.guardsBelow(g.opts.Alias(at)); rule != nil {
+			return g.refuse(ctx, Write, at, fmt.Sprintf("a symlink there would get around the rule %q", rule.Rule))
+		}
+	}
+	return nil
+}
+
+// Link gives a node only names that have the same rights as those it has.
+func (g *guard) Link(ctx context.Context, id, dir backends.ID, name string) (backends.Attr, error) {
+	attr, err := g.Stat(ctx, id)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	c, err := g.claims.acquire(func() ([]string, error) {
+		at, err := g.entry(dir, name)
+		return append([]string{at}, g.locator.Locate(id).Paths...), err
+	})
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer g.claims.release(c)
+	at := c.paths[0]
+	if err := g.mayPlace(ctx, at, attr.Mode); err != nil {
+		return backends.Attr{}, err
+	}
+	if err := g.check(ctx, Write, id); err != nil {
+		return backends.Attr{}, err
+	}
+	if g.allows(Read, at) {
+		err = g.check(ctx, Read, id)
+	} else if g.readable(id) {
+		err = g.refuse(ctx, Write, at, whyLinked)
+	}
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	return g.Backend.Link(ctx, id, dir, name)
+}
+
+const whyLinked = "it may not be read, and another hard link to the file may"
+
+func (g *guard) Unlink(ctx context.Context, dir backends.ID, name string) error {
+	return g.remove(ctx, slot{dir, name}, g.Backend.Unlink)
+}
+
+func (g *guard) Rmdir(ctx context.Context, dir backends.ID, name string) error {
+	return g.remove(ctx, slot{dir, name}, g.Backend.Rmdir)
+}
+
+func (g *guard) remove(ctx context.Context, s slot, call func(context.Context, backends.ID, string) error) error {
+	c, err := g.claim(s)
+	if err != nil {
+		return err
+	}
+	defer g.claims.release(c)
+	if !g.allows(Write, c.paths[0]) {
+		return g.deny(ctx, Write, c.paths[0])
+	}
+	return call(ctx, s.dir, s.name)
+}
+
+func (g *guard) Rename(ctx context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
+	source, target := slot{dir, name}, slot{newDir, newName}
+	c, err := g.claim(source, target)
+	if err != nil {
+		return err
+	}
+	defer g.claims.release(c)
+	from, to := c.paths[0], c.paths[1]
+	if err := g.mayMove(ctx, source, from, to); err != nil {
+		return err
+	}
+	if mode == backends.RenameExchange {
+		if err := g.mayMove(ctx, target, to, from); err != nil {
+			return err
+		}
+	}
+	return g.Backend.Rename(ctx, dir, name, newDir, newName, mode)
+}
+
+// mayMove refuses a move unless the node, and each one below it, could be moved
+// by itself.
+func (g *guard) mayMove(ctx context.Context, s slot, from, to string) error {
+	if g.free(from) && g.free(to) {
+		return nil
+	}
+	for _, at := range []string{from, to} {
+		if !g.allows(Write, at) {
+			return g.deny(ctx, Write, at)
+		}
+	}
+	attr, err := g.Backend.Lookup(ctx, s.dir, s.name)
+	if err != nil {
+		return err
+	}
+	defer g.Forget(attr.ID, 1)
+	if err := g.mayPlace(ctx, to, attr.Mode); err != nil {
+		return err
+	}
+	switch was, will := g.listed(from, attr.Mode), g.listed(to, attr.Mode); {
+	case will && !was:
+		return g.deny(ctx, Read, from)
+	case was && !will && linked(attr):
+		return g.refuse(ctx, Write, to, whyLinked)
+	case !attr.Mode.IsDir():
+		return nil
+	}
+	return g.walk(ctx, attr.ID, "", func(rel string, dir backends.ID, e backends.Entry) (bool, error) {
+		old, moved := path.Join(from, rel), path.Join(to, rel)
+		ok, err := g.mayCarry(ctx, dir, e, old, moved)
+		if err == nil && !ok {
+			// The path is left out, as it may be one that is not to be seen.
+			err = g.refuse(ctx, Write, from, "the rules forbid moving something in it to "+to)
+		}
+		return !g.free(old) || !g.free(moved), err
+	})
+}
+
+// mayCarry is mayMove for an entry that goes along with a directory above it.
+func (g *guard) mayCarry(ctx context.Context, dir backends.ID, e backends.Entry, from, to string) (bool, error) {
+	if !g.allows(Write, from) || !g.allows(Write, to) || e.Type.IsSymlink() && g.policy.guardsBelow(g.opts.Alias(to)) != nil {
+		return false, nil
+	}
+	was, will := g.listed(from, e.Type), g.listed(to, e.Type)
+	if !was || will {
+		return was == will, nil
+	}
+	attr, err := g.Backend.Lookup(ctx, dir, e.Name)
+	if err != nil {
+		return false, err
+	}
+	g.Forget(attr.ID, 1)
+	return !linked(attr), nil
+}
+
+// free reports whether no rule restricts a path or anything below it.
+func (g *guard) free(path string) bool { return g.allowsTree(Read, path) && g.allowsTree(Write, path) }
+
+func linked(attr backends.Attr) bool { return !attr.Mode.IsDir() && attr.Nlink > 1 }
+
+// slot is a name in a directory.
+type slot struct {
+	dir  backends.ID
+	name string
+}
+
+// claim holds the paths of the slots, in their order.
+func (g *guard) claim(slots ...slot) (*claim, error) {
+	return g.claims.acquire(func() (paths []string, err error) {
+		paths = make([]string, len(slots))
+		for i, s := range slots {
+			if paths[i], err = g.entry(s.dir, s.name); err != nil {
+				return nil, err
+			}
+		}
+		return paths, nil
+	})
+}
