@@ -1,0 +1,229 @@
+package journal
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+var errDamaged = errors.New("a record is damaged")
+
+// codec reads or writes fields, so that each record's layout is stated once.
+// Numbers are varints, and strings and lists start with their length.
+type codec struct {
+	buf     []byte
+	reading bool
+	bad     bool
+}
+
+type record interface{ layout(*codec) }
+
+func encode(r record) []byte {
+	var c codec
+	r.layout(&c)
+	return c.buf
+}
+
+func decode(data []byte, r record) error {
+	c := codec{buf: data, reading: true}
+	if r.layout(&c); c.bad || len(c.buf) > 0 {
+		return errDamaged
+	}
+	return nil
+}
+
+func number[T ~uint8 | ~uint32 | ~uint64 | ~int64](c *codec, field *T) {
+	if !c.reading {
+		c.buf = binary.AppendUvarint(c.buf, uint64(*field))
+		return
+	}
+	v, n := binary.Uvarint(c.buf)
+	if n <= 0 {
+		c.bad = true
+		return
+	}
+	*field, c.buf = T(v), c.buf[n:]
+}
+
+func (c *codec) flag(field *bool) {
+	var v uint8
+	if *field {
+		v = 1
+	}
+	if number(c, &v); c.reading {
+		*field = v != 0
+	}
+}
+
+// length codes a count of items, each of which takes at least a byte.
+func (c *codec) length(n int) int {
+	v := uint64(n)
+	if number(c, &v); c.reading && (c.bad || v > uint64(len(c.buf))) {
+		c.bad = true
+		return 0
+	}
+	return int(v)
+}
+
+func (c *codec) text(field *string) {
+	if n := c.length(len(*field)); c.reading {
+		*field, c.buf = string(c.buf[:n]), c.buf[n:]
+	} else {
+		c.buf = append(c.buf, *field...)
+	}
+}
+
+func (c *codec) texts(field *[]string) {
+	if n := c.length(len(*field)); c.reading && n > 0 {
+		*field = make([]string, n)
+	}
+	for i := range *field {
+		c.text(&(*field)[i])
+	}
+}
+
+func (c *codec) require(ok bool) { c.bad = c.bad || !ok }
+
+func (r *Ref) layout(c *codec) {
+	if number(c, &r.Size); r.Size == 0 {
+		return
+	}
+	c.flag(&r.InRAM)
+	switch {
+	case !c.reading:
+		c.buf = append(c.buf, r.Hash[:]...)
+	case len(c.buf) < len(r.Hash) || r.Size > maxFrame:
+		c.bad = true
+	default:
+		c.buf = c.buf[copy(r.Hash[:], c.buf):]
+	}
+}
+
+func (r *Change) layout(c *codec) {
+	number(c, &r.Seq)
+	number(c, &r.Step)
+	number(c, &r.Op)
+	number(c, &r.Flags)
+	number(c, &r.Loss)
+	c.text(&r.Path)
+	c.text(&r.Dest)
+	number(c, &r.Mode)
+	number(c, &r.UID)
+	number(c, &r.GID)
+	number(c, &r.Rdev)
+	number(c, &r.Ino)
+	number(c, &r.Mtime)
+	number(c, &r.Size)
+	number(c, &r.Keep)
+	c.require(r.Op >= Create && r.Op <= Exchange && r.Size >= 0 && r.Keep >= 0 &&
+		isPath(r.Path) && (!r.IsMove() || isPath(r.Dest)))
+}
+
+func isPath(s string) bool { return s != "" && s[0] == '/' && len(s) <= MaxPath }
+
+func (r *Step) layout(c *codec) {
+	number(c, &r.ID)
+	c.text(&r.Kind)
+	number(c, &r.Time)
+	number(c, &r.Duration)
+	c.flag(&r.Done)
+	c.flag(&r.Failed)
+	c.text(&r.Tool)
+	c.text(&r.Thread)
+	c.text(&r.CallID)
+	c.text(&r.Name)
+	number(c, &r.PID)
+	number(c, &r.UID)
+	number(c, &r.Undoes)
+	c.flag(&r.Exited)
+	number(c, &r.ExitCode)
+	c.texts(&r.Paths)
+	c.texts(&r.Denied)
+	c.flag(&r.Secret)
+	c.text(&r.Rules)
+	for i := range r.Texts {
+		r.Texts[i].layout(c)
+	}
+	number(c, &r.First)
+	number(c, &r.End)
+	number(c, &r.Changes)
+	c.require(len(r.Denied)%2 == 0)
+}
+
+// Checkpoint's Step is zero in the record that deletes it.
+func (r *Checkpoint) layout(c *codec) {
+	c.text(&r.Name)
+	number(c, &r.Step)
+	number(c, &r.Seq)
+	number(c, &r.Time)
+	c.require(r.Name != "")
+}
+
+// blockRecord adds a block to a change.
+type blockRecord struct {
+	seq uint64
+	Block
+}
+
+func (r *blockRecord) layout(c *codec) {
+	number(c, &r.seq)
+	number(c, &r.Index)
+	r.Ref.layout(c)
+	c.require(r.Index >= 0 && r.Ref.Size <= BlockSize)
+}
+
+// amendRecord lowers a change's Keep, marks it lost, or takes it back.
+type amendRecord struct {
+	seq    uint64
+	keep   int64
+	loss   Loss
+	cancel bool
+}
+
+func (r *amendRecord) layout(c *codec) {
+	number(c, &r.seq)
+	number(c, &r.keep)
+	number(c, &r.loss)
+	c.flag(&r.cancel)
+	c.require(r.keep >= 0)
+}
+
+// position is a place in the log.
+type position struct {
+	segment uint64
+	offset  int64
+}
+
+func (r *position) layout(c *codec) {
+	number(c, &r.segment)
+	number(c, &r.offset)
+	c.require(r.offset >= 0)
+}
+
+// location is where a blob's bytes are.
+type location struct {
+	position
+	size uint32
+}
+
+func (r *location) layout(c *codec) {
+	r.position.layout(c)
+	number(c, &r.size)
+	c.require(r.size <= maxFrame)
+}
+
+// state is the index's own record.
+type state struct {
+	seed           uint64
+	folded         position
+	nextSeq, steps uint64
+	// horizon is the earliest point that is known without a checkpoint.
+	horizon uint64
+}
+
+func (r *state) layout(c *codec) {
+	number(c, &r.seed)
+	r.folded.layout(c)
+	number(c, &r.nextSeq)
+	number(c, &r.steps)
+	number(c, &r.horizon)
+}
