@@ -1,0 +1,138 @@
+package tools
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/deepmount/deepmount/internal/text"
+)
+
+const maxEdit = 128 << 20
+
+// EditArgs are the arguments of edit_file.
+type EditArgs struct {
+	FilePath   string  `json:"file_path" jsonschema:"The file to change."`
+	OldString  string  `json:"old_string" jsonschema:"The exact text to replace, as read_file shows it, without line numbers."`
+	NewString  string  `json:"new_string" jsonschema:"The text to put in its place."`
+	ReplaceAll bool    `json:"replace_all,omitzero" jsonschema:"Replace every occurrence. Otherwise there has to be exactly one."`
+	Version    string  `json:"version,omitzero" jsonschema:"A version from read_file. The call fails if the file has changed since."`
+	Dialect    Dialect `json:"dialect,omitzero" jsonschema:"With js, a byte-for-byte match comes first, and an empty old_string fills an empty file."`
+}
+
+// EditResult is the result of edit_file.
+type EditResult struct {
+	Path        string `json:"path,omitzero" jsonschema:"The path as it was given."`
+	Occurrences int    `json:"occurrences,omitzero" jsonschema:"How many were replaced."`
+	Version     string `json:"version,omitzero" jsonschema:"The file's new version."`
+}
+
+// EditFile replaces text in a file, atomically, and keeps every byte outside
+// the match. Concurrent edits all land.
+func (t *Toolbox) EditFile(ctx context.Context, args EditArgs) (EditResult, error) {
+	in := invocation{tool: "edit_file", args: args, paths: []string{args.FilePath}, dialect: args.Dialect}
+	return invoke(ctx, t, in, func(ctx context.Context, paths []string, _ Step) (result EditResult, err error) {
+		if !utf8.ValidString(args.OldString) || !utf8.ValidString(args.NewString) {
+			return result, fail(CodeInvalidArgument, "old_string and new_string have to be valid UTF-8")
+		}
+		err = t.change(ctx, paths[0], func(tr *trail) (err error) {
+			if !tr.exists() {
+				return syscall.ENOENT
+			}
+			result, err = t.edit(ctx, tr.last(), args)
+			return err
+		})
+		return result, err
+	})
+}
+
+func (t *Toolbox) edit(ctx context.Context, n node, args EditArgs) (EditResult, error) {
+	if err := t.checkFile(ctx, n, mayRead|mayWrite); err != nil {
+		return EditResult{}, err
+	}
+	unlock, err := t.lock(ctx, &n)
+	if err != nil {
+		return EditResult{}, err
+	}
+	defer unlock()
+	if n.Size > maxEdit {
+		return EditResult{}, tooLargeToEdit(args.FilePath)
+	}
+	data, err := readAll(t.plain(ctx, n.Attr), n.Size)
+	if err != nil {
+		return EditResult{}, err
+	}
+	if args.Version != "" && args.Version != version(n.Attr, xxh3.Hash(data)) {
+		return EditResult{}, t.stale(n.path)
+	}
+	data, count, err := substitute(data, args)
+	if err != nil {
+		// What was read may have been half of another writer's work.
+		if now, statErr := t.b.Stat(ctx, n.ID); statErr == nil && now.Version != n.Version && now.Size <= n.Size {
+			err = errRaced
+		}
+		return EditResult{}, err
+	}
+	attr, err := t.replace(ctx, n, bytes.NewReader(data))
+	if err != nil {
+		return EditResult{}, err
+	}
+	return EditResult{Path: args.FilePath, Occurrences: count, Version: version(attr, xxh3.Hash(data))}, nil
+}
+
+func tooLargeToEdit(path string) error {
+	return fail(CodeTooLarge, "%s: edit_file works on files of up to %d MiB; use append, or a command such as sed", path, maxEdit>>20)
+}
+
+// substitute returns a file's bytes after an edit, and the number of matches.
+func substitute(data []byte, args EditArgs) ([]byte, int, error) {
+	if args.OldString == "" {
+		if args.Dialect == JavaScript && len(data) == 0 {
+			return []byte(args.NewString), 1, nil
+		}
+		return nil, 0, fail(CodeInvalidArgument, "old_string cannot be empty: give the exact text to replace, or use write_file or append")
+	}
+	doc, ok := text.Parse(data)
+	if !ok {
+		return nil, 0, fail(CodeNotText, "%s: the file is neither UTF-8 nor UTF-16 text, and an edit could damage it; convert it first, as with iconv", args.FilePath)
+	}
+	edit := doc.Find(args.OldString, args.NewString, args.Dialect == JavaScript)
+	switch {
+	case edit.Count == 0:
+		return nil, 0, fail(CodeNoMatch, "%s: old_string was not found in the file; %s", args.FilePath, missHint(doc, args))
+	case edit.Count > 1 && !args.ReplaceAll:
+		return nil, 0, fail(CodeMultipleMatches, "%s: old_string has multiple matches: it appears %d times, on lines %s; add the text around the one you mean, or set replace_all",
+			args.FilePath, edit.Count, lineList(edit))
+	case len(data)+edit.Count*(len(args.NewString)-len(args.OldString)) > maxEdit:
+		return nil, 0, tooLargeToEdit(args.FilePath)
+	}
+	return edit.Apply(), edit.Count, nil
+}
+
+func lineList(edit *text.Edit) string {
+	var lines []string
+	for _, line := range edit.Lines(20) {
+		lines = append(lines, strconv.Itoa(line))
+	}
+	if edit.Count > len(lines) {
+		lines = append(lines, "and more")
+	}
+	return strings.Join(lines, ", ")
+}
+
+// missHint guesses why old_string does not match.
+func missHint(doc *text.Document, args EditArgs) string {
+	if trimmed, ok := strings.CutSuffix(args.OldString, "\n"); ok && trimmed != "" && doc.HasSuffix(trimmed) {
+		return "it ends with a newline, but the file does not, so leave that out"
+	}
+	if line := doc.FindLoosely(args.OldString); line > 0 {
+		return fmt.Sprintf("the text at line %d differs from it only in white space, so copy that exactly", line)
+	}
+	return "read the file again and copy the text exactly"
+}

@@ -1,0 +1,200 @@
+package tools
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/text"
+)
+
+const (
+	exitTimeout = 124
+	maxOutput   = 64 << 20
+	maxTimeout  = 365 * 24 * time.Hour
+)
+
+// ExecuteArgs are the arguments of execute.
+type ExecuteArgs struct {
+	Command        string   `json:"command" jsonschema:"The command for /bin/sh. Its standard input is closed."`
+	Timeout        *float64 `json:"timeout,omitzero" jsonschema:"Seconds until the command and its children are ended; 120 unless configured otherwise, and 0 for no limit."`
+	Cwd            string   `json:"cwd,omitzero" jsonschema:"The directory to start in; by default the top of the workspace."`
+	MaxOutputBytes int      `json:"max_output_bytes,omitzero" jsonschema:"The most output to return; 100,000 unless configured otherwise, and at most 64 MiB."`
+}
+
+// ExecuteResult is the result of execute.
+type ExecuteResult struct {
+	Output    string `json:"output" jsonschema:"Standard output, then each line of standard error after [stderr], then the exit code if it is not 0."`
+	ExitCode  int    `json:"exit_code" jsonschema:"124 after a timeout, and 1 if the command could not be run."`
+	Truncated bool   `json:"truncated" jsonschema:"Output was cut at the limit."`
+}
+
+// CanExecute reports whether the workspace grants execute.
+func (t *Toolbox) CanExecute() bool { return t.opts.Executor != nil }
+
+// Execute runs a shell command and returns its output in Deep Agents' format.
+// A command that fails or times out is a result, not an error.
+func (t *Toolbox) Execute(ctx context.Context, args ExecuteArgs) (ExecuteResult, error) {
+	result, err := invoke(ctx, t, execution(args), func(ctx context.Context, paths []string, step Step) (ExecuteResult, error) {
+		c := backends.Command{Script: args.Command, Timeout: t.opts.ExecuteTimeout}
+		switch {
+		case strings.TrimSpace(args.Command) == "":
+			return ExecuteResult{}, fail(CodeInvalidArgument, "command must be a non-empty string")
+		case args.MaxOutputBytes < 0 || args.MaxOutputBytes > maxOutput:
+			return ExecuteResult{}, fail(CodeInvalidArgument, "max_output_bytes is %d: use 1 to %d", args.MaxOutputBytes, maxOutput)
+		case args.Timeout != nil && *args.Timeout < 0:
+			return ExecuteResult{}, fail(CodeInvalidArgument, "timeout is %v: give a number of seconds, or 0 for no limit", *args.Timeout)
+		case args.Timeout != nil:
+			c.Timeout = time.Duration(math.Ceil(min(*args.Timeout, maxTimeout.Seconds()) * float64(time.Second)))
+		}
+		result, err := t.execute(ctx, c, paths, cmp.Or(args.MaxOutputBytes, t.opts.MaxOutputBytes), step)
+		if errors.Is(err, errTimedOut) {
+			err = nil
+		}
+		return result, err
+	})
+	if err != nil {
+		// Deep Agents' result has no field for an error.
+		result.Output, result.ExitCode = strings.TrimSpace(result.Output+"\n\nError: "+err.Error()), 1
+	}
+	return result, err
+}
+
+// Run is [Toolbox.Execute] with the caller's own streams, and no default time
+// limit. After a timeout it returns 124 and an error that matches
+// [context.DeadlineExceeded]. The observer sees the start of the output, unless
+// that goes to an [*os.File], which the command is given as it is.
+func (t *Toolbox) Run(ctx context.Context, c backends.Command) (int, error) {
+	args := ExecuteArgs{Command: c.Script, Cwd: c.Dir, Timeout: new(c.Timeout.Seconds())}
+	result, err := invoke(ctx, t, execution(args), func(ctx context.Context, paths []string, step Step) (ExecuteResult, error) {
+		return t.execute(ctx, c, paths, t.opts.MaxOutputBytes, step)
+	})
+	return result.ExitCode, err
+}
+
+func execution(args ExecuteArgs) invocation {
+	in := invocation{tool: "execute", args: args}
+	if args.Cwd != "" {
+		in.paths = []string{args.Cwd}
+	}
+	return in
+}
+
+var errTimedOut = &Error{Code: CodeCancelled, Message: "the command timed out", cause: context.DeadlineExceeded}
+
+func (t *Toolbox) execute(ctx context.Context, c backends.Command, cwd []string, limit int, step Step) (_ ExecuteResult, err error) {
+	switch {
+	case !t.CanExecute():
+		return ExecuteResult{}, fail(CodeUnsupported, "execute is turned off in this workspace: mount it with --exec sandbox, or with --exec shell to run commands on the host with no isolation")
+	case strings.Contains(c.Script, "\x00"):
+		return ExecuteResult{}, fail(CodeInvalidArgument, `a command cannot hold a NUL character: have printf '\0' write one`)
+	case len(cwd) > 0:
+		if c.Dir, err = t.workingDir(ctx, cwd[0]); err != nil {
+			return ExecuteResult{}, err
+		}
+	}
+	stdout, stderr := &capture{limit: limit}, &capture{limit: limit}
+	c.Stdout, c.Stderr = stdout.beside(c.Stdout), stderr.beside(c.Stderr)
+	started := c.Started
+	c.Started = func(pid int) {
+		if step.Started(pid); started != nil {
+			started(pid)
+		}
+	}
+	code, err := t.opts.Executor.Execute(ctx, c)
+	result := ExecuteResult{ExitCode: code}
+	result.Output, result.Truncated = formatOutput(stdout, stderr, limit)
+	switch {
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		result.ExitCode, err = exitTimeout, errTimedOut
+		result.Output = addParagraph(result.Output, fmt.Sprintf("Error: Command timed out after %g seconds. For a long-running command, set a larger timeout.", c.Timeout.Seconds()))
+	case ctx.Err() != nil && err != nil:
+		return result, &Error{Code: CodeCancelled, Message: "the command was cancelled", cause: ctx.Err()}
+	case err != nil:
+		return result, &Error{Code: explain(err, "").Code, Message: "the command could not be run: " + err.Error(), cause: err}
+	}
+	if result.Output = cmp.Or(result.Output, "<no output>"); result.ExitCode != 0 {
+		result.Output = addParagraph(result.Output, fmt.Sprintf("Exit code: %d", result.ExitCode))
+	}
+	return result, err
+}
+
+// workingDir returns a directory's path without symlinks.
+func (t *Toolbox) workingDir(ctx context.Context, path string) (string, error) {
+	tr, err := t.find(ctx, path, follow)
+	if err != nil {
+		return "", err
+	}
+	defer tr.release()
+	if !tr.last().Mode.IsDir() {
+		return "", syscall.ENOTDIR
+	}
+	return tr.last().path, nil
+}
+
+func addParagraph(output, paragraph string) string {
+	if output = strings.TrimRight(output, " \t\r\n"); output == "" {
+		return paragraph
+	}
+	return output + "\n\n" + paragraph
+}
+
+// capture keeps the start of a stream.
+type capture struct {
+	limit int
+
+	mu      sync.Mutex
+	head    []byte
+	dropped bool
+}
+
+func (c *capture) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := min(len(p), c.limit-len(c.head))
+	c.head, c.dropped = append(c.head, p[:n]...), c.dropped || n < len(p)
+	return len(p), nil
+}
+
+// beside returns what a command should write to, for both c and w to get it.
+func (c *capture) beside(w io.Writer) io.Writer {
+	switch w.(type) {
+	case nil:
+		return c
+	case *os.File: // it may be a terminal, which a pipe would hide
+		return w
+	}
+	return io.MultiWriter(c, w)
+}
+
+func (c *capture) String() string {
+	head := c.head
+	if c.dropped {
+		head = text.TrimPartial(head)
+	}
+	return strings.ToValidUTF8(string(head), "\uFFFD")
+}
+
+func formatOutput(stdout, stderr *capture, limit int) (output string, truncated bool) {
+	output = stdout.String()
+	if len(stderr.head) > 0 && !stdout.dropped {
+		if output != "" {
+			output += "\n"
+		}
+		output += "[stderr] " + strings.ReplaceAll(strings.TrimSpace(stderr.String()), "\n", "\n[stderr] ")
+	}
+	if len(output) <= limit && !stdout.dropped && !stderr.dropped {
+		return output, false
+	}
+	head := text.TrimPartial([]byte(output[:min(limit, len(output))]))
+	return fmt.Sprintf("%s\n\n... Output truncated at %d bytes.", head, limit), true
+}

@@ -1,0 +1,136 @@
+package tools
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+)
+
+// maxBuffered is the size up to which a transfer is held in memory, so that it
+// can start over after a race with another writer.
+const maxBuffered = 8 << 20
+
+// UploadArgs are the arguments of an upload.
+type UploadArgs struct {
+	// Path has to be absolute, except in the [JavaScript] dialect.
+	Path string `json:"path"`
+	// Version, if set, makes the upload fail if the file has changed since.
+	Version string  `json:"version,omitzero"`
+	Dialect Dialect `json:"dialect,omitzero"`
+}
+
+// DownloadArgs are the arguments of a download.
+type DownloadArgs struct {
+	// Path has to be absolute, except in the [JavaScript] dialect.
+	Path    string  `json:"path"`
+	Dialect Dialect `json:"dialect,omitzero"`
+}
+
+// DownloadResult is the result of a download.
+type DownloadResult struct {
+	// Size is the number of bytes written.
+	Size int64 `json:"size"`
+}
+
+// Upload is [Toolbox.WriteFile] for a stream of any bytes and any length. If
+// reading it fails, nothing changes.
+func (t *Toolbox) Upload(ctx context.Context, args UploadArgs, content io.Reader) (WriteResult, error) {
+	in := invocation{tool: "upload", args: args, paths: []string{args.Path}, dialect: args.Dialect}
+	return invoke(ctx, t, in, func(ctx context.Context, paths []string, _ Step) (WriteResult, error) {
+		if err := checkAbsolute(args.Path, args.Dialect); err != nil {
+			return WriteResult{}, err
+		}
+		content = wholeReader{content}
+		head, err := io.ReadAll(io.LimitReader(content, maxBuffered))
+		if err != nil {
+			return WriteResult{}, err
+		}
+		if len(head) < maxBuffered {
+			content = nil
+		}
+		result, err := t.write(ctx, args.Path, paths[0], args.Version, head, content)
+		return result, transferError(err, args.Path)
+	})
+}
+
+// wholeReader keeps a stream that was cut off from passing for one that ended,
+// as it would with a store that reads by [io.ReadFull].
+type wholeReader struct{ io.Reader }
+
+func (r wholeReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("the content was cut off, so nothing was written")
+	}
+	return n, err
+}
+
+// Download writes a file's bytes to w. A file over 8 MiB that a tool overwrites
+// meanwhile fails part of the way, rather than arrive half old and half new.
+func (t *Toolbox) Download(ctx context.Context, args DownloadArgs, w io.Writer) (DownloadResult, error) {
+	in := invocation{tool: "download", args: args, paths: []string{args.Path}, readOnly: true, dialect: args.Dialect}
+	return invoke(ctx, t, in, func(ctx context.Context, paths []string, _ Step) (DownloadResult, error) {
+		if err := checkAbsolute(args.Path, args.Dialect); err != nil {
+			return DownloadResult{}, err
+		}
+		size, err := t.download(ctx, paths[0], w)
+		return DownloadResult{Size: size}, transferError(err, args.Path)
+	})
+}
+
+func (t *Toolbox) download(ctx context.Context, path string, w io.Writer) (int64, error) {
+	tr, err := t.find(ctx, path, follow)
+	if err != nil {
+		return 0, err
+	}
+	defer tr.release()
+	n := tr.last()
+	if err := t.checkFile(ctx, n, mayRead); err != nil {
+		return 0, err
+	}
+	if n.Size <= maxBuffered {
+		var data []byte
+		if err := t.view(ctx, &n, func(r io.Reader) (err error) {
+			data, err = readAll(r, n.Size)
+			return err
+		}); err != nil {
+			return 0, err
+		}
+		size, err := w.Write(data)
+		return int64(size), err
+	}
+	content, done, err := t.open(ctx, &n)
+	if err != nil {
+		return 0, err
+	}
+	defer done()
+	return io.CopyBuffer(w, content, make([]byte, blockSize))
+}
+
+// readAll reads a file of at most size bytes.
+func readAll(r io.Reader, size int64) ([]byte, error) {
+	data := make([]byte, size)
+	n, err := io.ReadFull(r, data)
+	if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // a backend's error may wrap these
+		err = nil
+	}
+	return data[:n], err
+}
+
+func checkAbsolute(given string, dialect Dialect) error {
+	if dialect != JavaScript && !strings.HasPrefix(given, "/") {
+		return fail(CodeInvalidPath, "%s: the path has to start with /", given)
+	}
+	return nil
+}
+
+// transferError keeps to the codes that Deep Agents knows for transfers.
+func transferError(err error, given string) error {
+	if !hasCode(err, CodeNotDirectory) {
+		return err
+	}
+	e := *explain(err, given)
+	e.Code = CodeInvalidPath
+	return &e
+}

@@ -1,0 +1,315 @@
+package tools
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+const (
+	remoteWorkers = 32 // for each route whose calls wait for a network
+	batchSize     = 16 // local files that are worth a goroutine
+)
+
+// walker searches a tree in parallel. Each route has workers of its own, so that
+// a slow one holds up no other.
+type walker struct {
+	t      *Toolbox
+	ctx    context.Context
+	filter filter
+	query  backends.Query
+	// links and dirs ask for more than regular files.
+	links, dirs bool
+	// past reports that nothing at or after a path is wanted any more.
+	past func(path string) bool
+	// visit is given each entry that the filter and the rules let through.
+	visit func(node) error
+
+	base  int // where a path's part below the starting directory begins
+	tasks sync.WaitGroup
+
+	mu         sync.Mutex
+	routes     map[string]*route
+	unreadable bool
+}
+
+// route is a walker's state for one route.
+type route struct {
+	name    string
+	remote  bool
+	workers chan struct{}
+	active  atomic.Int32
+	failure *Error // the first; under walker.mu
+}
+
+// folder is a referenced directory that several tasks share.
+type folder struct {
+	node
+	route *route
+	users atomic.Int32
+	// found holds a Finder's answer for this subtree, by directory.
+	found map[string][]entry
+}
+
+type entry struct {
+	name string
+	key  string // the name, with a slash for a directory, which sorts as paths do
+	mode backends.Mode
+	attr *backends.Attr // if a Finder gave them
+}
+
+func newEntry(name string, mode backends.Mode, attr *backends.Attr) entry {
+	if mode.IsDir() {
+		return entry{name, name + "/", mode, attr}
+	}
+	return entry{name, name, mode, attr}
+}
+
+// run searches below the end of a trail, which it releases, and names what it
+// finds as if that were at path. It returns by the deadline even if a backend
+// does not, and says why the search is incomplete, if it is.
+func (w *walker) run(ctx context.Context, tr *trail, path string) (Truncation, error) {
+	var cancel context.CancelFunc
+	w.ctx, cancel = context.WithTimeout(ctx, w.t.opts.SearchTimeout)
+	defer cancel()
+	w.routes = map[string]*route{}
+	start := node{tr.last().Attr, path}
+	r := w.routeOf(start)
+	done := make(chan struct{})
+	w.t.running.Go(func() {
+		defer close(done)
+		defer tr.release()
+		r.active.Add(1)
+		if start.Mode.IsDir() {
+			w.base = len(strings.TrimSuffix(path, "/")) + 1
+			top := &folder{node: start, route: r}
+			top.users.Store(1) // the trail's, so that no task forgets it
+			w.walk(top, true)
+		} else {
+			w.note(r, path, w.visit(start))
+		}
+		r.active.Add(-1)
+		w.tasks.Wait()
+	})
+	select {
+	case <-done:
+	case <-w.ctx.Done():
+	}
+	if ctx.Err() != nil {
+		return TruncatedByBudget, ctx.Err()
+	}
+	return w.outcome()
+}
+
+func (w *walker) outcome() (reason Truncation, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	late := w.ctx.Err() != nil
+	var failures []string
+	for _, name := range slices.Sorted(maps.Keys(w.routes)) {
+		if r := w.routes[name]; r.failure != nil {
+			failures = append(failures, "route "+name+" failed at "+r.failure.Message)
+		} else if late && r.remote && r.active.Load() > 0 {
+			failures = append(failures, "route "+name+" did not finish within "+w.t.opts.SearchTimeout.String())
+		}
+	}
+	switch {
+	case failures != nil:
+		return TruncatedByFailure, fail(CodeIO, "the results are incomplete: %s", strings.Join(failures, "; "))
+	case late:
+		return TruncatedByBudget, nil
+	case w.unreadable:
+		return TruncatedByMode, nil
+	}
+	return "", nil
+}
+
+func (w *walker) routeOf(n node) *route {
+	place := w.t.place(n.ID)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r := w.routes[place.Route]
+	if r == nil {
+		workers := 2 * runtime.GOMAXPROCS(0)
+		if place.Info.Remote {
+			workers = max(workers, remoteWorkers)
+		}
+		r = &route{name: place.Route, remote: place.Info.Remote, workers: make(chan struct{}, workers)}
+		w.routes[place.Route] = r
+	}
+	return r
+}
+
+// note records what went wrong at a path, if anything did.
+func (w *walker) note(r *route, path string, err error) {
+	if err == nil || isAbsent(err) || w.ctx.Err() != nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r.failure = cmp.Or(r.failure, explain(err, w.t.show(path)))
+}
+
+// allows reports whether a node's mode lets it be searched, and records if not.
+func (w *walker) allows(n node, want backends.Mode) bool {
+	if w.t.modeAllows(n.Mode, want) {
+		return true
+	}
+	if w.t.checkRules(w.ctx, n, mayRead) == nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.unreadable = true
+	}
+	return false
+}
+
+// spawn runs a task on f: by a free worker of its route, or else in the caller.
+// A caller from another route is never the one.
+func (w *walker) spawn(f *folder, foreign bool, task func()) {
+	r := f.route
+	f.users.Add(1)
+	r.active.Add(1)
+	run := func() {
+		task()
+		r.active.Add(-1)
+		if f.users.Add(-1) == 0 {
+			w.t.b.Forget(f.ID, 1)
+		}
+	}
+	if foreign {
+		w.tasks.Go(func() { r.workers <- struct{}{}; run(); <-r.workers })
+		return
+	}
+	select {
+	case r.workers <- struct{}{}:
+		w.tasks.Go(func() { run(); <-r.workers })
+	default:
+		run()
+	}
+}
+
+// walk searches a directory in the order of its paths, so that a search with a
+// cap can soon stop.
+func (w *walker) walk(f *folder, newRoute bool) {
+	if w.ctx.Err() != nil || !w.allows(f.node, mayRead|mayEnter) {
+		return
+	}
+	entries, err := w.list(f, newRoute)
+	w.note(f.route, f.path, err)
+	entries = slices.DeleteFunc(entries, func(e entry) bool { return !w.wants(f, e) })
+	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.key, b.key) })
+	for len(entries) > 0 && w.ctx.Err() == nil && !w.past(join(f.path, entries[0].key)) {
+		if entries[0].mode.IsDir() {
+			w.descend(f, entries[0].name)
+			entries = entries[1:]
+			continue
+		}
+		n := 1
+		for !f.route.remote && n < min(batchSize, len(entries)) && !entries[n].mode.IsDir() {
+			n++
+		}
+		batch := entries[:n]
+		entries = entries[n:]
+		w.spawn(f, false, func() {
+			for _, e := range batch {
+				w.note(f.route, join(f.path, e.name), w.file(f, e))
+			}
+		})
+	}
+}
+
+func (w *walker) wants(f *folder, e entry) bool {
+	if !e.mode.IsDir() {
+		return (e.mode.IsFile() || w.links && e.mode.IsSymlink()) && w.filter.matchEntry(f.path[min(w.base, len(f.path)):], e.name)
+	}
+	rel := join(f.path, e.name)[w.base:]
+	return w.filter.mayMatchBelow(rel) || w.dirs && w.filter.match(rel)
+}
+
+func (w *walker) descend(parent *folder, name string) {
+	n, err := w.t.lookup(w.ctx, parent.node, name)
+	if err != nil {
+		w.note(parent.route, n.path, err)
+		return
+	}
+	f := &folder{node: n, route: w.routeOf(n), found: parent.found}
+	newRoute := f.route != parent.route
+	w.spawn(f, newRoute, func() {
+		rel := n.path[w.base:]
+		if w.dirs && w.filter.match(rel) && w.t.checkRules(w.ctx, n, mayRead) == nil {
+			w.note(f.route, n.path, w.visit(n))
+		}
+		if w.filter.mayMatchBelow(rel) {
+			w.walk(f, newRoute)
+		}
+	})
+}
+
+func (w *walker) file(f *folder, e entry) error {
+	path := join(f.path, e.name)
+	if w.ctx.Err() != nil || w.past(path) {
+		return nil
+	}
+	if e.attr != nil && !w.query.Content && w.t.guard == nil {
+		return w.visit(node{*e.attr, path})
+	}
+	attr, err := w.t.b.Lookup(w.ctx, f.ID, e.name)
+	if err != nil {
+		return err
+	}
+	defer w.t.b.Forget(attr.ID, 1)
+	n := node{attr, path}
+	if err := w.t.checkRules(w.ctx, n, mayRead); err != nil {
+		return err
+	}
+	return w.visit(n)
+}
+
+// list returns a directory's entries, or those that a Finder's answer leaves.
+func (w *walker) list(f *folder, newRoute bool) ([]entry, error) {
+	// A Finder knows only regular files, so a search for names turns to it only
+	// to save a network's round trips.
+	if f.found == nil && !w.dirs && (f.route.remote || newRoute && w.query.Content) {
+		if finder, ok := backends.As[backends.Finder](w.t.b); ok {
+			found, err := finder.Find(w.ctx, f.ID, w.query)
+			if err == nil {
+				f.found = byDirectory(f.path, found)
+			} else if errno := backends.Errno(err); errno != syscall.ENOTSUP && errno != syscall.EACCES {
+				return nil, err
+			}
+		}
+	}
+	if f.found != nil {
+		return f.found[f.path], nil
+	}
+	listed, err := w.t.b.List(w.ctx, f.ID)
+	entries := make([]entry, len(listed))
+	for i, e := range listed {
+		entries[i] = newEntry(e.Name, e.Type, nil)
+	}
+	return entries, err
+}
+
+func byDirectory(top string, found []backends.Found) map[string][]entry {
+	dirs := map[string][]entry{top: nil}
+	for i := range found {
+		dir, names := top, split(found[i].Path)
+		for _, name := range names[:len(names)-1] {
+			sub := join(dir, name)
+			if _, known := dirs[sub]; !known {
+				dirs[sub], dirs[dir] = nil, append(dirs[dir], newEntry(name, backends.TypeDir, nil))
+			}
+			dir = sub
+		}
+		dirs[dir] = append(dirs[dir], newEntry(names[len(names)-1], backends.TypeFile, &found[i].Attr))
+	}
+	return dirs
+}
