@@ -112,6 +112,8 @@ type Change struct {
 	// [backends.ErrChanged], and the adapter then sees to it that neither side
 	// is lost. A driver that does not compare lets the last writer win.
 	Base string
+	// Again is true if an earlier Commit may have applied this very change.
+	Again bool
 }
 
 // Result is the outcome of one change.

@@ -1,0 +1,92 @@
+package wholefile
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+// maxRounds limits the attempts to get past another writer.
+const maxRounds = 8
+
+// sendOver makes a change whatever another writer has put at its path.
+func (f *FS) sendOver(ctx context.Context, c Change) Result {
+	result := f.sendOne(ctx, c)
+	if !errors.Is(result.Err, backends.ErrChanged) {
+		return result
+	}
+	result, err := f.overcome(ctx, c)
+	if err != nil {
+		return Result{Err: err}
+	}
+	return result
+}
+
+// overcome repeats a Put or Rename that found a version it did not expect. The
+// later save gets the name, and the version that it never saw is moved aside.
+// The error is the store's. f.committing is held.
+func (f *FS) overcome(ctx context.Context, c Change) (Result, error) {
+	for range maxRounds {
+		var theirs Entry
+		var data []byte
+		err := f.call(ctx, f.opts.MaxFileSize, func(ctx context.Context) (err error) {
+			theirs, data, err = f.driver.Read(ctx, c.Path)
+			return fileError(err)
+		})
+		if _, failed := errors.AsType[storeFailure](err); failed {
+			return Result{}, err
+		}
+		var changes []Change
+		if err == nil && c.Op == Put && c.Mode.IsFile() && bytes.Equal(data, c.Data) {
+			c.Base = theirs.Version
+		} else {
+			// If the path is free by now, this step fails and does no harm.
+			c.Base = ""
+			changes = []Change{{Op: Rename, From: c.Path, Entry: Entry{Path: conflictPath(c.Path), Mode: backends.TypeFile}}}
+		}
+		results, err := f.send(ctx, append(changes, c))
+		if err != nil {
+			return Result{}, err
+		}
+		if len(changes) > 0 && results[0].Err == nil {
+			f.noteConflict(c.Path, changes[0].Path)
+		}
+		if result := results[len(changes)]; !errors.Is(result.Err, backends.ErrChanged) {
+			return result, nil
+		}
+	}
+	return Result{Err: errors.New("another writer keeps changing it")}, nil
+}
+
+func (f *FS) noteConflict(original, aside string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.conflicts = append(f.conflicts, fmt.Sprintf("%s was saved by two writers at once; the earlier version is %s", original, aside))
+	f.conflicts = f.conflicts[max(0, len(f.conflicts)-maxWarnings):]
+	if dir := f.walk(path.Dir(aside)); dir != nil {
+		dir.staleAt, f.recheck[dir] = f.tick(), struct{}{}
+	}
+	f.nudge()
+}
+
+// conflictPath returns a free name beside p, with the same extension.
+func conflictPath(p string) string {
+	dir, name := path.Split(p)
+	ext := path.Ext(name)
+	if ext == name || len(ext) > 16 {
+		ext = ""
+	}
+	tag := ".conflict-" + time.Now().UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
+	stem := strings.TrimSuffix(name, ext)
+	if limit := backends.MaxName - len(tag) - len(ext); len(stem) > limit {
+		stem = strings.ToValidUTF8(stem[:limit], "")
+	}
+	return dir + stem + tag + ext
+}
