@@ -1,0 +1,158 @@
+package shell
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+)
+
+const hostname = "sandbox"
+
+// publicEtc is what programs need of /etc and holds no secret. Configuration
+// that often does, such as gitconfig, pip.conf and npmrc, is not here.
+var publicEtc = []string{
+	"ld.so.cache", "ld.so.conf", "ld.so.conf.d", "ld-musl-*.path", "localtime", "timezone", "locale.alias",
+	"os-release", "debian_version", "protocols", "services", "mime.types", "magic", "inputrc", "terminfo",
+	"fonts", "python3*", "perl", "java*", "R", "texmf", "ImageMagick-*", "papersize", "chromium.d",
+	"ssl/openssl.cnf", "ssl/cert.pem", "ca-certificates/extracted", "crypto-policies/back-ends",
+	"pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust/extracted/pem/*.pem",
+}
+
+var networkEtc = []string{"resolv.conf", "hosts", "gai.conf"}
+
+// identity is who a command is inside the sandbox. On the host it is this user.
+type identity struct {
+	name     string
+	uid, gid int
+}
+
+// sandboxUser gives root another id, or tar and its like would try to use
+// powers that the sandbox has taken away.
+func sandboxUser() identity {
+	id := identity{"agent", os.Geteuid(), os.Getegid()}
+	if id.uid == 0 {
+		id.uid, id.gid = 1000, 1000
+	} else if u, err := user.Current(); err == nil {
+		id.name = u.Username
+	}
+	return id
+}
+
+// etc keeps the directory that a sandbox has as /etc. It is a copy, because one
+// mount for each file would double the cost of a command.
+type etc struct {
+	scratch string
+	user    identity
+	network bool
+	points  []point
+
+	mu      sync.Mutex // guards the rest
+	dir     string
+	sources []string
+	stamp   string
+}
+
+// current returns the copy, a new one if the host's files have changed. Older
+// ones stay, for the commands that have them.
+func (e *etc) current() (string, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.dir != "" && stamp(e.sources) == e.stamp {
+		return e.dir, nil
+	}
+	patterns := publicEtc
+	if e.network {
+		patterns = slices.Concat(publicEtc, networkEtc)
+	}
+	var sources []string
+	for _, pattern := range patterns {
+		found, _ := filepath.Glob("/etc/" + pattern) // the patterns are well formed
+		sources = append(sources, found...)
+	}
+	before := stamp(sources)
+	dir, err := os.MkdirTemp(e.scratch, "etc-")
+	if err == nil {
+		err = e.fill(dir, sources)
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot make the sandbox's /etc: %w", err)
+	}
+	e.dir, e.sources, e.stamp = dir, sources, before
+	return dir, nil
+}
+
+func stamp(paths []string) string {
+	var text []byte
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			text = fmt.Appendln(text, info.Size(), info.ModTime().UnixNano())
+		}
+	}
+	return string(text)
+}
+
+func (e *etc) fill(dir string, sources []string) error {
+	errs := []error{os.Chmod(dir, 0o755), os.Symlink("../proc/self/mounts", dir+"/mtab")}
+	inCopy := func(path string) string { return dir + strings.TrimPrefix(path, "/etc") }
+	for _, source := range sources {
+		if !slices.ContainsFunc(e.points, func(p point) bool { return within(p.path, source) }) {
+			errs = append(errs, copyPublic(source, inCopy(source)))
+		}
+	}
+	for _, p := range e.points {
+		if p.typ.IsDir() {
+			errs = append(errs, os.MkdirAll(inCopy(p.path), 0o755))
+		} else if _, err := os.Lstat(inCopy(p.path)); err != nil {
+			errs = append(errs, writeFile(inCopy(p.path), nil))
+		}
+	}
+	hosts, _ := os.ReadFile(dir + "/hosts") // there only with the network
+	for name, content := range map[string]string{
+		"passwd":        fmt.Sprintf("%s:x:%d:%d::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", e.user.name, e.user.uid, e.user.gid),
+		"group":         fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", e.user.name, e.user.gid),
+		"hosts":         fmt.Sprintf("127.0.0.1 localhost %s\n::1 localhost\n%s", hostname, hosts),
+		"hostname":      hostname + "\n",
+		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+	} {
+		errs = append(errs, writeFile(dir+"/"+name, []byte(content)))
+	}
+	return errors.Join(errs...)
+}
+
+// copyPublic copies what every user of the host may read, and skips the rest.
+func copyPublic(source, target string) error {
+	real, err := filepath.EvalSymlinks(source)
+	if err != nil {
+		return nil //nolint:nilerr // a dangling link has nothing to copy
+	}
+	if within("/usr", real) {
+		return errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.Symlink(real, target))
+	}
+	info, err := os.Stat(real)
+	switch {
+	case err != nil || info.Mode()&0o004 == 0:
+		return err
+	case info.Mode().IsRegular():
+		content, err := os.ReadFile(real)
+		if err != nil {
+			return err
+		}
+		return writeFile(target, content)
+	case !info.IsDir() || real != source && within(real, source):
+		return nil
+	}
+	entries, err := os.ReadDir(real)
+	for _, entry := range entries {
+		err = errors.Join(err, copyPublic(filepath.Join(real, entry.Name()), filepath.Join(target, entry.Name())))
+	}
+	return err
+}
+
+func writeFile(path string, content []byte) error {
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o644))
+}

@@ -1,0 +1,260 @@
+package shell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/bwrap"
+)
+
+// initScript is process 1 of a sandbox, with which all others end. Its stderr
+// is the control socket, as is bubblewrap's, and the command's is descriptor 3.
+const initScript = `printf '\001' >&2; read -r line <&2 || exit; trap : INT QUIT; (exec 2>&3 3>&-; exec "$@"); exit $?`
+
+// The descriptors that bubblewrap gets after the command's stderr.
+const (
+	argsFD    = "4"
+	seccompFD = "5"
+)
+
+type sandbox struct {
+	*placeholders
+	*runner
+	opts    SandboxOptions
+	program bwrap.Program
+	view    *view
+	etc     *etc
+	devices devices
+	user    identity
+}
+
+// NewSandbox returns inner with an executor that runs each command under
+// bubblewrap, with the mount as "/". A command's processes all end with it.
+//
+// The result has to be the backend that is mounted, since it supplies the
+// directories on which the host's are mounted. inner must be or wrap a
+// [backends.Locator]. If a sandbox cannot start here, the error says why.
+func NewSandbox(inner backends.Backend, opts SandboxOptions) (Backend, error) {
+	s := &sandbox{runner: newRunner(), opts: opts, user: sandboxUser()}
+	if err := s.prepare(inner); err != nil {
+		return nil, fmt.Errorf("the sandbox cannot start: %w", errors.Join(err, s.clean()))
+	}
+	return s, nil
+}
+
+func (s *sandbox) prepare(inner backends.Backend) (err error) {
+	switch {
+	case s.opts.MaxMemory < 0 || s.opts.MaxProcesses < 0:
+		return errors.New("a limit is negative: use 0 for none")
+	case s.opts.Scratch == "":
+		return errors.New("it needs a scratch directory")
+	}
+	if err := checkEnv(s.opts.Env); err != nil {
+		return err
+	}
+	if s.program, err = bwrap.Find(); err != nil {
+		return err
+	}
+	if err := s.program.Try(s.opts.Network); err != nil {
+		return withFix(err)
+	}
+	if s.view, err = newView(s.opts); err != nil {
+		return err
+	}
+	if s.placeholders, err = newPlaceholders(inner, s.view.points()); err != nil {
+		return err
+	}
+	if err := s.collision(context.Background()); err != nil {
+		return err
+	}
+	if err := errors.Join(os.RemoveAll(s.opts.Scratch), os.MkdirAll(s.opts.Scratch, 0o700)); err != nil {
+		return err
+	}
+	s.etc = &etc{scratch: s.opts.Scratch, user: s.user, network: s.opts.Network, points: s.view.inEtc()}
+	if _, err := s.etc.current(); err != nil {
+		return err
+	}
+	s.devices, err = newDevices(s.opts.Scratch)
+	return err
+}
+
+func withFix(err error) error { return fmt.Errorf("%w; %s", err, bwrap.Fix(err.Error())) }
+
+func (s *sandbox) clean() error {
+	return errors.Join(os.RemoveAll(string(s.devices)), os.RemoveAll(s.opts.Scratch))
+}
+
+func (s *sandbox) Close() error {
+	s.Stop()
+	return errors.Join(s.Backend.Close(), s.clean())
+}
+
+func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) {
+	if err := checkCommand(c); err != nil {
+		return 0, err
+	}
+	ctx, done := s.limit(ctx, c.Timeout)
+	defer done()
+	if err := s.collision(ctx); err != nil {
+		return 0, fmt.Errorf("the sandbox cannot start: %w", err)
+	}
+	st, err := openStreams(c)
+	if err != nil {
+		return 0, err
+	}
+	code, err := s.run(ctx, c, st)
+	st.close()
+	if over, ok := errors.AsType[overLimit](err); ok {
+		if c.Stderr != nil {
+			_, _ = fmt.Fprintf(c.Stderr, "deepmount: %s\n", over) // the status tells of it too
+		}
+		return 128 + int(syscall.SIGKILL), nil
+	}
+	return code, err
+}
+
+func (s *sandbox) run(ctx context.Context, c backends.Command, st *streams) (int, error) {
+	l, err := s.launch(ctx, c, st)
+	if err != nil {
+		return 0, err
+	}
+	defer l.control.Close()
+	st.handOver()
+	first, err := s.enter(ctx, c, l)
+	if err != nil {
+		l.abandon()
+		return 0, err
+	}
+	defer func() { _ = first.Release() }()
+	if err := s.watch(ctx, first.Pid, l.exited); err != nil {
+		_ = first.Kill() // fails if it has ended
+		awaitKilled(l.exited)
+		return 0, err
+	}
+	return exitCode(l.cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+}
+
+func (s *sandbox) launch(ctx context.Context, c backends.Command, st *streams) (*leader, error) {
+	options, err := s.options(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	// The options hold the environment, which is to show neither in ps nor to
+	// the dynamic loader that starts bubblewrap on the host.
+	args, err := memoryFile([]byte(strings.Join(options, "\x00") + "\x00"))
+	if err != nil {
+		return nil, err
+	}
+	defer args.Close()
+	filter, err := memoryFile(seccompFilter())
+	if err != nil {
+		return nil, err
+	}
+	defer filter.Close()
+
+	script := initScript
+	switch {
+	case c.Stdin == nil:
+		script = "exec </dev/null; " + script
+	case terminal(c) != nil:
+		// A session's leader gets its controlling terminal by opening one.
+		script = "true <>/proc/self/fd/0; " + script
+	}
+	return s.start(func(control *os.File) *exec.Cmd {
+		return &exec.Cmd{
+			Path: s.program.Path, Env: []string{},
+			Args:  slices.Concat([]string{"bwrap", "--args", argsFD, "/bin/sh", "-c", script, "init"}, shellArgs(c)),
+			Stdin: st.stdin, Stdout: st.stdout, Stderr: control, ExtraFiles: []*os.File{st.stderr, args, filter},
+		}
+	})
+}
+
+// enter waits for the sandbox, starts the command in it, and returns its process 1.
+func (s *sandbox) enter(ctx context.Context, c backends.Command, l *leader) (*os.Process, error) {
+	pid, err := l.awaitReady(ctx)
+	if err != nil {
+		return nil, explain(ctx, c, err)
+	}
+	if err := s.setLimits(pid); err != nil {
+		return nil, fmt.Errorf("cannot limit the sandbox: %w", err)
+	}
+	first, err := os.FindProcess(pid)
+	if err != nil {
+		return nil, err
+	}
+	if err := l.release(c); err != nil {
+		return nil, errors.Join(err, first.Release())
+	}
+	return first, nil
+}
+
+func explain(ctx context.Context, c backends.Command, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if said := strings.ToLower(err.Error()); strings.Contains(said, "can't chdir") {
+		for _, errno := range []syscall.Errno{syscall.ENOENT, syscall.ENOTDIR, syscall.EACCES} {
+			if strings.HasSuffix(said, errno.Error()) {
+				return errBadDir(c, errno)
+			}
+		}
+	}
+	return fmt.Errorf("the sandbox cannot start: %w", withFix(err))
+}
+
+// options returns what bubblewrap is told for one command.
+func (s *sandbox) options(ctx context.Context, c backends.Command) ([]string, error) {
+	etc, err := s.etc.current()
+	if err != nil {
+		return nil, err
+	}
+	shown, err := s.view.options()
+	if err != nil {
+		return nil, err
+	}
+	shm := []string{"--tmpfs", "/dev/shm"}
+	if s.opts.MaxMemory > 0 && s.program.Has("--size") {
+		shm = append([]string{"--size", strconv.FormatInt(s.opts.MaxMemory, 10)}, shm...)
+	}
+	args := slices.Concat(
+		s.program.Isolation(s.opts.Network),
+		[]string{"--uid", strconv.Itoa(s.user.uid), "--gid", strconv.Itoa(s.user.gid), "--hostname", hostname, "--seccomp", seccompFD},
+		[]string{"--bind", s.opts.Mountpoint, "/", "--ro-bind", etc, "/etc"}, shown,
+		// Root owns the entries of /proc, and a chmod of one would reach the host.
+		[]string{"--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"}, s.devices.options(), shm,
+		[]string{"--remount-ro", "/dev", "--chdir", path.Join("/", c.Dir)},
+	)
+	temp := "/dev/shm"
+	if attr, err := s.stored(ctx, "/tmp"); err == nil && attr.Mode.IsDir() && !s.opts.NoTmp && !s.Info().ReadOnly {
+		temp = "/tmp"
+	}
+	base := []string{"PATH=" + s.view.path, "HOME=" + temp, "TMPDIR=" + temp, "USER=" + s.user.name}
+	for _, pair := range environ(c, append(base, s.opts.Env...)) {
+		name, value, _ := strings.Cut(pair, "=")
+		args = append(args, "--setenv", name, value)
+	}
+	return args, nil
+}
+
+func memoryFile(content []byte) (*os.File, error) {
+	fd, err := unix.MemfdCreate("deepmount", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	f := os.NewFile(uintptr(fd), "memfd")
+	if _, err := f.WriteAt(content, 0); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}

@@ -1,0 +1,48 @@
+// Package shell grants execute on a mounted workspace: with a shell on the
+// host, or in a bubblewrap sandbox that has the workspace as its root.
+//
+// The process that serves the mount never touches it here. Only children do,
+// after they have become another program.
+package shell
+
+import "github.com/deepmount/deepmount/backends"
+
+// Backend is a backend that runs commands on its own mount.
+type Backend interface {
+	backends.Backend
+	backends.Executor
+	// Stop ends every process of every command, and refuses new ones. Call it
+	// before unmounting, as the processes keep the mount busy. Close calls it.
+	Stop()
+}
+
+// Options configure the host shell.
+type Options struct {
+	// Mountpoint is the absolute path at which the backend is mounted by the
+	// time of the first command.
+	Mountpoint string
+	// Env holds NAME=VALUE pairs to add to the minimal environment.
+	Env []string
+}
+
+// SandboxOptions configure the sandbox.
+type SandboxOptions struct {
+	Options
+	// Scratch is a directory for the sandbox's own files, outside the mount.
+	// It is emptied at the start and removed by Close.
+	Scratch string
+	// Network shares the host's network. Without it there is only a private loopback.
+	Network bool
+	// Paths are host paths to show read-only, beside the system directories.
+	Paths []string
+	// Hide are host paths to cover up if they lie in one that is shown. The
+	// mounts of workspaces always are.
+	Hide []string
+	// NoTmp says that the workspace's /tmp cannot be used. HOME and TMPDIR are
+	// then private to each command, as they are where there is no /tmp.
+	NoTmp bool
+	// MaxMemory, in bytes, and MaxProcesses, which counts threads too, limit
+	// each command. Zero is no limit.
+	MaxMemory    int64
+	MaxProcesses int
+}

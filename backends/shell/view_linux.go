@@ -1,0 +1,170 @@
+package shell
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/mounts"
+)
+
+// systemPaths are shown if the host has them. Those in /etc are too large to copy.
+var systemPaths = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives", "/etc/ssl/certs"}
+
+// view is the part of the host that a sandbox sees.
+type view struct {
+	binds []point
+	links []point // such as /bin, where it is a symlink into /usr
+	hide  []string
+	path  string // the value of PATH
+}
+
+// point is a path in the sandbox that is not the workspace's.
+type point struct {
+	path   string
+	typ    backends.Mode
+	target string // the host's real path, or what a symlink holds
+}
+
+func newView(opts SandboxOptions) (*view, error) {
+	v := &view{}
+	for _, p := range systemPaths {
+		if target, err := os.Readlink(p); err == nil && filepath.Dir(p) == "/" && within("/usr", filepath.Join("/", target)) {
+			v.links = append(v.links, point{p, backends.TypeSymlink, target})
+		} else if err := v.show(p); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	for _, p := range append([]string{opts.Scratch}, opts.Hide...) {
+		if real, err := filepath.EvalSymlinks(p); err == nil {
+			p = real
+		}
+		v.hide = append(v.hide, p)
+	}
+	// Sorted, a directory comes before what it already shows.
+	for _, p := range slices.Sorted(slices.Values(opts.Paths)) {
+		if err := v.add(filepath.Clean(p), opts.Mountpoint); err != nil {
+			return nil, fmt.Errorf("the host path %s cannot be shown: %w", p, err)
+		}
+	}
+	v.path = v.searchPath(opts.Paths)
+	return v, nil
+}
+
+// within reports whether path is dir or lies below it.
+func within(dir, path string) bool {
+	return dir == "/" || path == dir || strings.HasPrefix(path, dir+"/")
+}
+
+func (v *view) add(p, mountpoint string) error {
+	if !filepath.IsAbs(p) {
+		return errors.New("give an absolute path")
+	}
+	real, err := filepath.EvalSymlinks(p)
+	switch {
+	case within(mountpoint, p) || within(mountpoint, real):
+		return errors.New("it is in the workspace, which commands see already")
+	case err != nil:
+		return err
+	case real == "/" || real == "/etc" || within("/proc", real) || within("/dev", real):
+		return errors.New("the sandbox has its own; name just the files or directories that commands need")
+	case slices.Contains(v.hide, real):
+		return errors.New("it holds a workspace's own data")
+	case v.shows(p):
+		return nil
+	}
+	return v.show(p)
+}
+
+func (v *view) show(p string) error {
+	real, err := filepath.EvalSymlinks(p)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(real)
+	if err != nil {
+		return err
+	}
+	typ := backends.TypeFile
+	if info.IsDir() {
+		typ = backends.TypeDir
+	}
+	v.binds = append(v.binds, point{p, typ, real})
+	return nil
+}
+
+func (v *view) shows(path string) bool {
+	return slices.ContainsFunc(slices.Concat(v.binds, v.links), func(p point) bool { return within(p.path, path) })
+}
+
+// searchPath puts the added directories' programs first, and then keeps of our
+// own PATH what the sandbox can see.
+func (v *view) searchPath(added []string) string {
+	var dirs, found []string
+	for _, p := range added {
+		dirs = append(dirs, filepath.Join(p, "bin"))
+	}
+	for _, dir := range slices.Concat(dirs, filepath.SplitList(os.Getenv("PATH")), filepath.SplitList(systemPath)) {
+		if dir = filepath.Clean(dir); v.shows(dir) && !slices.Contains(found, dir) {
+			if _, err := os.Stat(dir); err == nil {
+				found = append(found, dir)
+			}
+		}
+	}
+	return strings.Join(found, ":")
+}
+
+// points returns what has to exist in the workspace for the view to be mounted.
+func (v *view) points() []point {
+	points := []point{{path: "/etc", typ: backends.TypeDir}, {path: "/proc", typ: backends.TypeDir}, {path: "/dev", typ: backends.TypeDir}}
+	for _, p := range v.binds {
+		if !within("/etc", p.path) {
+			points = append(points, p)
+		}
+	}
+	for _, link := range v.links {
+		// With its target there, a write through the link is refused for the right reason.
+		points = append(points, link, point{path: filepath.Join("/", link.target), typ: backends.TypeDir})
+	}
+	return points
+}
+
+// inEtc returns what has to exist in the sandbox's /etc.
+func (v *view) inEtc() []point {
+	return slices.DeleteFunc(slices.Clone(v.binds), func(p point) bool { return !within("/etc", p.path) })
+}
+
+// options returns the mounts for bubblewrap, as of now: workspaces come and go.
+func (v *view) options() ([]string, error) {
+	workspaces, err := mounts.Workspaces()
+	if err != nil {
+		return nil, err
+	}
+	var args []string
+	for _, p := range v.binds {
+		args = append(args, "--ro-bind", p.target, p.path)
+		covered := ""
+		for _, secret := range slices.Sorted(slices.Values(slices.Concat(workspaces, v.hide))) {
+			if !within(p.target, secret) || covered != "" && within(covered, secret) {
+				continue
+			}
+			at := p.path + strings.TrimPrefix(secret, p.target)
+			if slices.Contains(workspaces, secret) || isDir(secret) {
+				args, covered = append(args, "--tmpfs", at, "--remount-ro", at), secret
+			} else if _, err := os.Lstat(secret); err == nil {
+				args = append(args, "--ro-bind", "/dev/null", at) // bound without devices, it cannot be opened
+			}
+		}
+	}
+	return args, nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
