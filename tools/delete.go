@@ -1,8 +1,8 @@
 package tools
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"syscall"
 
@@ -80,8 +80,23 @@ func (t *Toolbox) protected(dir node) error {
 	return failAs(syscall.EACCES, "%s: permission denied: it holds entries that the permission rules protect", t.show(dir.path))
 }
 
+// treeGuard is a [backends.Guard] that can vouch for the entries it hides.
+type treeGuard interface {
+	// AccessBelow fails with EACCES unless dir and all below may be removed.
+	AccessBelow(ctx context.Context, dir backends.ID) error
+}
+
 // checkTree fails unless all of a tree may be removed (mayWrite) or copied (mayRead).
 func (t *Toolbox) checkTree(ctx context.Context, n node, want backends.Mode) error {
+	if guard, ok := backends.As[treeGuard](t.b); ok && n.Mode.IsDir() && want&mayWrite != 0 {
+		if err := guard.AccessBelow(ctx, n.ID); err != nil {
+			return err
+		}
+	}
+	return t.checkBelow(ctx, n, want)
+}
+
+func (t *Toolbox) checkBelow(ctx context.Context, n node, want backends.Mode) error {
 	if err := t.checkRules(ctx, n, want); err != nil {
 		return err
 	}
@@ -96,31 +111,16 @@ func (t *Toolbox) checkTree(ctx context.Context, n node, want backends.Mode) err
 	if !n.Mode.IsDir() {
 		return t.checkMode(n, want&mayRead)
 	}
-	seen := 0
-	err := t.each(ctx, n, func(child node) error {
-		seen++
+	return t.each(ctx, n, func(child node) error {
 		if err := t.checkMode(n, want|mayRead|mayEnter); err != nil {
 			return err
 		}
-		err := t.checkTree(ctx, child, want)
+		err := t.checkBelow(ctx, child, want)
 		if err != nil && t.checkRules(ctx, child, mayRead) != nil {
 			return t.protected(n)
 		}
 		return err
 	})
-	// The rules may have left entries out of the listing.
-	if rules, ok := t.guard.(backends.Wrapper); ok && err == nil {
-		if all, err := rules.Unwrap().List(ctx, n.ID); err == nil && len(all) > seen && t.hidesEntries(ctx, n, len(all)) {
-			return t.protected(n)
-		}
-	}
-	return err
-}
-
-// hidesEntries tells entries that are hidden from those that were just made.
-func (t *Toolbox) hidesEntries(ctx context.Context, dir node, all int) bool {
-	visible, err := t.b.List(ctx, dir.ID)
-	return err == nil && len(visible) < all
 }
 
 // removeTree deletes n from dir. If that stops half way, the error says so.
@@ -138,18 +138,10 @@ func (t *Toolbox) removeTree(ctx context.Context, dir, n node) error {
 
 func (t *Toolbox) remove(ctx context.Context, dir, n node, removed *int) (err error) {
 	if n.Mode.IsDir() {
-		route, mixed := t.place(n.ID).Route, false
-		err = t.each(ctx, n, func(child node) error {
-			mixed = mixed || t.place(child.ID).Route != route
-			return t.remove(ctx, n, child, removed)
-		})
-		// Syncing the parent will cover neither another route nor what stays.
-		if mixed || err != nil {
-			err = cmp.Or(err, t.sync(ctx, n))
+		if err := t.each(ctx, n, func(child node) error { return t.remove(ctx, n, child, removed) }); err != nil {
+			return errors.Join(err, t.sync(ctx, n))
 		}
-		if err == nil {
-			err = t.b.Rmdir(ctx, dir.ID, n.name())
-		}
+		err = t.b.Rmdir(ctx, dir.ID, n.name())
 	} else {
 		err = t.b.Unlink(ctx, dir.ID, n.name())
 	}

@@ -81,8 +81,10 @@ func explain(err error, subject string) *Error {
 		meaning = Error{Code: CodeCancelled, Message: "the call was cancelled"}
 	case !known:
 		meaning = Error{Code: CodeIO, Message: err.Error()}
-	case err.Error() != errno.Error() && errno != syscall.ENOENT:
-		// The backend has said more than the errno does.
+	case err.Error() == errno.Error() || errno == syscall.ENOENT:
+	case strings.Contains(err.Error(), meaning.Message):
+		meaning.Message = err.Error()
+	default: // the backend has said more than the errno does
 		meaning.Message += " (" + err.Error() + ")"
 	}
 	e := fail(meaning.Code, "%s: %s", subject, meaning.Message)

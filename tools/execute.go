@@ -20,6 +20,7 @@ import (
 const (
 	exitTimeout = 124
 	maxOutput   = 64 << 20
+	maxSettle   = 10 * time.Second
 	maxTimeout  = 365 * 24 * time.Hour
 )
 
@@ -113,6 +114,9 @@ func (t *Toolbox) execute(ctx context.Context, c backends.Command, cwd []string,
 	code, err := t.opts.Executor.Execute(ctx, c)
 	result := ExecuteResult{ExitCode: code}
 	result.Output, result.Truncated = formatOutput(stdout, stderr, limit)
+	if err := t.settle(ctx); err != nil {
+		result.Output = addParagraph(result.Output, "Warning: the workspace's changes are not all safely stored yet: "+err.Error())
+	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 		result.ExitCode, err = exitTimeout, errTimedOut
@@ -126,6 +130,19 @@ func (t *Toolbox) execute(ctx context.Context, c backends.Command, cwd []string,
 		result.Output = addParagraph(result.Output, fmt.Sprintf("Exit code: %d", result.ExitCode))
 	}
 	return result, err
+}
+
+// settle makes durable whatever a command wrote. That may be on any route, so it
+// waits only so long for one that is slow, and perhaps no concern of the command's.
+func (t *Toolbox) settle(ctx context.Context) error {
+	done := make(chan error, 1)
+	t.running.Go(func() { done <- t.b.Sync(context.WithoutCancel(ctx), backends.All) })
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(maxSettle):
+		return fmt.Errorf("a route is still busy after %v", maxSettle)
+	}
 }
 
 // workingDir returns a directory's path without symlinks.

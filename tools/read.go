@@ -109,12 +109,11 @@ func read(content io.Reader, n node, args ReadArgs) (result ReadResult, err erro
 }
 
 func readBinary(r io.Reader, size int64, args ReadArgs) (ReadResult, error) {
-	limit := int64(maxBinary)
-	if args.MaxBinaryBytes > 0 {
-		limit = min(limit, args.MaxBinaryBytes)
-	}
-	if size > limit {
-		return ReadResult{}, fail(CodeTooLarge, "%s: the file is not text, and its %d bytes are over the limit of %d for such a file; download it or use a command", args.FilePath, size, limit)
+	switch limit := args.MaxBinaryBytes; {
+	case limit > 0 && size > limit: // Deep Agents' standard tests ask for these very words
+		return ReadResult{}, fail(CodeTooLarge, "File '%s': Binary file exceeds maximum preview size of %d bytes", args.FilePath, limit)
+	case size > maxBinary:
+		return ReadResult{}, fail(CodeTooLarge, "%s: the file is not text, and its %d bytes are over the limit of %d for such a file; download it or use a command", args.FilePath, size, maxBinary)
 	}
 	data, err := readAll(r, size)
 	return ReadResult{FileData: FileData{Content: base64.StdEncoding.EncodeToString(data), Encoding: "base64"}}, err

@@ -1,0 +1,104 @@
+package toolapi
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/deepmount/deepmount/tools"
+)
+
+var update = flag.Bool("update", false, "rewrite the tools' part of the OpenAPI description")
+
+const fragmentFile = "../server/openapi/tools.json"
+
+type object = map[string]any
+
+// The fragment is checked in, so that a change to the API shows in review.
+func TestFragmentDescribesTheCatalog(t *testing.T) {
+	want, err := json.MarshalIndent(fragment(), "", "  ")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if want = append(want, '\n'); *update {
+		if err := os.WriteFile(fragmentFile, want, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, err := os.ReadFile(fragmentFile); err != nil || !bytes.Equal(got, want) {
+		t.Fatalf("%s is out of date (%v): run go test ./internal/toolapi -update", fragmentFile, err)
+	}
+}
+
+// answerSchema describes what Encode makes of a result type.
+func answerSchema(result reflect.Type) *jsonschema.Schema {
+	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
+	for _, part := range []*jsonschema.Schema{schemaOf(result), schemaOf(reflect.TypeFor[Failure]())} {
+		for name, p := range part.Properties {
+			if !slices.Contains(part.Required, name) && p.Type != "" {
+				if p.Type, p.Types = "", []string{"null", p.Type}; p.Enum != nil {
+					p.Enum = append(slices.Clone(p.Enum), nil)
+				}
+			}
+		}
+		maps.Copy(s.Properties, part.Properties)
+		s.PropertyOrder = append(s.PropertyOrder, part.PropertyOrder...)
+		s.AdditionalProperties = part.AdditionalProperties
+	}
+	s.Required = s.PropertyOrder
+	s.Properties["code"] = &jsonschema.Schema{Ref: "#/components/schemas/ToolErrorCode"}
+	return s
+}
+
+func fragment() object {
+	ref := func(kind, name string) object { return object{"$ref": "#/components/" + kind + "/" + name} }
+	asJSON := func(schema any) object { return object{"application/json": object{"schema": schema}} }
+	parameter := func(in, name, description string) object {
+		return object{"in": in, "name": name, "description": description, "required": name == "path", "schema": object{"type": "string"}}
+	}
+	operation := func(id, summary string, body, success object, parameters ...any) object {
+		op := object{
+			"operationId": id, "summary": summary,
+			"parameters": append(parameters, ref("parameters", "ThreadId"), ref("parameters", "CallId")),
+			"responses":  object{"200": success, "default": ref("responses", "ToolRefusal")},
+		}
+		if body != nil {
+			op["requestBody"] = object{"required": true, "content": body}
+		}
+		return op
+	}
+	answer := func(description string, result reflect.Type) object {
+		return object{"description": description, "content": asJSON(answerSchema(result))}
+	}
+	raw := object{"application/octet-stream": object{}}
+	path := parameter("query", "path", "The file's absolute path.")
+	dialect := parameter("query", "dialect", "With js, the path may be relative to /.")
+	paths := object{
+		"/v1/tools": object{"get": operation("list_tools", "List the tools that the workspace grants.", nil, answer("The tools.", reflect.TypeFor[listing]()))},
+		"/v1/files": object{
+			"get": operation("download", "Get a file's bytes.", nil, object{"description": "The bytes. If reading fails part of the way, the connection is cut.", "content": raw}, path, dialect),
+			"put": operation("upload", "Create or overwrite a file with any bytes, atomically.", raw, answer("The file is stored.", reflect.TypeFor[tools.WriteResult]()),
+				path, parameter("query", "version", "Fail if the file has changed since this version."), dialect),
+		},
+	}
+	for _, tool := range catalog {
+		paths["/v1/tools/"+tool.Name] = object{"post": operation(tool.Name, tool.Description,
+			asJSON(tool.InputSchema()), answer("The result. If the tool failed, error and code are set.", tool.result))}
+	}
+	codes := append(slices.Clone(enums[reflect.TypeFor[tools.Code]()].Enum), nil)
+	return object{"paths": paths, "components": object{
+		"parameters": object{
+			"ThreadId": parameter("header", threadHeader, "The conversation behind the call, for the history; percent-encoded."),
+			"CallId":   parameter("header", callHeader, "The model's tool call, for the history; percent-encoded."),
+		},
+		"responses": object{"ToolRefusal": answer("The request was refused, and nothing changed.", reflect.TypeFor[struct{}]())},
+		"schemas":   object{"ToolErrorCode": object{"description": "The error for programs.", "enum": codes}},
+	}}
+}
