@@ -28,7 +28,7 @@ type node struct {
 	link
 	others   *[]link // further hard links
 	refs     int64
-	unlinked bool // link is only the last name that the node had
+	unlinked bool // link is only the last path that the node had
 }
 
 // nodeSize is roughly the heap that a node takes, with its table entries.
@@ -229,7 +229,10 @@ func (r *router) unname(n *node, at link) {
 		}
 		r.release(at.parent, 1)
 	case n.link == at && !n.isFixed():
-		n.unlinked = true
+		// The last path is frozen, or renaming a parent would rewrite it, and
+		// with it the rules that bind the node.
+		n.link, n.unlinked = link{r.root, at.path()[1:]}, true
+		r.release(at.parent, 1)
 	}
 }
 
