@@ -1,0 +1,147 @@
+//go:build linux
+
+package fusefs
+
+import (
+	"errors"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/nodes"
+)
+
+// Open is needed only where rules may refuse it: cached pages are read without
+// asking, so that is the one moment to say no.
+func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	if fs.guard == nil {
+		return fuse.ENOSYS // do not ask again
+	}
+	ctx, id := fs.begin(&in.InHeader)
+	out.OpenFlags = fs.openFlags(id)
+	if fs.echoOf(&in.InHeader) != nil {
+		return fuse.OK
+	}
+	access := in.Flags & syscall.O_ACCMODE
+	return fs.status(id, fs.guard.Access(ctx, id, access != syscall.O_WRONLY, access != syscall.O_RDONLY))
+}
+
+func (fs *filesystem) openFlags(id backends.ID) uint32 {
+	if fs.info.SyncOnClose && fs.place(id).Info.SyncOnClose {
+		return fuse.FOPEN_KEEP_CACHE
+	}
+	return fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH
+}
+
+func (fs *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	ctx, id := fs.begin(&in.InHeader)
+	fs.cached(id, false)
+	n, err := fs.backend.ReadAt(ctx, id, buf, int64(in.Offset))
+	if err != nil {
+		return nil, fs.status(id, err)
+	}
+	return fuse.ReadResultData(buf[:n]), fuse.OK
+}
+
+func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	ctx, id := fs.begin(&in.InHeader)
+	mode := fs.cached(id, true)
+	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
+		if err := fs.dropPrivileges(ctx, id, mode); err != nil {
+			return 0, fs.status(id, err)
+		}
+	}
+	if in.Flags&syscall.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
+		// The kernel's idea of the end is out of date if another door appended.
+		off, err := fs.backend.Append(ctx, id, data)
+		if err == nil && off != int64(in.Offset) {
+			fs.enqueue(backends.Change{Op: backends.Modified, ID: id})
+		}
+		return uint32(len(data)), fs.status(id, err)
+	}
+	n, err := fs.backend.WriteAt(ctx, id, data, int64(in.Offset))
+	if n > 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
+		err = nil // a short write; the caller's next one gets the error
+	}
+	return uint32(n), fs.status(id, err)
+}
+
+func (fs *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
+	var mode backends.AllocateMode
+	if in.Mode&unix.FALLOC_FL_KEEP_SIZE != 0 {
+		mode |= backends.AllocateKeepSize
+	}
+	switch in.Mode &^ unix.FALLOC_FL_KEEP_SIZE {
+	case 0:
+	case unix.FALLOC_FL_PUNCH_HOLE, unix.FALLOC_FL_ZERO_RANGE:
+		mode |= backends.AllocateZero
+	default:
+		return fuse.ENOTSUP
+	}
+	ctx, id := fs.begin(&in.InHeader)
+	fs.cached(id, true)
+	return fs.status(id, fs.backend.Allocate(ctx, id, mode, int64(in.Offset), int64(in.Length)))
+}
+
+func (fs *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	ctx, id := fs.begin(&in.InHeader)
+	off := int64(in.Offset)
+	attr, err := fs.backend.Stat(ctx, id)
+	if err != nil {
+		return fs.status(id, err)
+	}
+	if off < 0 || off >= attr.Size {
+		return fuse.Status(syscall.ENXIO)
+	}
+	start, end, err := nodes.NextData(ctx, fs.backend, id, off)
+	if in.Whence == unix.SEEK_DATA {
+		out.Offset = uint64(start)
+		return fs.status(id, err)
+	}
+	// Ranges of data may adjoin, and the hole comes after the last of them.
+	for err == nil && start == off && end > off {
+		off = end
+		start, end, err = nodes.NextData(ctx, fs.backend, id, off)
+	}
+	if errors.Is(err, syscall.ENXIO) {
+		err = nil
+	}
+	out.Offset = uint64(off)
+	return fs.status(id, err)
+}
+
+func (fs *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return fs.sync(&in.InHeader)
+}
+
+func (fs *filesystem) FsyncDir(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return fs.sync(&in.InHeader)
+}
+
+// Flush comes with every close, on every route, so it is turned off unless a
+// route has asked for it.
+func (fs *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	if !fs.info.SyncOnClose {
+		return fuse.ENOSYS // do not ask again
+	}
+	id := backends.ID(in.NodeId)
+	if known, _ := fs.inode(id); !known.written || !fs.place(id).Info.SyncOnClose {
+		return fuse.OK
+	}
+	return fs.sync(&in.InHeader)
+}
+
+func (fs *filesystem) sync(h *fuse.InHeader) fuse.Status {
+	ctx, id := fs.begin(h)
+	if fs.place(id).Info.Persistent {
+		fs.loop.assist()
+	}
+	fs.mu.Lock()
+	if in := fs.inodes[id]; in != nil {
+		in.written = false
+	}
+	fs.mu.Unlock()
+	return fs.status(id, fs.backend.Sync(ctx, id))
+}

@@ -1,0 +1,127 @@
+//go:build linux
+
+package fusefs
+
+import (
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+// forever is the timeout of what only the change feed outdates.
+const forever = 365 * 24 * time.Hour
+
+// inode is what we keep about a node that the kernel holds.
+type inode struct {
+	lookups uint64
+	ino     uint64
+	ttl     time.Duration
+	lane    *lane
+	mode    backends.Mode
+	// expiring is set while a timer is due to drop the cached content.
+	expiring bool
+	// written is set from a write until the next sync.
+	written bool
+	// lingers is set once the node has stayed open through a whole hold.
+	lingers bool
+}
+
+func (fs *filesystem) inode(id backends.ID) (inode, bool) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if in := fs.inodes[id]; in != nil {
+		return *in, true
+	}
+	return inode{}, false
+}
+
+func timeout(ttl time.Duration) time.Duration {
+	if ttl == 0 {
+		return forever
+	}
+	return ttl
+}
+
+// note keeps what later requests need to know of attr. fs.mu is held.
+func (fs *filesystem) note(in *inode, attr *backends.Attr, lane *lane) {
+	in.ino, in.ttl, in.mode, in.lane = attr.Ino, attr.TTL, attr.Mode, lane
+}
+
+// hand passes one reference to the kernel, with the node's attributes. since is
+// fs.changes from before they were read. If the node is on hold, it hands
+// nothing and returns a channel to wait on.
+func (fs *filesystem) hand(dir backends.ID, attr *backends.Attr, since uint64, out *fuse.EntryOut) <-chan struct{} {
+	lane := fs.laneOf(attr.ID)
+	fs.mu.Lock()
+	if h := fs.holds[attr.ID]; h != nil {
+		if h.closed {
+			fs.mu.Unlock()
+			return h.released
+		}
+		h.passed = true
+	}
+	in := fs.inodes[attr.ID]
+	if in == nil {
+		in = new(inode)
+		fs.inodes[attr.ID] = in
+	}
+	in.lookups++
+	fs.note(in, attr, lane)
+	var entryTTL time.Duration
+	if parent := fs.inodes[dir]; parent != nil {
+		entryTTL = parent.ttl
+	}
+	fs.mu.Unlock()
+
+	*out = fuse.EntryOut{NodeId: uint64(attr.ID)}
+	fillAttr(&out.Attr, attr)
+	out.SetEntryTimeout(timeout(entryTTL))
+	// A change that came in between found no inode to invalidate.
+	if fs.changes.Load() == since {
+		out.SetAttrTimeout(timeout(attr.TTL))
+	}
+	return nil
+}
+
+func (fs *filesystem) Forget(node, count uint64) {
+	id := backends.ID(node)
+	if id == backends.Root || isPhantom(id) {
+		return
+	}
+	fs.mu.Lock()
+	if in := fs.inodes[id]; in != nil {
+		if in.lookups -= count; in.lookups == 0 {
+			delete(fs.inodes, id)
+			delete(fs.listings, id)
+			if h := fs.holds[id]; h != nil {
+				h.signal()
+			}
+		}
+	}
+	fs.mu.Unlock()
+	fs.backend.Forget(id, count)
+}
+
+// cached notes that the kernel is about to keep some of a node's content. The
+// kernel has no timeout for content, so where there is a TTL, we keep the time.
+func (fs *filesystem) cached(id backends.ID, written bool) (mode backends.Mode) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	in := fs.inodes[id]
+	if in == nil {
+		return 0
+	}
+	in.written = in.written || written
+	if in.ttl > 0 && !in.expiring {
+		in.expiring = true
+		time.AfterFunc(in.ttl, func() {
+			fs.mu.Lock()
+			in.expiring = false
+			fs.mu.Unlock()
+			fs.enqueue(backends.Change{Op: backends.Modified, ID: id})
+		})
+	}
+	return in.mode
+}

@@ -1,0 +1,103 @@
+//go:build linux
+
+package fusefs
+
+import (
+	"context"
+	"path"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/nodes"
+)
+
+// invalidate drops what the kernel has cached and a change has made untrue.
+func (fs *filesystem) invalidate(c backends.Change) {
+	switch c.Op {
+	case backends.Modified:
+		fs.refresh(c.ID, true)
+		return
+	case backends.Unknown:
+		fs.invalidateTree(c.Path)
+		return
+	case backends.Created:
+		fs.dev.expireEntry(c.Dir, c.Name)
+	case backends.Removed:
+		fs.dev.dropEntry(c.Dir, c.Name)
+	}
+	// After the entry, which waits for a listing that may have missed the change.
+	fs.refresh(c.Dir, true)
+	fs.refresh(c.ID, false)
+}
+
+// refresh invalidates a node that the kernel may hold. If we count it as held
+// and the kernel does not, a reply or a FORGET is on its way: a reply may carry
+// old attributes, so we wait to see which.
+func (fs *filesystem) refresh(id backends.ID, content bool) {
+	for pause := 20 * time.Microsecond; pause < time.Second; pause *= 2 {
+		if _, held := fs.inode(id); !held || fs.dev.forgetAttrs(id, content) {
+			return
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (fs *filesystem) heldNodes() map[backends.ID]backends.Mode {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	held := make(map[backends.ID]backends.Mode, len(fs.inodes))
+	for id, in := range fs.inodes {
+		held[id] = in.mode
+	}
+	return held
+}
+
+// invalidateTree has the kernel check everything that it holds below a path.
+func (fs *filesystem) invalidateTree(top string) {
+	dirs, names := map[string]backends.ID{}, []string{}
+	for id, mode := range fs.heldNodes() {
+		paths := fs.place(id).Paths
+		if len(paths) > 0 && !mounts.Within(paths[0], top) {
+			continue
+		}
+		names = append(names, paths...)
+		if mode.IsDir() {
+			if len(paths) > 0 {
+				dirs[paths[0]] = id
+			}
+			// Any name there now may be cached as missing.
+			fs.outdateListing(id)
+			entries, _ := fs.backend.List(context.Background(), id)
+			for _, e := range entries {
+				fs.dev.expireEntry(id, e.Name)
+			}
+		}
+		fs.refresh(id, true)
+	}
+	for _, name := range names {
+		if dir, ok := dirs[path.Dir(name)]; ok && name != "/" {
+			fs.dev.expireEntry(dir, path.Base(name))
+		}
+	}
+}
+
+// dropNames removes all of a node's names from the kernel's cache.
+func (fs *filesystem) dropNames(ctx context.Context, id backends.ID) {
+	for _, name := range fs.place(id).Paths {
+		if dir, err := nodes.Resolve(ctx, fs.backend, path.Dir(name)); err == nil {
+			fs.dev.dropEntry(dir.ID, path.Base(name))
+			fs.backend.Forget(dir.ID, 1)
+		}
+	}
+}
+
+// writeBackMappings has the kernel send the changed pages of shared mappings,
+// which it does before it drops them.
+func (fs *filesystem) writeBackMappings() {
+	for id, mode := range fs.heldNodes() {
+		if mode.IsFile() {
+			fs.dev.forgetAttrs(id, true)
+		}
+	}
+}

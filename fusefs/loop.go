@@ -1,0 +1,208 @@
+//go:build linux
+
+package fusefs
+
+import (
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxTransfer = 1 << 20
+	requestSize = maxTransfer + 4096 // with room for the headers
+
+	// spinFor is how long the reader polls for the next request before it
+	// sleeps. Waking a sleeping core costs more than most requests do.
+	spinFor = 250 * time.Microsecond
+	// If a poll finds that this long has passed since the one before, others
+	// want the core, and polling rests for a while.
+	crowdedGap  = time.Millisecond
+	crowdedRest = 20 * time.Millisecond
+	// stallCheck is how often a busy loop checks that its reader is not stuck.
+	stallCheck = 2 * time.Millisecond
+	// backlogRun requests in a row without a wait call for one more worker.
+	backlogRun = 8
+)
+
+// loop reads requests and answers them. One worker at a time is the reader. It
+// answers each request itself, since a handover costs more than most requests.
+// Another starts only when a request is known to wait, or is found to.
+type loop struct {
+	dev      *device
+	protocol *fuse.ProtocolServer
+	cores    int
+
+	workers sync.WaitGroup
+	busy    atomic.Int32 // the number of workers
+	reading atomic.Bool  // whether one of them is the reader
+	stopped atomic.Bool
+	// restUntil and backlog belong to the reader.
+	restUntil time.Time
+	backlog   int
+
+	watching atomic.Bool
+	taken    atomic.Uint64
+	counts   [64]atomic.Uint64 // by opcode
+}
+
+type buffers struct{ request, reply [requestSize]byte }
+
+var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
+
+func newLoop(dev *device, protocol *fuse.ProtocolServer) *loop {
+	return &loop{dev: dev, protocol: protocol, cores: min(runtime.NumCPU(), runtime.GOMAXPROCS(0))}
+}
+
+// handshake answers the kernel's first request, and returns its abilities.
+func (l *loop) handshake() (uint64, error) {
+	buf := bufferPool.Get().(*buffers)
+	defer bufferPool.Put(buf)
+	n := l.next(buf.request[:])
+	if n == 0 {
+		return 0, errors.New("the kernel hung up")
+	}
+	abilities := (*fuse.InitIn)(unsafe.Pointer(&buf.request[0])).Flags64()
+	l.answer(buf, n)
+	return abilities, nil
+}
+
+// run serves until the kernel hangs up or stop is called, and all is answered.
+func (l *loop) run() {
+	l.assist()
+	l.workers.Wait()
+}
+
+func (l *loop) stop() {
+	l.stopped.Store(true)
+	l.dev.wake()
+}
+
+// assist starts a reader if there is none. A request calls it before it waits.
+func (l *loop) assist() {
+	if l.reading.CompareAndSwap(false, true) {
+		l.busy.Add(1)
+		l.workers.Go(l.work)
+	}
+}
+
+// work starts as the reader, and ends when it finds that another is.
+func (l *loop) work() {
+	defer l.busy.Add(-1)
+	buf := bufferPool.Get().(*buffers)
+	defer bufferPool.Put(buf)
+	for {
+		n := l.next(buf.request[:])
+		if n == 0 {
+			return // still as the reader, so that no other starts
+		}
+		behind := l.backlog >= backlogRun && int(l.busy.Load()) < l.cores/2
+		l.taken.Add(1)
+		l.reading.Store(false)
+		if behind {
+			l.assist()
+		}
+		if !l.watching.Load() && !l.watching.Swap(true) {
+			l.workers.Go(l.watch)
+		}
+		l.answer(buf, n)
+		if !l.reading.CompareAndSwap(false, true) {
+			return
+		}
+	}
+}
+
+// watch finds a reader that is stuck in a request. It ends when the loop is idle.
+func (l *loop) watch() {
+	for {
+		before := l.taken.Load()
+		time.Sleep(stallCheck)
+		if l.taken.Load() != before {
+			continue
+		}
+		l.assist()
+		l.watching.Store(false)
+		if l.taken.Load() == before || l.watching.Swap(true) {
+			return
+		}
+	}
+}
+
+// next waits for a request and returns its length, or 0 at the end.
+func (l *loop) next(buf []byte) int {
+	var start time.Time
+	for !l.stopped.Load() {
+		switch n, errno := l.dev.read(buf); errno {
+		case 0:
+			l.backlog++
+			return n
+		case unix.EAGAIN, unix.EINTR, unix.ENOENT:
+		default:
+			return 0
+		}
+		l.backlog = 0
+		now := time.Now()
+		if start.IsZero() {
+			start = now
+		}
+		if l.cores == 1 || now.Sub(start) > spinFor || now.Before(l.restUntil) {
+			l.dev.wait()
+			continue
+		}
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		if after := time.Now(); after.Sub(now) > crowdedGap {
+			l.restUntil = after.Add(crowdedRest)
+		}
+	}
+	return 0
+}
+
+func (l *loop) answer(buf *buffers, size int) {
+	header := (*fuse.InHeader)(unsafe.Pointer(&buf.request[0]))
+	if int(header.Opcode) < len(l.counts) {
+		l.counts[header.Opcode].Add(1)
+	}
+	if header.Opcode == opInterrupt {
+		// Every request runs to its end, so a signal never leaves half a change.
+		// This answer tells the kernel to send no more.
+		l.dev.refuse(header, unix.ENOSYS)
+		return
+	}
+	n, status := l.protocol.HandleRequest([][]byte{buf.request[:size]}, [][]byte{buf.reply[:]})
+	switch {
+	case !status.Ok():
+		l.dev.refuse(header, unix.Errno(status))
+	case n > 0:
+		l.dev.write(buf.reply[:n])
+	}
+}
+
+const opInterrupt = 36
+
+var opNames = map[int]string{
+	1: "lookup", 2: "forget", 3: "getattr", 4: "setattr", 5: "readlink", 6: "symlink", 8: "mknod", 9: "mkdir",
+	10: "unlink", 11: "rmdir", 12: "rename", 13: "link", 14: "open", 15: "read", 16: "write", 17: "statfs",
+	18: "release", 20: "fsync", 21: "setxattr", 22: "getxattr", 23: "listxattr", 24: "removexattr", 25: "flush",
+	27: "opendir", 28: "readdir", 29: "releasedir", 30: "fsyncdir", 35: "create", 39: "ioctl", 42: "forget",
+	43: "fallocate", 44: "readdir", 45: "rename", 46: "lseek",
+}
+
+func (l *loop) requests() map[string]uint64 {
+	counts := map[string]uint64{}
+	for op := range l.counts {
+		if n := l.counts[op].Load(); n > 0 {
+			name, ok := opNames[op]
+			if !ok {
+				name = "other"
+			}
+			counts[name] += n
+		}
+	}
+	return counts
+}
