@@ -1,0 +1,206 @@
+package disk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/nodes"
+)
+
+// unwatchedTTL is how long a node that no watch covers may be cached.
+const unwatchedTTL = time.Second
+
+// stat is statAt with an inode number that is unique across devices.
+func (s *store) stat(t target) (status, error) {
+	st, err := statAt(t)
+	if err != nil {
+		return st, err
+	}
+	mask := s.inoMask(st.dev)
+	if st.Ino ^= mask; mask != 0 || !s.births {
+		st.born = 0
+	}
+	return st, nil
+}
+
+// inoMask is zero for the root's device, and sets high bits for any other.
+func (s *store) inoMask(dev uint64) uint64 {
+	number, ok := s.devices[dev]
+	if !ok {
+		number = uint64(len(s.devices))
+		s.devices[dev] = number
+	}
+	return number << 48
+}
+
+func (s *store) status(n *node) (status, error) {
+	if n.dir == nil && n.handle != nil || n == s.root {
+		t, _ := s.locate(n) // it is open
+		return s.stat(t)
+	}
+	_, st, err := s.named(n)
+	return st, err
+}
+
+func (s *store) attr(n *node) (backends.Attr, error) {
+	if n.rare != nil && n.rare.last != nil {
+		return s.present(n, status{}), nil
+	}
+	st, err := s.status(n)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	return s.present(n, st), nil
+}
+
+// present completes a status that is n's.
+func (s *store) present(n *node, st status) backends.Attr {
+	if n.rare != nil && n.rare.last != nil {
+		st = *n.rare.last
+	}
+	if n.rare != nil && n.rare.parked != "" {
+		st.Nlink--
+	}
+	attr := st.Attr
+	attr.ID = n.id
+	for _, part := range [...]uint64{st.Ino, uint64(st.Size), uint64(st.Mtime.UnixNano()), uint64(st.Ctime.UnixNano()), n.salt, s.epoch} {
+		attr.Version = (attr.Version ^ attr.Version>>32 ^ part) * 0x9E3779B97F4A7C15
+	}
+	attr.Version = max(attr.Version, backends.AnyVersion+1)
+	if !s.watched(n, st) {
+		attr.TTL = unwatchedTTL
+	}
+	return attr
+}
+
+func (s *store) Stat(_ context.Context, id backends.ID) (backends.Attr, error) {
+	s.enter()
+	defer s.leave()
+	n, err := s.node(id)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	return s.attr(n)
+}
+
+func (s *store) SetAttr(_ context.Context, id backends.ID, u backends.Update) (backends.Attr, error) {
+	if u.Size != nil {
+		if err := nodes.CheckRange(*u.Size, 0); err != nil {
+			return backends.Attr{}, err
+		}
+		if err := s.write(id, func(fd int) error { return do(func() error { return unix.Ftruncate(fd, *u.Size) }) }); err != nil {
+			return backends.Attr{}, err
+		}
+	}
+	s.enter()
+	defer s.leave()
+	n, err := s.node(id)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	if n.parent == nil && !n.typ.IsFile() && n.rare != nil && n.rare.last != nil {
+		n.rare.last.apply(u)
+		return s.attr(n)
+	}
+	if err := s.alter(n, func(t target) error { return update(t, u) }); err != nil {
+		return backends.Attr{}, err
+	}
+	return s.attr(n)
+}
+
+// apply updates the attributes of a node that is no longer on the disk.
+func (st *status) apply(u backends.Update) {
+	if u.Perm != nil {
+		st.Mode = st.Mode.Type() | u.Perm.Perm()
+	}
+	st.UID, st.GID = *cmp.Or(u.UID, &st.UID), *cmp.Or(u.GID, &st.GID)
+	st.Atime, st.Mtime, st.Ctime = *cmp.Or(u.Atime, &st.Atime), *cmp.Or(u.Mtime, &st.Mtime), time.Now()
+}
+
+// alter changes a node's attributes.
+func (s *store) alter(n *node, change func(target) error) error {
+	t, err := s.locate(n)
+	if err != nil {
+		return err
+	}
+	err = change(t)
+	s.changed(n, t.fd)
+	s.settle(s.attrClaim(n))
+	return err
+}
+
+// update sets the owner first: that is the likeliest to fail, and clears setuid.
+func update(t target, u backends.Update) error {
+	if u.UID != nil || u.GID != nil {
+		if err := chownAt(t, idOrKeep(u.UID), idOrKeep(u.GID)); err != nil {
+			return err
+		}
+	}
+	if u.Perm != nil {
+		if err := chmodAt(t, u.Perm.Perm()); err != nil {
+			return err
+		}
+	}
+	if u.Atime != nil || u.Mtime != nil {
+		return setTimesAt(t, u.Atime, u.Mtime)
+	}
+	return nil
+}
+
+func idOrKeep(id *uint32) int {
+	if id == nil {
+		return -1
+	}
+	return int(*id)
+}
+
+func (s *store) Readlink(_ context.Context, id backends.ID) (string, error) {
+	s.enter()
+	defer s.leave()
+	n, err := s.node(id)
+	switch {
+	case err != nil:
+		return "", err
+	case !n.typ.IsSymlink():
+		return "", syscall.EINVAL
+	case n.rare != nil && n.rare.last != nil:
+		return n.rare.target, nil
+	}
+	t, err := s.locate(n)
+	if err != nil {
+		return "", err
+	}
+	return readlinkAt(t)
+}
+
+func (s *store) Xattrs(_ context.Context, id backends.ID) (map[string]string, error) {
+	s.enter()
+	defer s.leave()
+	n, err := s.node(id)
+	if err != nil {
+		return nil, err
+	}
+	t, err := s.locate(n)
+	if errors.Is(err, syscall.ESTALE) && n.rare != nil && n.rare.last != nil {
+		return map[string]string{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return xattrsAt(t)
+}
+
+func (s *store) SetXattr(_ context.Context, id backends.ID, name string, value []byte) error {
+	s.enter()
+	defer s.leave()
+	n, err := s.node(id)
+	if err != nil {
+		return err
+	}
+	return s.alter(n, func(t target) error { return setXattrAt(t, name, value) })
+}

@@ -1,0 +1,184 @@
+// Package disk is a backend that keeps ordinary files in a directory, which
+// others may read and change at the same time.
+//
+// Every system call names one entry relative to a directory descriptor and
+// follows no symlink, so nothing outside the directory can be reached.
+// Attributes are not cached: asking the kernel costs no more than asking whether
+// a cached answer is still good.
+package disk
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+// limits are what one backend may take of the process's and the user's share.
+type limits struct {
+	open    int // descriptors cached for files, and as many for directories
+	orphans int // descriptors that keep unlinked files alive
+	watches int
+}
+
+func defaultLimits() limits {
+	rlimit := unix.Rlimit{Cur: 1024}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &rlimit) // else the usual limit stands
+	share := int(min(rlimit.Cur, 1<<20))
+	return limits{open: max(4, min(share/16, 256)), orphans: share / 8, watches: watchLimit()}
+}
+
+// Lock order: syncing, a node's mu, naming, mu, forgetting.
+type store struct {
+	path   string
+	limits limits
+	uid    uint32
+	rootFD int
+	// births is true if a file's birth time never changes, and so tells it
+	// from a later file with the same inode number.
+	births bool
+	queue  *queue // nil if changes cannot be watched
+	// step is told each stage of a change that has several, for tests.
+	step func(stage string)
+
+	syncing sync.Mutex   // one Sync of everything at a time
+	naming  sync.RWMutex // held exclusively while a journal relies on a path
+
+	// mu guards the fields below and those of all nodes and handles. It is held
+	// over calls on names and attributes, never while content moves or is synced.
+	mu          sync.Mutex
+	root        *node
+	byID        index[backends.ID]
+	byIno       index[uint64]
+	byWatch     index[int32]
+	lastID      backends.ID
+	lastSalt    uint64
+	epoch       uint64            // counts the times that events were lost
+	devices     map[uint64]uint64 // numbered in the order met
+	files, dirs list.List         // of nodes with a handle, latest first
+	orphans     int
+	trash       []int // descriptors to close once mu is free
+	sweeper     *time.Timer
+	claims      []*claim
+	listeners   []func(backends.Change)
+	work        workDir
+	unsynced    map[uint64]int // a descriptor on each device that was changed
+	lost        error          // of a write that failed when its file was closed
+	closed      bool
+
+	forgetting sync.Mutex
+	forgotten  []forget
+}
+
+var (
+	_ backends.Backend  = (*store)(nil)
+	_ backends.Watcher  = (*store)(nil)
+	_ backends.Sparse   = (*store)(nil)
+	_ backends.Reporter = (*store)(nil)
+)
+
+// Open returns a backend on a directory that exists. It first completes any
+// replacement of a file that a crash cut short.
+func Open(dir string) (backends.Backend, error) {
+	s, err := open(dir, defaultLimits())
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the directory %s: %w", dir, err)
+	}
+	return s, nil
+}
+
+func open(dir string, l limits) (*store, error) {
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	s := &store{
+		path: dir, limits: l, uid: uint32(os.Geteuid()), rootFD: fd, births: keepsBirths(fd), step: func(string) {},
+		lastSalt: rand.Uint64() >> 1, devices: map[uint64]uint64{}, unsynced: map[uint64]int{},
+	}
+	st, err := s.stat(target{fd: fd})
+	if err == nil {
+		err = s.recover()
+	}
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	s.root = s.newNode(st)
+	if s.queue = newQueue(); s.queue != nil {
+		s.watch(s.root)
+		s.queue.start(func() {
+			s.enter()
+			s.leave()
+		})
+	}
+	return s, nil
+}
+
+// enter takes s.mu and catches up with outside changes.
+func (s *store) enter() {
+	s.mu.Lock()
+	s.drain()
+	if s.orphans >= s.limits.orphans {
+		s.applyForgets()
+	}
+}
+
+// leave gives up s.mu. Until then, no file's descriptor is closed for room.
+func (s *store) leave() {
+	s.trim(&s.files)
+	trash := s.trash
+	s.trash = nil
+	s.mu.Unlock()
+	for _, fd := range trash {
+		closeFD(fd)
+	}
+}
+
+func (s *store) Info() backends.Info { return backends.Info{Kind: "disk", Persistent: true} }
+
+func (s *store) Report() backends.Report {
+	if st, err := statAt(target{fd: s.rootFD}); err != nil || st.Nlink == 0 {
+		return backends.Report{Error: fmt.Sprintf("the directory %s is gone; make it again and remount", s.path)}
+	}
+	return backends.Report{}
+}
+
+func (s *store) Usage(context.Context, backends.ID) (backends.Usage, error) {
+	var fs unix.Statfs_t
+	if err := unix.Fstatfs(s.rootFD, &fs); err != nil {
+		return backends.Usage{}, err
+	}
+	block := uint64(fs.Bsize)
+	return backends.Usage{
+		Used: (fs.Blocks - fs.Bfree) * block, Free: fs.Bavail * block,
+		Nodes: fs.Files - fs.Ffree, FreeNodes: fs.Ffree,
+	}, nil
+}
+
+func (s *store) Close() error {
+	if s.queue != nil {
+		s.queue.stop()
+	}
+	s.mu.Lock()
+	s.closed, s.listeners = true, nil
+	if s.sweeper != nil {
+		s.sweeper.Stop()
+	}
+	for _, n := range s.byID.nodes {
+		s.closeHandle(n)
+		s.unpark(n)
+	}
+	s.leave()
+	if s.queue != nil {
+		s.queue.close()
+	}
+	return errors.Join(s.syncAll(), unix.Close(s.rootFD))
+}

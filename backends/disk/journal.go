@@ -1,0 +1,198 @@
+package disk
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/nodes"
+)
+
+// A journal is the new content of a file that is being overwritten in place,
+// after a line that gives the format's version and the file's path. Its name
+// ends in the file's inode number. It is whole and synced before it gets that
+// name, and the file is not touched before then; it goes once the file is synced.
+const (
+	journalPrefix  = "replace-"
+	journalVersion = 1
+	journalHeader  = "deepmount journal %d %q\n"
+
+	// journalLife is how long after a journal a write to its file can be ours.
+	// A later one was made after the crash, and must not be undone.
+	journalLife = 10 * time.Minute
+)
+
+func journalName(st status) string { return journalPrefix + strconv.FormatUint(st.Ino, 10) }
+
+// pathOf is where n is below the root, or empty if that is not known.
+func (s *store) pathOf(n *node) string {
+	path := ""
+	for ; n.parent != nil; n = n.parent {
+		path = "/" + n.name + path
+	}
+	if n != s.root {
+		return ""
+	}
+	return strings.TrimPrefix(path, "/")
+}
+
+// overwrite copies a draft into n, whose lock is held.
+func (s *store) overwrite(n *node, d *draft) error {
+	s.naming.Lock()
+	defer s.naming.Unlock()
+	s.enter()
+	path := s.pathOf(n)
+	_, err := s.openFile(n, true)
+	var st status
+	if err == nil {
+		st, err = s.status(n)
+	}
+	if err == nil && path != "" {
+		err = s.holdWork()
+	}
+	if err != nil {
+		s.leave()
+		return err
+	}
+	n.extra().last = &st
+	work := s.work.fd
+	s.leave()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.touch(n)
+		if n.rare.last = nil; path != "" {
+			s.releaseWork()
+		}
+	}()
+	return s.using(n, true, func(fd int) error {
+		if err := tryReserve(fd, 0, d.size); err != nil {
+			return err
+		}
+		if path == "" { // nothing would find it after a crash
+			return copyOver(fd, descriptor(d.fd).from(0))
+		}
+		return s.journaled(target{work, journalName(st)}, path, d, fd)
+	})
+}
+
+func (s *store) journaled(journal target, path string, content *draft, fd int) error {
+	d, err := newDraft(journal.fd)
+	if err != nil {
+		return err
+	}
+	defer d.discard()
+	header := strings.NewReader(fmt.Sprintf(journalHeader, journalVersion, path))
+	if err := errors.Join(d.fill(io.MultiReader(header, descriptor(content.fd).from(0))), fsync(d.fd)); err != nil {
+		return err
+	}
+	if err := renameAt(d.at, journal, backends.RenameReplace); err != nil {
+		return err
+	}
+	if err := errors.Join(fsync(journal.fd), fsync(s.rootFD)); err != nil {
+		return errors.Join(err, unlinkAt(journal, false))
+	}
+	s.step("journaled")
+	if err := copyOver(fd, descriptor(content.fd).from(0)); err != nil {
+		return fmt.Errorf("%s is half written, and the next mount will complete it: %w", path, err)
+	}
+	s.step("overwritten")
+	return errors.Join(unlinkAt(journal, false), fsync(journal.fd))
+}
+
+func copyOver(fd int, content io.Reader) error {
+	size, err := io.Copy(io.NewOffsetWriter(descriptor(fd), 0), content)
+	if err != nil {
+		return err
+	}
+	if err := unix.Ftruncate(fd, size); err != nil {
+		return err
+	}
+	return fsync(fd)
+}
+
+// replay completes a journal's replacement, unless its file has since been
+// removed or changed.
+func (s *store) replay(name string) error {
+	journal, err := openAt(target{s.work.fd, name}, unix.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFD(journal)
+	written, err := statAt(target{fd: journal})
+	if err != nil {
+		return err
+	}
+	content := bufio.NewReader(descriptor(journal).from(0))
+	path, err := readHeader(content)
+	if err != nil {
+		return fmt.Errorf("%s/%s: %w", workName, name, err)
+	}
+	t, err := s.walk(path)
+	if err == nil {
+		defer closeFD(t.fd)
+		var st status
+		if st, err = s.stat(t); err == nil && journalName(st) == name && st.Mode.IsFile() && st.Mtime.Sub(written.Mtime) < journalLife {
+			err = overwriteAt(t, st, content)
+		}
+	}
+	if err == nil || errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) {
+		return nil
+	}
+	return fmt.Errorf("cannot complete the interrupted write of %s: %w", path, err)
+}
+
+func readHeader(r *bufio.Reader) (path string, err error) {
+	line, err := r.ReadString('\n')
+	if err != nil && !errors.Is(err, io.EOF) {
+		return "", err
+	}
+	var version int
+	_, err = fmt.Sscanf(line, journalHeader, &version, &path)
+	switch {
+	case version > journalVersion:
+		return "", fmt.Errorf("this journal has format %d, which is newer than this deepmount; upgrade deepmount", version)
+	case err != nil:
+		return "", errors.New("this journal is damaged; remove it")
+	}
+	return path, nil
+}
+
+// walk returns the entry at a path, with a descriptor for the caller to close.
+func (s *store) walk(path string) (target, error) {
+	t := target{s.rootFD, "."}
+	for name := range strings.SplitSeq(path, "/") {
+		fd, err := -1, nodes.CheckName(name)
+		if err == nil {
+			fd, err = openAt(t, unix.O_DIRECTORY|searchOnly, 0)
+		}
+		if t.fd != s.rootFD {
+			closeFD(t.fd)
+		}
+		if err != nil {
+			return target{}, err
+		}
+		t = target{fd, name}
+	}
+	return t, nil
+}
+
+func overwriteAt(t target, st status, content io.Reader) error {
+	fd, err := openAt(t, unix.O_RDWR, 0)
+	if errors.Is(err, syscall.EACCES) {
+		fd, err = openAsOwner(t, st)
+	}
+	if err != nil {
+		return err
+	}
+	defer closeFD(fd)
+	return copyOver(fd, content)
+}

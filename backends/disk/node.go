@@ -1,0 +1,261 @@
+package disk
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/trim"
+)
+
+// node is a file that is referenced, or a directory above one. There may be
+// millions, so what few of them need is kept behind pointers.
+type node struct {
+	id   backends.ID
+	ino  uint64
+	born int64
+	refs uint64
+	salt uint64 // tells apart contents that have the same timestamps
+	typ  backends.Mode
+	// renamed is true if its content came by a rename that may not be synced.
+	renamed bool
+
+	link   // one of its names, or zero if none is known
+	dir    *directory
+	handle *handle
+	rare   *rare
+
+	mu sync.RWMutex // orders the calls on a file's content
+}
+
+// nodeCost is about what a node and its index entries take of the heap.
+const nodeCost = 240
+
+// link is a name in a directory.
+type link struct {
+	parent *node
+	name   string
+}
+
+type directory struct {
+	children index[string] // those that are nodes
+	watch    int32         // or 0
+	renames  uint32
+}
+
+type rare struct {
+	links  []link // further names
+	parked string // its name in the work directory
+	// last answers for a node that has lost its name and holds no content, and
+	// for a file while it is overwritten in place.
+	last   *status
+	target string // of a symlink that has lost its name
+}
+
+func (n *node) extra() *rare {
+	if n.rare == nil {
+		n.rare = &rare{}
+	}
+	return n.rare
+}
+
+// is reports whether st is of this node, and not of a later one with its number.
+func (n *node) is(st status) bool {
+	return n.ino == st.Ino && n.born == st.born && n.typ == st.Mode.Type()
+}
+
+func (at link) child() *node { return at.parent.dir.children.nodes[at.name] }
+
+// index is a map that gives its memory back as it empties.
+type index[K comparable] struct {
+	nodes map[K]*node
+	peak  int
+}
+
+func (x *index[K]) put(key K, n *node) {
+	if x.nodes == nil {
+		x.nodes = map[K]*node{}
+	}
+	x.nodes[key] = n
+	x.peak = max(x.peak, len(x.nodes))
+}
+
+// remove takes key out if it leads to n.
+func (x *index[K]) remove(key K, n *node) {
+	if x.nodes[key] != n {
+		return
+	}
+	delete(x.nodes, key)
+	if x.peak > 1024 && len(x.nodes) < x.peak/4 {
+		x.nodes, x.peak = maps.Collect(maps.All(x.nodes)), len(x.nodes)
+	}
+}
+
+func (s *store) node(id backends.ID) (*node, error) {
+	if n := s.byID.nodes[id]; n != nil {
+		return n, nil
+	}
+	return nil, syscall.ESTALE
+}
+
+func (s *store) newNode(st status) *node {
+	s.lastID++
+	n := &node{id: s.lastID, ino: st.Ino, born: st.born, typ: st.Mode.Type()}
+	if n.typ.IsDir() {
+		n.dir = &directory{}
+	}
+	// A file that has been at rest for longer than any clock's tick is told by
+	// its timestamps alone, and so keeps its version when it is forgotten.
+	if time.Since(st.Ctime) < 3*time.Second {
+		s.touch(n)
+	}
+	s.byID.put(n.id, n)
+	s.byIno.put(n.ino, n)
+	return n
+}
+
+// touch gives n a new version.
+func (s *store) touch(n *node) {
+	s.lastSalt++
+	n.salt = s.lastSalt
+}
+
+// known returns the node that st is of, if there is one.
+func (s *store) known(st status) *node {
+	if n := s.byIno.nodes[st.Ino]; n != nil && n.is(st) && n != s.root {
+		return n
+	}
+	return nil
+}
+
+// intern references the node that was just found at a name.
+func (s *store) intern(at link, st status) *node {
+	n := at.child()
+	if n == nil || !n.is(st) {
+		s.lose(at)
+		if n = s.known(st); n == nil {
+			n = s.newNode(st)
+		}
+		s.attach(n, at)
+	}
+	n.refs++
+	return n
+}
+
+// attach gives n a name that leads to no node.
+func (s *store) attach(n *node, at link) {
+	if n.dir != nil {
+		s.lose(n.link)
+		// Outside renames may have turned the tree upside down.
+		for above := at.parent; above != nil; above = above.parent {
+			if above.parent == n {
+				s.lose(above.link)
+			}
+		}
+	}
+	at.parent.dir.children.put(at.name, n)
+	if n.parent != nil {
+		n.extra().links = append(n.extra().links, at)
+		return
+	}
+	n.link = at
+	if n.rare != nil {
+		n.rare.last = nil
+	}
+	s.shelve(n)
+}
+
+// detach takes a name from the node that has it, and returns that node or nil.
+func (s *store) detach(at link) *node {
+	if at.parent == nil || at.child() == nil {
+		return nil
+	}
+	n := at.child()
+	at.parent.dir.children.remove(at.name, n)
+	switch {
+	case n.link != at:
+		n.rare.links = slices.DeleteFunc(n.rare.links, func(l link) bool { return l == at })
+	case n.rare != nil && len(n.rare.links) > 0:
+		n.link, n.rare.links = n.rare.links[0], n.rare.links[1:]
+	default:
+		n.link = link{}
+		s.shelve(n)
+	}
+	for _, c := range s.claims {
+		if c.node == n {
+			c.at = at // its events so far bear this name
+		}
+	}
+	if at.parent.refs == 0 && len(at.parent.dir.children.nodes) == 0 {
+		s.Forget(at.parent.id, 0)
+	}
+	return n
+}
+
+// lose notes that someone else has taken a name from its node.
+func (s *store) lose(at link) *node {
+	n := s.detach(at)
+	if n != nil {
+		s.emit(backends.Change{Op: backends.Removed, Dir: at.parent.id, Name: at.name, ID: n.id, IsDir: n.dir != nil})
+	}
+	return n
+}
+
+type forget struct {
+	id    backends.ID
+	count uint64
+}
+
+// forgetDelay gathers forgets into batches. Closing an unlinked file is what
+// frees its blocks, so this also takes that work off the caller's path.
+const forgetDelay = 5 * time.Millisecond
+
+func (s *store) Forget(id backends.ID, count uint64) {
+	if id == backends.Root {
+		return
+	}
+	s.forgetting.Lock()
+	defer s.forgetting.Unlock()
+	if s.forgotten = append(s.forgotten, forget{id, count}); len(s.forgotten) == 1 {
+		time.AfterFunc(forgetDelay, func() { s.later(s.applyForgets) })
+	}
+}
+
+// later runs a timer's work, unless the store has been closed.
+func (s *store) later(work func()) {
+	s.mu.Lock()
+	defer s.leave()
+	if !s.closed {
+		work()
+	}
+}
+
+func (s *store) applyForgets() {
+	s.forgetting.Lock()
+	batch := s.forgotten
+	s.forgotten = nil
+	s.forgetting.Unlock()
+	for _, f := range batch {
+		if n := s.byID.nodes[f.id]; n != nil {
+			n.refs -= min(n.refs, f.count)
+			if n.refs == 0 && (n.dir == nil || len(n.dir.children.nodes) == 0) {
+				s.drop(n)
+			}
+		}
+	}
+}
+
+func (s *store) drop(n *node) {
+	s.closeHandle(n)
+	s.unpark(n)
+	s.unwatch(n)
+	for n.parent != nil {
+		s.detach(n.link)
+	}
+	s.byID.remove(n.id, n)
+	s.byIno.remove(n.ino, n)
+	trim.Freed(nodeCost)
+}

@@ -1,0 +1,251 @@
+package disk
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+// The kernel reports the store's own changes like anyone's, and merges an event
+// with an equal one before it. So the queue is emptied before each change and
+// again after it, and only what came in between can be claimed as that change's.
+// An outside write to the same file within that instant is merged too; it is
+// reported with the writer's next write, or when the writer closes the file.
+
+// kind is a set of what happened to a name.
+type kind uint8
+
+const (
+	appeared kind = 1 << iota
+	movedAway
+	deleted
+	written
+	attributed
+	closed
+	unwatched // the directory itself is gone
+	overflowed
+
+	entryKinds = appeared | movedAway | deleted
+)
+
+type event struct {
+	watch int32
+	name  string // empty for the directory itself
+	kind  kind
+	isDir bool
+}
+
+// claim marks the events of a change that the store is making: those of a node,
+// and those of a name.
+type claim struct {
+	node  *node
+	at    link
+	kinds kind
+}
+
+func (s *store) attrClaim(n *node) *claim {
+	c := &claim{node: n, kinds: written | attributed}
+	if n.handle != nil {
+		c.at = n.handle.former
+	}
+	return c
+}
+
+// settle takes the events of a finished change off the queue.
+func (s *store) settle(claims ...*claim) {
+	standing := len(s.claims)
+	s.claims = append(s.claims, claims...)
+	s.drain()
+	s.claims = slices.Delete(s.claims, standing, len(s.claims))
+}
+
+func (s *store) claimed(at link, n *node, k kind) bool {
+	for _, c := range s.claims {
+		if c.kinds&k != 0 && (c.at == at || n != nil && c.node == n) {
+			c.kinds &^= k & entryKinds // a change makes one such event
+			return true
+		}
+	}
+	return false
+}
+
+func (s *store) Watch(listener func(backends.Change)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listeners = append(s.listeners, listener)
+}
+
+func (s *store) emit(c backends.Change) {
+	for _, listener := range s.listeners {
+		listener(c)
+	}
+}
+
+// watch starts to watch a directory, if it can. It reports whether it did.
+func (s *store) watch(d *node) bool {
+	if s.queue == nil || d.dir == nil || d.dir.watch != 0 || len(s.byWatch.nodes) >= s.limits.watches {
+		return false
+	}
+	fd, err := s.dirFD(d)
+	if err != nil {
+		return false
+	}
+	id, ok := s.queue.add(fd)
+	if !ok || s.byWatch.nodes[id] != nil {
+		return false
+	}
+	d.dir.watch = id
+	s.byWatch.put(id, d)
+	return true
+}
+
+func (s *store) unwatch(d *node) {
+	if d.dir != nil && d.dir.watch != 0 {
+		s.queue.remove(d.dir.watch)
+		s.byWatch.remove(d.dir.watch, d)
+		d.dir.watch = 0
+	}
+}
+
+// watched reports whether every change to n raises an event that is heard. One
+// made through a hard link elsewhere does not.
+func (s *store) watched(n *node, st status) bool {
+	if n.dir != nil {
+		return n.dir.watch != 0 && (n == s.root || n.parent != nil && n.parent.dir.watch != 0)
+	}
+	var heard uint32
+	if n.parent != nil && n.parent.dir.watch != 0 {
+		heard++
+	}
+	if n.rare != nil {
+		for _, at := range n.rare.links {
+			if at.parent.dir.watch != 0 {
+				heard++
+			}
+		}
+	}
+	return heard >= st.Nlink
+}
+
+// news is all that others did to one name.
+type news struct {
+	at    link
+	kinds kind
+	isDir bool
+}
+
+// drain empties the queue, and follows and reports what others have changed.
+func (s *store) drain() {
+	if s.queue == nil || s.closed {
+		return
+	}
+	var batch []*news
+	var byName map[link]*news
+	for _, e := range s.queue.read() {
+		at, ok := s.sift(e)
+		if !ok {
+			continue
+		}
+		if byName[at] == nil {
+			if byName == nil {
+				byName = map[link]*news{}
+			}
+			byName[at] = &news{at: at}
+			batch = append(batch, byName[at])
+		}
+		byName[at].kinds |= e.kind
+		byName[at].isDir = e.isDir
+	}
+	// A directory may be out of reach until a later event tells where it went.
+	for before := 0; len(batch) != before; {
+		before = len(batch)
+		batch = slices.DeleteFunc(batch, s.follow)
+	}
+	for _, item := range batch {
+		s.lose(item.at)
+		s.emit(backends.Change{Op: backends.Removed, Dir: item.at.parent.id, Name: item.at.name, IsDir: item.isDir})
+	}
+}
+
+// sift returns the name that an event is about, if someone else changed it. It
+// deals with the events that are about no name.
+func (s *store) sift(e event) (link, bool) {
+	d := s.byWatch.nodes[e.watch]
+	switch {
+	case e.kind == overflowed:
+		s.resync()
+	case d == nil:
+	case e.kind == unwatched:
+		s.unwatch(d)
+		if d != s.root {
+			s.byIno.remove(d.ino, d)
+			s.lose(d.link)
+		}
+	case e.name == "":
+		// The watch on its parent speaks for any other directory.
+		if d == s.root && !s.claimed(link{parent: d}, d, e.kind) {
+			s.emit(backends.Change{Op: backends.Modified, ID: d.id, IsDir: true})
+		}
+	case !strings.HasPrefix(e.name, backends.TempPrefix):
+		at := link{d, e.name}
+		return at, !s.claimed(at, at.child(), e.kind)
+	}
+	return link{}, false
+}
+
+// follow brings one name up to date. Events tell of the past, so it goes by what
+// the name leads to now. It reports false if the directory is out of reach.
+func (s *store) follow(item *news) bool {
+	at := item.at
+	c := backends.Change{Op: backends.Created, Dir: at.parent.id, Name: at.name, IsDir: item.isDir}
+	if item.kinds&entryKinds != 0 {
+		fd, err := s.dirFD(at.parent)
+		if err != nil {
+			return false
+		}
+		st, err := s.stat(target{fd, at.name})
+		old := at.child()
+		if old != nil && (err != nil || !old.is(st)) {
+			s.lose(at)
+			if item.kinds&(deleted|movedAway) == deleted && old.parent == nil && old.handle == nil {
+				s.byIno.remove(old.ino, old)
+			}
+		}
+		if errors.Is(err, syscall.ENOENT) {
+			if c.Op = backends.Removed; old == nil {
+				s.emit(c)
+			}
+			return true
+		}
+		if n := s.known(st); n != nil && at.child() == nil {
+			s.attach(n, at)
+		}
+		if n := at.child(); n != nil {
+			c.ID = n.id
+		}
+		s.emit(c)
+	}
+	if n := at.child(); n != nil {
+		c.ID = n.id
+		s.touch(n)
+	}
+	if c.Op = backends.Modified; item.kinds&^entryKinds != 0 {
+		s.emit(c)
+	}
+	return true
+}
+
+// resync follows a loss of events. A directory's name is taken on trust while
+// its parent is watched, so each is checked now; a file's is checked when used.
+func (s *store) resync() {
+	s.epoch++
+	for _, n := range s.byID.nodes {
+		if n.dir != nil && n.parent != nil {
+			_, _, _ = s.named(n) // it takes away a name that has gone stale
+		}
+	}
+	s.emit(backends.Change{Op: backends.Unknown})
+}
