@@ -17,6 +17,7 @@ type Options struct {
 	Denied func(ctx context.Context, op, path string)
 	// Alias, if set, returns the path whose rules decide on a given one. It
 	// lets a copy of the workspace that lies inside it obey the same rules.
+	// The top of the copy, and the directories on the way there, map to "/".
 	Alias func(path string) string
 }
 

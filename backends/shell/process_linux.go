@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math"
 	"net"
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -86,6 +88,9 @@ type leader struct {
 
 // start runs the leader that build makes around its end of the control socket.
 func (r *runner) start(build func(control *os.File) *exec.Cmd) (*leader, error) {
+	if err := withholdDescriptors(); err != nil {
+		return nil, err
+	}
 	control, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -115,6 +120,22 @@ func (r *runner) start(build func(control *os.File) *exec.Cmd) (*leader, error) 
 		return nil, errors.Join(err, control.Close())
 	}
 	return l, nil
+}
+
+// withholdDescriptors keeps from children the descriptors that this process
+// inherited. One on a host directory would be a way out of a sandbox.
+func withholdDescriptors() error {
+	const first = 3
+	if unix.CloseRange(first, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) == nil {
+		return nil
+	}
+	open, err := os.ReadDir("/proc/self/fd") // before Linux 5.11
+	for _, entry := range open {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd >= first {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return err
 }
 
 func socketPair() (*net.UnixConn, *os.File, error) {
