@@ -1,0 +1,8 @@
+package table
+
+import (
+	"errors"
+	"os"
+)
+
+func allocate(*os.File, int64, int64) error { return errors.ErrUnsupported }
