@@ -12,13 +12,14 @@ import (
 type filter struct {
 	pattern *globs.Pattern
 	byName  bool // the pattern is for the last name, at any depth
+	noFiles bool // it ends in a slash
 }
 
 // newFilter compiles a glob for a search that starts at dir. With anyDepth, one
 // without a slash is for names.
 func (t *Toolbox) newFilter(glob, dir string, hidden, anyDepth bool) (filter, error) {
 	glob = pathtext.Unescape(glob)
-	f := filter{byName: anyDepth && !strings.Contains(glob, "/")}
+	f := filter{byName: anyDepth && !strings.Contains(glob, "/"), noFiles: strings.HasSuffix(glob, "/")}
 	if slices.Contains(split(glob), "..") {
 		return f, fail(CodeInvalidArgument, `path traversal with ".." is not allowed in the glob %q: set path to the directory to search`, glob)
 	}
@@ -49,7 +50,10 @@ func (f filter) match(rel string) bool {
 	return f.pattern == nil || f.pattern.Match(rel)
 }
 
-func (f filter) matchEntry(dir, name string) bool {
+func (f filter) matchFile(dir, name string) bool {
+	if f.noFiles {
+		return false
+	}
 	if f.pattern == nil || f.byName {
 		return f.match(name)
 	}

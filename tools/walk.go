@@ -228,7 +228,7 @@ func (w *walker) walk(f *folder, newRoute bool) {
 
 func (w *walker) wants(f *folder, e entry) bool {
 	if !e.mode.IsDir() {
-		return (e.mode.IsFile() || w.links && e.mode.IsSymlink()) && w.filter.matchEntry(f.path[min(w.base, len(f.path)):], e.name)
+		return (e.mode.IsFile() || w.links && e.mode.IsSymlink()) && w.filter.matchFile(f.path[min(w.base, len(f.path)):], e.name)
 	}
 	rel := join(f.path, e.name)[w.base:]
 	return w.filter.mayMatchBelow(rel) || w.dirs && w.filter.match(rel)

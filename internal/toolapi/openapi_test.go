@@ -57,6 +57,8 @@ func answerSchema(result reflect.Type) *jsonschema.Schema {
 	return s
 }
 
+func errorCodes() []any { return append(slices.Clone(enums[reflect.TypeFor[tools.Code]()].Enum), nil) }
+
 func fragment() object {
 	ref := func(kind, name string) object { return object{"$ref": "#/components/" + kind + "/" + name} }
 	asJSON := func(schema any) object { return object{"application/json": object{"schema": schema}} }
@@ -92,13 +94,12 @@ func fragment() object {
 		paths["/v1/tools/"+tool.Name] = object{"post": operation(tool.Name, tool.Description,
 			asJSON(tool.InputSchema()), answer("The result. If the tool failed, error and code are set.", tool.result))}
 	}
-	codes := append(slices.Clone(enums[reflect.TypeFor[tools.Code]()].Enum), nil)
 	return object{"paths": paths, "components": object{
 		"parameters": object{
 			"ThreadId": parameter("header", threadHeader, "The conversation behind the call, for the history; percent-encoded."),
 			"CallId":   parameter("header", callHeader, "The model's tool call, for the history; percent-encoded."),
 		},
 		"responses": object{"ToolRefusal": answer("The request was refused, and nothing changed.", reflect.TypeFor[struct{}]())},
-		"schemas":   object{"ToolErrorCode": object{"description": "The error for programs.", "enum": codes}},
+		"schemas":   object{"ToolErrorCode": object{"description": "The error for programs.", "enum": errorCodes()}},
 	}}
 }

@@ -1,0 +1,82 @@
+package tools_test
+
+import (
+	"context"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/memory"
+	"github.com/deepmount/deepmount/router"
+	"github.com/deepmount/deepmount/tools"
+)
+
+func (f *fixture) move(from, to string) error {
+	return errorOf(f.Move(ctx, tools.MoveArgs{Source: from, Destination: to}))
+}
+
+func (f *fixture) copy(from, to string) error {
+	return errorOf(f.Copy(ctx, tools.MoveArgs{Source: from, Destination: to}))
+}
+
+func TestMoveCopyAndDeleteAcrossRoutes(t *testing.T) {
+	for name, open := range stores {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t, config{routes: []router.Route{{Match: "/r/", Backend: open(t)}, {Match: "**/*.log", Backend: newMemory()}}})
+			f.files("/d/e/run", "x", "/d/e/a.log", "y")
+			f.chmod("/d/e/run", 0o700)
+			f.symlink("/d/link", "e/run")
+			check(f.move("/d", "/r/new/d"))
+			check(f.copy("/r/new/d/", "/r/twin"))
+			check(f.copy("/r/twin/link", "/file"))
+			check(f.move("/r/twin/e/run", "/r/twin/ran"))
+			check(f.delete("/r/new"))
+			equal(t, f.tree(), map[string]string{
+				"/file": "x", "/r/": "", "/r/twin/": "", "/r/twin/e/": "", "/r/twin/e/a.log": "y", "/r/twin/ran": "x", "/r/twin/link": "-> e/run",
+			})
+			equal(t, []backends.Mode{f.stat("/file").Mode.Perm(), f.stat("/r/twin/ran").Mode.Perm()}, []backends.Mode{0o700, 0o700})
+			must(f.Move(ctx, tools.MoveArgs{Source: "/r/twin/e/a.log", Destination: "/file", Overwrite: true}))
+			equal(t, f.content("/file"), "y")
+		})
+	}
+}
+
+func TestRefusalsChangeNothing(t *testing.T) {
+	f := setup(t, config{routes: []router.Route{{Match: "/p/small/", Backend: memory.New(memory.Options{MaxSize: 1 << 20})}}})
+	f.files("/d/a", "a", "/d/big", strings.Repeat("x", 2<<20), "/b", "b", "/p/a", "", "/p/small/a", "")
+	before := f.tree()
+	for _, transfer := range []func(from, to string) error{f.move, f.copy} {
+		fails(t, transfer("/b", "/d/a"), tools.CodeExists, "set overwrite")
+		fails(t, transfer("/b", "/d"), tools.CodeExists, "such as /d/b")
+		fails(t, transfer("/d", "/b"), tools.CodeExists, "cannot replace")
+		fails(t, transfer("/d", "/d/e/f"), tools.CodeInvalidArgument, "inside it")
+		fails(t, transfer("/b", "/b"), tools.CodeInvalidArgument, "itself")
+		fails(t, transfer("/nope", "/new/x"), tools.CodeNotFound, "/nope: not found")
+		fails(t, transfer("/d", "/p/small/new/d"), tools.CodeNoSpace, "nothing was changed")
+	}
+	fails(t, f.move("/p/small", "/new/x"), tools.CodeBusy, "route's own directory")
+	fails(t, f.delete("/"), tools.CodeBusy, "workspace itself")
+	fails(t, f.delete("/p"), tools.CodeBusy, "/p/small: is a route's own directory")
+	fails(t, f.delete("/nope"), tools.CodeNotFound, "not found")
+	equal(t, f.tree(), before)
+}
+
+// stubborn lets go of only so many files.
+type stubborn struct {
+	backends.Backend
+	left int
+}
+
+func (b *stubborn) Unlink(ctx context.Context, dir backends.ID, name string) error {
+	if b.left--; b.left < 0 {
+		return syscall.EIO
+	}
+	return b.Backend.Unlink(ctx, dir, name)
+}
+
+func TestDeleteThatStopsHalfWaySaysSo(t *testing.T) {
+	f := setup(t, config{root: &stubborn{newMemory(), 2}})
+	f.files("/d/a", "", "/d/b", "", "/d/c", "")
+	fails(t, f.delete("/d"), tools.CodeIO, "2 entries were deleted before that, and the rest of /d is still there")
+}
