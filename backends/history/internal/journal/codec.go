@@ -114,7 +114,7 @@ func (r *Change) layout(c *codec) {
 	number(c, &r.Mtime)
 	number(c, &r.Size)
 	number(c, &r.Keep)
-	c.require(r.Op >= Create && r.Op <= Exchange && r.Size >= 0 && r.Keep >= 0 &&
+	c.require(r.Op >= Create && r.Op <= Gap && r.Size >= 0 && r.Keep >= 0 &&
 		isPath(r.Path) && (!r.IsMove() || isPath(r.Dest)))
 }
 

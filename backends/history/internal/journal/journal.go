@@ -72,7 +72,6 @@ type Journal struct {
 	busy, closed bool
 	upkeep
 	failure error
-	dropped bool
 }
 
 // Open opens or creates the journal in dir.
@@ -182,7 +181,7 @@ func (j *Journal) Close() error {
 	err := j.fold()
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if err = errors.Join(err, j.log.close()); err == nil && !j.dropped {
+	if err = errors.Join(err, j.log.close()); err == nil && len(j.log.codec.buf) == 0 {
 		if err = os.Remove(filepath.Join(j.dir, runningFile)); errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}

@@ -161,20 +161,34 @@ func (j *Journal) flush() error {
 		return nil
 	}
 	if j.failure = j.log.write(); j.failure != nil {
-		j.dropped = true
 		clear(j.recent)
-		j.log.begin(frameStep)
-		j.lastStep++
-		gap := Step{ID: j.lastStep, Kind: KindGap, Name: "history could not be written", Time: time.Now().UnixNano(), Done: true, First: j.nextSeq, End: j.nextSeq}
-		gap.layout(&j.log.codec)
-		j.log.end(nil)
+		j.appendGap("some changes were not recorded: " + j.failure.Error())
 		return j.failure
 	}
-	j.dropped = false
 	j.size += size
 	j.backlog += size / backlogUnit
 	j.startUpkeep()
 	return nil
+}
+
+// AddGap stores a step that says why changes may be missing.
+func (j *Journal) AddGap(why string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.appendGap(why)
+	j.noteRecord()
+}
+
+func (j *Journal) appendGap(why string) {
+	j.lastStep++
+	step := Step{ID: j.lastStep, Kind: KindGap, Name: why, Time: time.Now().UnixNano(), Done: true, First: j.nextSeq, End: j.nextSeq}
+	step.layout(j.log.begin(frameStep))
+	j.log.end(nil)
+	change := GapChange(step.ID, why)
+	change.Seq = j.nextSeq
+	j.nextSeq++
+	change.layout(j.log.begin(frameChange))
+	j.log.end(nil)
 }
 
 // frame is one frame of a segment. For a blob, payload is only the hash.

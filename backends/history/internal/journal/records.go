@@ -20,6 +20,7 @@ const (
 	Remove                 // it is gone
 	Move                   // its node went to Dest, which was free
 	Exchange               // it swapped nodes with Dest
+	Gap                    // changes may be missing here, and Dest says why
 )
 
 // Loss is why the state before a change is not known.
@@ -40,6 +41,7 @@ const (
 	Volatile  Flags = 1 << iota // on a route that does not outlive the mount
 	Shared                      // the node had other names
 	Transient                   // the node was made by the same step, so nothing is saved
+	Nameless                    // it had lost the name Path, and kept others that were not known
 )
 
 // Change is what a path was before a step changed it.
@@ -63,6 +65,12 @@ type Change struct {
 
 // IsMove reports whether the change has a Dest.
 func (c *Change) IsMove() bool { return c.Op == Move || c.Op == Exchange }
+
+// GapChange returns the change that marks a gap. Being about the root
+// directory, it is kept for as long as a checkpoint precedes it.
+func GapChange(step uint64, why string) Change {
+	return Change{Step: step, Op: Gap, Path: "/", Dest: why, Mode: backends.TypeDir}
+}
 
 // Ref names a piece of content. The zero Ref is empty content.
 type Ref struct {

@@ -1,0 +1,124 @@
+package history
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/deepmount/deepmount/backends/history/internal/journal"
+)
+
+// How much of a call is kept.
+const (
+	maxBrief = 4 << 10
+	maxText  = 128 << 10
+	maxPaths = 16
+)
+
+// Call describes a tool call.
+type Call struct {
+	Tool, Thread, CallID string
+	// Command is the script, if the call runs one.
+	Command string
+	// Paths are the workspace paths that the call names.
+	Paths     []string
+	Arguments json.RawMessage
+}
+
+// Result is how a call ended.
+type Result struct {
+	Value json.RawMessage
+	// Output and ExitCode are a command's.
+	Output   string
+	ExitCode *int
+	Error    string
+}
+
+// Recording is a call in progress.
+type Recording struct {
+	rec  *recorder
+	step *step
+	call Call
+}
+
+// Begin starts the step of a call, to which all that is done with the returned
+// context belongs. The caller must call [Recording.End].
+func (h *History) Begin(ctx context.Context, c Call) (context.Context, *Recording) {
+	record := journal.Step{Kind: KindTool, Tool: c.Tool, Thread: clip(c.Thread, maxBrief), CallID: clip(c.CallID, maxBrief)}
+	return h.rec.begin(ctx, record, c)
+}
+
+func (r *recorder) begin(ctx context.Context, record journal.Step, c Call) (context.Context, *Recording) {
+	for i, path := range c.Paths {
+		record.Secret = record.Secret || !r.readable(path)
+		if i < maxPaths {
+			record.Paths = append(record.Paths, clip(path, maxBrief))
+		}
+	}
+	var texts [journal.Texts]journal.Text
+	texts[journal.TextCommand] = journal.Text{Data: []byte(clip(c.Command, maxText)), InRAM: !r.opts.AllPersistent}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := r.open(record, &texts)
+	return context.WithValue(ctx, stepKey{}, s), &Recording{r, s, c}
+}
+
+// Adopt adds to the step what a process and its descendants do through the mount.
+func (c *Recording) Adopt(pid int) {
+	c.rec.mu.Lock()
+	defer c.rec.mu.Unlock()
+	if !c.step.Done {
+		c.rec.commands[uint32(pid)] = c.step
+	}
+}
+
+// End finishes the step. If it changed anything, it can from then on be undone
+// even if the process is killed.
+func (c *Recording) End(result Result) {
+	r, s := c.rec, c.step
+	r.mu.Lock()
+	s.Done, s.Duration, s.Failed = true, int64(time.Since(s.began)), result.Error != ""
+	if s.Exited = result.ExitCode != nil; s.Exited {
+		s.ExitCode = int64(*result.ExitCode)
+	}
+	if c.call.Command != "" || s.Exited {
+		maps.DeleteFunc(r.commands, func(_ uint32, other *step) bool { return other == s })
+		maps.DeleteFunc(r.threads, func(_ uint32, other *step) bool { return other == s })
+	}
+	ended := *s
+	r.mu.Unlock()
+
+	// Nobody sees what a command reads from the kernel's cache, so its output
+	// may quote any route. Its script is taken to quote only what it changes.
+	private := !r.opts.AllPersistent && ended.Kind == KindTool && (ended.inRAM || !ended.onDisk || ended.Exited || c.call.Command != "")
+	r.journal.UpdateStep(&ended.Step, &[journal.Texts]journal.Text{
+		journal.TextCommand:   {Data: []byte(clip(c.call.Command, maxText)), InRAM: ended.inRAM || private && (ended.Failed || ended.ExitCode != 0)},
+		journal.TextError:     {Data: []byte(clip(result.Error, maxBrief)), InRAM: private},
+		journal.TextArguments: {Data: clipJSON(c.call.Arguments), InRAM: private},
+		journal.TextResult:    {Data: clipJSON(result.Value), InRAM: private},
+		journal.TextOutput:    {Data: []byte(clip(result.Output, maxText)), InRAM: private},
+	})
+	if ended.changed {
+		r.journal.Flush()
+	}
+}
+
+// clip keeps the two ends of a long text.
+func clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	head, tail := text[:limit/2], text[len(text)-limit/2:]
+	return strings.ToValidUTF8(fmt.Sprintf("%s\n[%d bytes left out]\n%s", head, len(text)-len(head)-len(tail), tail), "")
+}
+
+// clipJSON turns a long value into a string that shows its ends.
+func clipJSON(value json.RawMessage) []byte {
+	if len(value) > maxText {
+		value, _ = json.Marshal(clip(string(value), maxText)) //nolint:errchkjson // A string always can be.
+	}
+	return value
+}

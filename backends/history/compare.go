@@ -1,0 +1,167 @@
+package history
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/history/internal/journal"
+)
+
+// comparison finds the paths that may differ between two points.
+type comparison struct {
+	*core
+	a, b  uint64
+	scope string
+	// step, if not zero, is the one step whose changes count.
+	step uint64
+
+	// paths is true for those that were moved, and so may differ all the way down.
+	paths map[string]bool
+	// shared holds the inode numbers of changed files that had several names.
+	shared map[uint64]bool
+	// foreign maps a path to another step that changed it while this one ran.
+	foreign map[string]uint64
+	gaps    []string
+}
+
+func (c *core) compare(ctx context.Context, a, b uint64, scope string, step uint64) (*comparison, error) {
+	m := &comparison{
+		core: c, a: a, b: b, scope: scope, step: step,
+		paths: map[string]bool{}, shared: map[uint64]bool{}, foreign: map[string]uint64{},
+	}
+	err := c.viewAt(min(a, b), func(v *journal.View) {
+		for change := range v.Changes(min(a, b), max(a, b)) {
+			m.note(&change)
+		}
+	})
+	if err == nil && len(m.shared) > 0 {
+		err = m.findNames(ctx, "/", backends.Root)
+	}
+	return m, err
+}
+
+func (m *comparison) note(c *journal.Change) {
+	if m.step != 0 && c.Step != m.step {
+		m.foreign[c.Path] = c.Step
+		if c.IsMove() {
+			m.foreign[c.Dest] = c.Step
+		}
+		return
+	}
+	if c.Op == journal.Gap {
+		if !slices.Contains(m.gaps, c.Dest) {
+			m.gaps = append(m.gaps, c.Dest)
+		}
+		return
+	}
+	if c.Flags&journal.Shared != 0 && c.Op != journal.Create && c.Mode.IsFile() {
+		m.shared[c.Ino] = true
+	}
+	deep := c.Op == journal.Exchange || c.Op == journal.Move && c.Mode.IsDir()
+	m.add(c.Path, deep)
+	if c.IsMove() {
+		m.add(c.Dest, deep)
+	}
+	if c.Loss == journal.LossExternal && c.Mode.IsDir() && journal.Within(m.scope, c.Path) {
+		m.add(m.scope, false)
+	}
+}
+
+func (m *comparison) add(p string, deep bool) {
+	if deep && journal.Within(m.scope, p) {
+		p = m.scope
+	}
+	if journal.Within(p, m.scope) {
+		m.paths[p] = m.paths[p] || deep
+	}
+}
+
+// findNames looks for the other names of shared files, which no record gives.
+func (m *comparison) findNames(ctx context.Context, dir string, id backends.ID) error {
+	if m.locator.Locate(id).Info.Remote {
+		return nil // they have no hard links
+	}
+	entries, err := m.inner.List(ctx, id)
+	for _, e := range entries {
+		p := journal.Join(dir, e.Name)
+		switch {
+		case m.excluded(p):
+		case e.Type.IsFile() && m.shared[e.Ino]:
+			m.add(p, false)
+		case e.Type.IsDir() && (journal.Within(p, m.scope) || journal.Within(m.scope, p)):
+			// A directory that fails holds no name that could be restored either.
+			if attr, err := m.inner.Lookup(ctx, id, e.Name); err == nil {
+				_ = m.findNames(ctx, p, attr.ID)
+				m.inner.Forget(attr.ID, 1)
+			}
+		}
+	}
+	if err != nil {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// pair is a path at the two points. If its route failed, err is set.
+type pair struct {
+	path string
+	a, b state
+	err  error
+}
+
+// each calls f for the paths, with a directory before what it holds.
+func (m *comparison) each(ctx context.Context, f func(*pair) error) error {
+	expanded := map[string]bool{}
+	var visit func(p string, deep bool) error
+	visit = func(p string, deep bool) error {
+		if err := ctx.Err(); err != nil || m.excluded(p) {
+			return err
+		}
+		it := pair{path: p}
+		if it.a, it.err = m.stateAt(ctx, p, m.a, nil); it.err == nil {
+			it.b, it.err = m.stateAt(ctx, p, m.b, nil)
+		}
+		var names []string
+		for _, side := range []*state{&it.a, &it.b} {
+			if deep && side.mode.IsDir() && it.err == nil {
+				var more []string
+				more, it.err = m.namesAt(ctx, p, side.point)
+				names = append(names, more...)
+			}
+		}
+		if err := f(&it); err != nil {
+			return err
+		}
+		slices.Sort(names)
+		for _, name := range slices.Compact(names) {
+			child := journal.Join(p, name)
+			if _, listed := m.paths[child]; listed {
+				expanded[child] = true
+			}
+			if err := visit(child, true); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	for _, p := range slices.Sorted(maps.Keys(m.paths)) {
+		if !expanded[p] {
+			if err := visit(p, m.paths[p]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// hiddenRoot returns the highest unreadable directory above an unreadable path,
+// whose name gives nothing away.
+func (c *core) hiddenRoot(p string) string {
+	for dir := path.Dir(p); dir != "/" && !c.readable(dir); dir = path.Dir(dir) {
+		p = dir
+	}
+	return p
+}

@@ -1,0 +1,133 @@
+// Package history is a backend around a router that records who changed what,
+// as steps, and keeps what is needed to go back.
+//
+// The present is the router's. For each change, history stores only what the
+// change destroyed; a path's past is the present with those laid over it. The
+// past is also served, read-only and unlisted, at /.deepmount/at/POINT/.
+//
+// A point is a checkpoint's name, a step's number for the workspace as that
+// step left it, a number and "^" for the workspace as the step found it, or "now".
+package history
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/history/internal/journal"
+)
+
+// Options configure a history.
+type Options struct {
+	// Dir is the directory that holds the history. It is created if need be.
+	Dir string
+	// MaxSize bounds the bytes in Dir; zero means 1 GiB. The oldest steps are
+	// dropped first, and what checkpoints need is kept.
+	MaxSize int64
+	// MaxAge bounds the age of steps; zero means 30 days.
+	MaxAge time.Duration
+	// MaxMemory bounds the RAM that holds old content of routes that are not
+	// persistent; zero means 64 MiB.
+	MaxMemory int64
+	// Exclude reports the paths whose changes are not recorded. It must hold for
+	// everything below a directory for which it holds. Nil excludes nothing.
+	Exclude func(path string) bool
+	// AllPersistent promises that every route is persistent. Without it, what
+	// may quote a memory route, such as a command's output, is kept in RAM only.
+	AllPersistent bool
+	// Allows is the policy above the history. Nil allows everything.
+	Allows func(path string, write bool) bool
+	// PolicyID differs between policies. What a call was given and returned is
+	// withheld if it ran under another policy than a present one.
+	PolicyID string
+}
+
+// History is the wrapper. Closing it closes the backend that it wraps.
+type History struct {
+	backends.Backend
+
+	rec  *recorder
+	core *core
+	// Each lets one of its kind of call run at a time.
+	restoring, naming sync.Mutex
+}
+
+var _ backends.Wrapper = (*History)(nil)
+
+// core is what recording and reading the past share.
+type core struct {
+	opts    Options
+	inner   backends.Backend
+	locator backends.Locator
+	journal *journal.Journal
+	claims  claims
+}
+
+// Open wraps a backend, which must be or wrap a [backends.Locator].
+func Open(inner backends.Backend, opts Options) (*History, error) {
+	locator, ok := backends.As[backends.Locator](inner)
+	switch {
+	case !ok:
+		return nil, errors.New("history must wrap a router")
+	case opts.Dir == "":
+		return nil, errors.New("history needs a directory")
+	case opts.MaxSize < 0 || opts.MaxAge < 0 || opts.MaxMemory < 0:
+		return nil, errors.New("history's limits cannot be negative")
+	}
+	opts.MaxSize = cmp.Or(opts.MaxSize, 1<<30)
+	opts.MaxAge = cmp.Or(opts.MaxAge, 30*24*time.Hour)
+	opts.MaxMemory = cmp.Or(opts.MaxMemory, 64<<20)
+	j, err := journal.Open(opts.Dir, journal.Limits{Size: opts.MaxSize, RAM: opts.MaxMemory, Age: opts.MaxAge})
+	if err != nil {
+		return nil, err
+	}
+	if j.Crashed {
+		j.AddGap("deepmount was not unmounted cleanly: changes of its last moments may be missing, and memory routes were emptied")
+	}
+	c := &core{opts: opts, inner: inner, locator: locator, journal: j}
+	rec := newRecorder(c)
+	if feed, ok := backends.As[backends.Watcher](inner); ok {
+		feed.Watch(rec.noteExternal)
+	}
+	dir := newPastDir(rec)
+	return &History{Backend: dir, rec: rec, core: c}, nil
+}
+
+// Unwrap implements [backends.Wrapper].
+func (h *History) Unwrap() backends.Backend { return h.Backend }
+
+// Close implements [backends.Backend].
+func (h *History) Close() error {
+	if emptied := h.rec.stop(); len(emptied) > 0 {
+		h.core.journal.AddGap("unmounting emptied the memory routes " + strings.Join(slices.Sorted(maps.Keys(emptied)), ", "))
+	}
+	return errors.Join(h.core.inner.Close(), h.core.journal.Close())
+}
+
+// Status tells how much the history holds, and whether it is failing.
+func (h *History) Status() backends.Report {
+	health := h.core.journal.Health()
+	report := backends.Report{Details: map[string]string{
+		"bytes":        strconv.FormatInt(health.Size, 10),
+		"memory_bytes": strconv.FormatInt(health.RAM, 10),
+	}}
+	if health.Failure != nil {
+		report.Error = health.Failure.Error()
+	}
+	if health.Overfull {
+		report.Warnings = []string{"checkpoints alone need more than the history's size limit; delete some, or raise it"}
+	}
+	return report
+}
+
+func (c *core) excluded(path string) bool { return c.opts.Exclude != nil && c.opts.Exclude(path) }
+
+func (c *core) readable(path string) bool { return c.opts.Allows == nil || c.opts.Allows(path, false) }
+
+func (c *core) writable(path string) bool { return c.opts.Allows == nil || c.opts.Allows(path, true) }

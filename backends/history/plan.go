@@ -1,0 +1,135 @@
+package history
+
+import (
+	"context"
+	"path"
+	"slices"
+)
+
+// task makes one path what it was.
+type task struct {
+	path       string
+	want, have state
+	// anew forbids changing the present node in place, which other names share.
+	anew bool
+	// linkTo is the path of which this one is to be a hard link, and follows is
+	// true if it is one already, and so has nothing to do of its own.
+	linkTo  string
+	follows bool
+}
+
+// plan is the work of a restore, with a directory before what it holds.
+type plan struct {
+	tasks    []*task
+	skipped  []Problem
+	warnings []string
+}
+
+func (p *plan) skip(path, reason string) {
+	if problem := (Problem{path, reason}); len(p.skipped) == 0 || p.skipped[len(p.skipped)-1] != problem {
+		p.skipped = append(p.skipped, problem)
+	}
+}
+
+const deniedByPolicy = "the policy denies it"
+
+// planner turns pairs of a wanted and a present state into a plan.
+type planner struct {
+	*core
+	plan
+	shared map[uint64]bool
+	// groups holds the names that each shared file had, changed or not.
+	groups  map[uint64][]*task
+	differs map[*task]bool
+}
+
+func (c *core) newPlanner(m *comparison) *planner {
+	return &planner{core: c, plan: plan{warnings: m.gaps}, shared: m.shared, groups: map[uint64][]*task{}, differs: map[*task]bool{}}
+}
+
+func (p *planner) add(ctx context.Context, it *pair) {
+	t := &task{path: it.path, want: it.a, have: it.b}
+	same, err := false, it.err
+	if err == nil {
+		same, err = p.same(ctx, &t.want, &t.have)
+	}
+	strayLink := t.want.mode.IsFile() && t.have.now.nlink > 1 && t.have.ino != t.want.ino
+	grouped := t.want.mode.IsFile() && p.shared[t.want.ino]
+	switch {
+	case same && !grouped && !strayLink:
+	case !p.readable(t.path):
+		if !same {
+			p.skip(p.hiddenRoot(t.path), deniedByPolicy)
+		}
+	case err != nil:
+		p.skip(t.path, err.Error())
+	case t.want.lost != "":
+		p.skip(t.path, t.want.lost)
+	case !same && !p.writable(t.path):
+		p.skip(t.path, deniedByPolicy)
+	default:
+		t.anew, p.differs[t] = strayLink, !same
+		if p.tasks = append(p.tasks, t); grouped {
+			p.groups[t.want.ino] = append(p.groups[t.want.ino], t)
+		}
+	}
+}
+
+// finish gives each shared file one name that restores it, and links the others to that.
+func (p *planner) finish() *plan {
+	for _, group := range p.groups {
+		leader := group[max(0, slices.IndexFunc(group, func(t *task) bool { return t.have.exists() && t.have.ino == t.want.ino }))]
+		together := func(t *task) bool { return t.have.mode.IsFile() && t.have.ino == leader.have.ino }
+		if int(leader.have.now.nlink) == len(slices.DeleteFunc(slices.Clone(group), func(t *task) bool { return !together(t) })) {
+			leader.anew = false // it shares its node with nobody else
+		}
+		for _, t := range group {
+			if t != leader {
+				t.linkTo, t.follows = leader.path, together(t) && !leader.anew
+				t.anew = !t.follows
+			}
+		}
+	}
+	p.tasks = slices.DeleteFunc(p.tasks, func(t *task) bool { return !t.anew && !p.differs[t] })
+	return &p.plan
+}
+
+// planRestore plans to make a file or directory what it was at a point.
+func (c *core) planRestore(ctx context.Context, point uint64, scope string) (*plan, error) {
+	m, err := c.compare(ctx, point, present, scope, 0)
+	if err != nil {
+		return nil, err
+	}
+	p := c.newPlanner(m)
+	if err := m.each(ctx, func(it *pair) error { p.add(ctx, it); return nil }); err != nil {
+		return nil, err
+	}
+	result := p.finish()
+	// The directories above come back too, if they are needed and gone.
+	needed := slices.ContainsFunc(result.tasks, func(t *task) bool { return t.want.exists() })
+	for dir := path.Dir(scope); needed && dir != "/"; dir = path.Dir(dir) {
+		t := &task{path: dir}
+		if t.have, err = c.stateAt(ctx, dir, present, nil); err != nil || t.have.exists() {
+			break
+		}
+		if t.want, err = c.stateAt(ctx, dir, point, nil); err != nil || !t.want.mode.IsDir() {
+			break
+		}
+		result.tasks = slices.Insert(result.tasks, 0, t)
+	}
+	return result, err
+}
+
+func (p *plan) changes() []Change {
+	changes := []Change{}
+	for _, t := range p.tasks {
+		c := Change{Op: OpModified, Path: t.path, Type: typeName(t.want.mode)}
+		if !t.want.exists() {
+			c.Op, c.Type = OpRemoved, typeName(t.have.mode)
+		} else if !t.have.exists() {
+			c.Op = OpCreated
+		}
+		changes = append(changes, c)
+	}
+	return changes
+}

@@ -1,0 +1,189 @@
+package history
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"path"
+	"syscall"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/history/internal/journal"
+)
+
+// Undo takes back one step. Step zero is the latest that changed something and
+// has not been undone, leaving out undos and changes behind the mount. If
+// anything that the step changed has changed again, it changes nothing and names
+// the conflicts. Otherwise it is like [History.Restore].
+func (h *History) Undo(ctx context.Context, top backends.Backend, step uint64, dryRun bool) (Outcome, error) {
+	c := h.core
+	h.restoring.Lock()
+	defer h.restoring.Unlock()
+	if !dryRun {
+		h.rec.seal(func() {})
+	}
+	s, err := c.stepToUndo(step)
+	if err != nil {
+		return Outcome{}, err
+	}
+	u := undo{core: c, step: s}
+	p, err := u.plan(ctx, true)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if len(u.conflicts) > 0 {
+		return Outcome{Undoes: s.ID, DryRun: dryRun, Changes: []Change{}, Conflicts: u.conflicts, Skipped: []Problem{}, Warnings: []string{}}, nil
+	}
+	replan := func() (*plan, error) { return u.plan(ctx, false) }
+	out, err := h.carryOut(ctx, top, journal.Step{Kind: KindUndo, Undoes: s.ID}, "/", p, replan, dryRun)
+	if !dryRun && out.Step == 0 && len(out.Skipped) == 0 {
+		// There was nothing to do, and the next undo must go on to the step before.
+		_, recording := h.rec.begin(ctx, journal.Step{Kind: KindUndo, Undoes: s.ID}, Call{})
+		recording.End(Result{})
+	}
+	return out, err
+}
+
+func (c *core) stepToUndo(id uint64) (s journal.Step, err error) {
+	if id == 0 {
+		if err := c.journal.View(func(v *journal.View) { id = lastToUndo(v) }); err != nil {
+			return s, err
+		} else if id == 0 {
+			return s, backends.Errorf(syscall.ENOENT, "no step is left to undo")
+		}
+	}
+	switch s, err = c.step(id); {
+	case err != nil:
+	case s.Changes == 0 || s.Kind == KindGap:
+		err = backends.Errorf(syscall.EINVAL, "step %d changed nothing", id)
+	case c.running(&s) && s.Kind == KindTool:
+		err = backends.Errorf(syscall.EBUSY, "step %d is still running: wait for it to end", id)
+	}
+	return s, err
+}
+
+func lastToUndo(v *journal.View) uint64 {
+	undone := map[uint64]bool{}
+	for s := range v.StepsBefore(math.MaxUint64) {
+		switch {
+		case undone[s.ID]:
+		case s.Kind == KindUndo:
+			undone[s.Undoes] = undone[s.Undoes] || s.Done && !s.Failed
+		case s.Changes > 0 && s.Kind != KindExternal && s.Kind != KindGap:
+			return s.ID
+		}
+	}
+	return 0
+}
+
+// undo plans to take back a step.
+type undo struct {
+	*core
+	step      journal.Step
+	conflicts []Problem
+}
+
+func (u *undo) plan(ctx context.Context, check bool) (*plan, error) {
+	m, err := u.compare(ctx, u.step.First, u.step.End, "/", u.step.ID)
+	if err != nil {
+		return nil, err
+	}
+	p := u.newPlanner(m)
+	err = m.each(ctx, func(it *pair) error {
+		left := it.b
+		if it.err == nil {
+			// A file that the step did not change is none of its business, unless it is a hard link.
+			if same, err := u.same(ctx, &it.a, &left); err == nil && same && it.a.ino == left.ino && !m.shared[left.ino] {
+				return nil
+			}
+			it.b, it.err = u.stateAt(ctx, it.path, present, nil)
+		}
+		count := len(p.tasks)
+		if p.add(ctx, it); check && len(p.tasks) > count && p.differs[p.tasks[count]] {
+			return u.check(ctx, it.path, &left, &it.b, m.foreign[it.path])
+		}
+		return nil
+	})
+	result := p.finish()
+	if err == nil && check {
+		err = u.checkDirectories(ctx, result)
+	}
+	return result, err
+}
+
+// clockSlack allows for a change landing a little after it was recorded.
+const clockSlack = 2 * time.Second
+
+// check finds out whether a path is still as the step left it.
+func (u *undo) check(ctx context.Context, path string, left, now *state, overlapping uint64) error {
+	if overlapping != 0 {
+		u.conflicts = append(u.conflicts, Problem{path, fmt.Sprintf("step %d changed it while step %d ran", overlapping, u.step.ID)})
+		return nil
+	}
+	same, err := u.same(ctx, left, now)
+	if err != nil || same && !u.changedUnseen(left, now) {
+		return err
+	}
+	return u.conflict(path)
+}
+
+// changedUnseen reports a file that no record explains, and that is newer than
+// the step: it was edited while the workspace was not mounted.
+func (u *undo) changedUnseen(left, now *state) bool {
+	ended := u.step.Time + u.step.Duration + int64(clockSlack)
+	return u.step.Done && u.step.ID < u.journal.FirstStep && now.mode.IsFile() && !left.layered && min(now.mtime, now.ctime) > ended
+}
+
+func (u *undo) conflict(path string) error {
+	reason := lostUnrecorded
+	err := u.journal.View(func(v *journal.View) {
+		if change, at := nextChange(v, path, u.step.End); at != "" && change.Loss == journal.LossExternal {
+			reason = fmt.Sprintf("it was changed behind the mount, in step %d", change.Step)
+		} else if at != "" {
+			reason = fmt.Sprintf("step %d changed it", change.Step)
+		} else if u.step.ID >= u.journal.FirstStep {
+			reason = "it has changed since"
+		}
+	})
+	if !u.readable(path) {
+		path = u.hiddenRoot(path)
+	}
+	u.conflicts = append(u.conflicts, Problem{path, reason})
+	return err
+}
+
+// checkDirectories finds what later steps put into directories that are to go,
+// and the directories that they took away.
+func (u *undo) checkDirectories(ctx context.Context, p *plan) error {
+	known := map[string]bool{"/": true}
+	for _, t := range p.tasks {
+		known[t.path] = true
+	}
+	for _, problem := range p.skipped {
+		known[problem.Path] = true
+	}
+	for _, t := range p.tasks {
+		var strangers []string
+		if dir := path.Dir(t.path); t.want.exists() && !known[dir] {
+			s, err := u.stateAt(ctx, dir, present, nil)
+			if known[dir] = true; err == nil && !s.mode.IsDir() {
+				strangers = append(strangers, dir)
+			}
+		}
+		if t.have.mode.IsDir() && !t.want.mode.IsDir() {
+			entries, _ := u.listLive(ctx, t.path) // a failure will show when it is removed
+			for _, e := range entries {
+				if child := journal.Join(t.path, e.Name); !known[child] && !u.excluded(child) {
+					strangers = append(strangers, child)
+				}
+			}
+		}
+		for _, stranger := range strangers {
+			if err := u.conflict(stranger); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
