@@ -297,3 +297,18 @@ func (d *pastDir) Find(ctx context.Context, dir backends.ID, q backends.Query) (
 	}
 	return nil, syscall.ENOTSUP
 }
+
+// Alias returns the workspace path that a path in /.deepmount shows, by which a
+// policy must judge it. Other paths stand for themselves.
+func Alias(path string) string {
+	if !journal.Within(path, topPath) {
+		return path
+	}
+	if rest, ok := strings.CutPrefix(path, pointsDir+"/"); ok {
+		_, rest, _ = strings.Cut(rest, "/")
+		return "/" + rest
+	} else if path == topPath || path == pointsDir {
+		return "/"
+	}
+	return path
+}
