@@ -55,6 +55,8 @@ type Entry struct {
 	Size int64
 	// Target is a symlink's target.
 	Target string
+	// Rdev is a device's number.
+	Rdev uint32
 	// Version changes whenever a file's content does. Cached content is kept for
 	// as long as it stays the same.
 	Version string
@@ -169,7 +171,7 @@ type Options struct {
 	// Timeout limits a call to the driver, which gets one more second for each
 	// MiB that it moves. Zero means 30 s.
 	Timeout time.Duration
-	// Extended is true if the store keeps owners, xattrs, FIFOs and sockets.
+	// Extended is true if the store keeps owners, xattrs and special files.
 	// Otherwise all belongs to the daemon's user and the rest fails with ENOTSUP.
 	Extended bool
 	// RescueDir is where Close saves the files that it could not commit. It is

@@ -27,6 +27,7 @@ type node struct {
 	owner               Owner
 	size                int64
 	target              string
+	rdev                uint32
 	atime, mtime, ctime time.Time
 	atimeSet            bool
 	xattrs              map[string]string // replaced, never changed in place
@@ -143,8 +144,8 @@ func (f *FS) walk(p string) *node {
 func (f *FS) describe(e Entry) *node {
 	created := now()
 	n := &node{
-		ino: xxh3.HashString(e.Path)>>17 + 2, mode: e.Mode, stored: true,
-		base: e.Version, version: versionOf(e.Version), size: e.Size, target: e.Target, mtime: created,
+		ino: xxh3.HashString(e.Path)>>20 + 2, mode: e.Mode, stored: true,
+		base: e.Version, version: versionOf(e.Version), size: e.Size, target: e.Target, rdev: e.Rdev, mtime: created,
 	}
 	f.setAttrs(n, e)
 	n.ctime = n.mtime
@@ -171,7 +172,7 @@ func (f *FS) setAttrs(n *node, e Entry) {
 
 // entry is what the store should say of a node.
 func (f *FS) entry(n *node) Entry {
-	e := Entry{Path: n.path(), Mode: n.mode, Size: n.size, Target: n.target, Mtime: n.mtime, Xattrs: n.xattrs}
+	e := Entry{Path: n.path(), Mode: n.mode, Size: n.size, Target: n.target, Rdev: n.rdev, Mtime: n.mtime, Xattrs: n.xattrs}
 	if n.atimeSet {
 		e.Atime = n.atime
 	}
@@ -190,7 +191,7 @@ func (f *FS) register(n *node) {
 		if _, taken := f.inos[n.ino]; !taken {
 			break
 		}
-		n.ino = rand.Uint64()>>17 + 2
+		n.ino = rand.Uint64()>>20 + 2
 	}
 	f.nodes[n.id], f.inos[n.ino] = n, struct{}{}
 }
@@ -233,7 +234,7 @@ func (f *FS) Forget(id backends.ID, count uint64) {
 
 func (f *FS) attr(n *node) backends.Attr {
 	a := backends.Attr{
-		ID: n.id, Ino: n.ino, Mode: n.mode, Nlink: 1, UID: n.owner.UID, GID: n.owner.GID,
+		ID: n.id, Ino: n.ino, Mode: n.mode, Nlink: 1, UID: n.owner.UID, GID: n.owner.GID, Rdev: n.rdev,
 		Atime: n.atime, Mtime: n.mtime, Ctime: n.ctime, Version: n.version, TTL: f.opts.TTL,
 	}
 	switch {

@@ -84,10 +84,8 @@ func (f *FS) holdsType(mode backends.Mode) bool {
 	switch mode.Type() {
 	case backends.TypeFile, backends.TypeDir, backends.TypeSymlink:
 		return true
-	case backends.TypeFIFO, backends.TypeSocket:
-		return f.opts.Extended
 	}
-	return false
+	return f.opts.Extended
 }
 
 // Create implements [backends.Backend].
@@ -112,7 +110,7 @@ func (f *FS) Create(ctx context.Context, id backends.ID, name string, spec backe
 		case taken != nil:
 			return syscall.EEXIST
 		}
-		e := Entry{Path: dir.join(name), Mode: spec.Mode}
+		e := Entry{Path: dir.join(name), Mode: spec.Mode, Rdev: spec.Rdev}
 		if err := f.check(e.Path, e.Mode); err != nil {
 			return err
 		}
