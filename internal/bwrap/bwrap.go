@@ -80,7 +80,7 @@ func Fix(message string) string {
 	case has("namespace"), has("uid map"), has("loopback"), has("pivot_root"), has("Failed to make / slave"):
 		return NamespaceFix()
 	}
-	return "run deepmount doctor for the cause"
+	return "check that bubblewrap is version 0.4 or later, and that no security module forbids it to mount"
 }
 
 // NamespaceFix says how to permit user namespaces on this machine.

@@ -1,0 +1,96 @@
+package execapi
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/deepmount/deepmount/tools"
+)
+
+// Streams are the caller's ends of a command.
+type Streams struct {
+	// Stdin is read if Start asks for input or a terminal.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	Resizes        <-chan Size
+}
+
+// Run runs a command in the workspace that do sends requests to, and returns its
+// exit code. That is 124 beside the error after a timeout, and else 1 beside one.
+func Run(ctx context.Context, do func(*http.Request) (*http.Response, error), start Start, streams Streams) (int, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	body, w := io.Pipe()
+	defer body.Close()
+	go func() {
+		if err := request(ctx, w, start, streams); err != nil {
+			cancel(err)
+			_ = w.CloseWithError(err)
+		}
+		_ = w.Close()
+	}()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://deepmount"+routePath, body)
+	if err != nil {
+		return 1, err
+	}
+	resp, err := do(req)
+	if err != nil {
+		return 1, err
+	}
+	defer resp.Body.Close()
+	for decoder := json.NewDecoder(resp.Body); ; {
+		var line output
+		if err := decoder.Decode(&line); ctx.Err() != nil {
+			return 1, context.Cause(ctx)
+		} else if err != nil {
+			return 1, fmt.Errorf("the workspace stopped before the command did: %w", err)
+		}
+		switch {
+		case line.Error != "" && line.ExitCode == nil:
+			return 1, &tools.Error{Code: line.Code, Message: line.Error}
+		case line.Error != "":
+			return *line.ExitCode, &tools.Error{Code: line.Code, Message: line.Error}
+		case line.ExitCode != nil:
+			return *line.ExitCode, nil
+		case len(line.Stdout) > 0:
+			_, err = streams.Stdout.Write(line.Stdout)
+		case len(line.Stderr) > 0:
+			_, err = streams.Stderr.Write(line.Stderr)
+		}
+		if err != nil {
+			return 1, err
+		}
+	}
+}
+
+// request writes the request. It fails only if the input does: that the
+// workspace has stopped reading shows in the answer.
+func request(ctx context.Context, w io.Writer, start Start, streams Streams) error {
+	out := &lines{w: w}
+	if out.send(start) != nil || !start.Stdin && start.Terminal == nil {
+		return nil
+	}
+	go out.keepAlive(ctx)
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case size := <-streams.Resizes:
+				_ = out.send(input{Resize: &size})
+			}
+		}
+	}()
+	for buf := make([]byte, 32<<10); ; {
+		n, err := streams.Stdin.Read(buf)
+		switch {
+		case n > 0 && out.send(input{Data: buf[:n]}) != nil, err == io.EOF:
+			return nil
+		case err != nil:
+			return fmt.Errorf("reading the input: %w", err)
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package execapi
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/deepmount/deepmount/backends/memory"
+	"github.com/deepmount/deepmount/backends/shell"
+	"github.com/deepmount/deepmount/tools"
+)
+
+// serve returns a way to reach the route, and a channel that hears of each
+// request that has been served to its end.
+func serve(t *testing.T) (do func(*http.Request) (*http.Response, error), served chan struct{}) {
+	b, err := shell.NewHost(memory.New(memory.Options{}), shell.Options{Mountpoint: t.TempDir()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	handler, served := Handler(tools.New(b, tools.Options{Executor: b})), make(chan struct{}, 100)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handler(w, r)
+		served <- struct{}{}
+	}))
+	t.Cleanup(server.Close)
+	t.Cleanup(b.Stop)
+	return func(r *http.Request) (*http.Response, error) {
+		r.URL.Host = server.Listener.Addr().String()
+		return server.Client().Do(r)
+	}, served
+}
+
+func TestBytesPassUnchanged(t *testing.T) {
+	do, _ := serve(t)
+	data := make([]byte, 3<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	var stdout, stderr bytes.Buffer
+	code, err := Run(t.Context(), do, Start{Command: "cat; echo $A \uFFFDFF >&2; exit 5", Env: []string{"A=a"}, Stdin: true},
+		Streams{Stdin: bytes.NewReader(data), Stdout: &stdout, Stderr: &stderr})
+	if code != 5 || err != nil || !bytes.Equal(stdout.Bytes(), data) || stderr.String() != "a \xff\n" {
+		t.Errorf("got %d, %v, %d bytes, %q", code, err, stdout.Len(), &stderr)
+	}
+}
+
+func TestTerminalIsResizedAndDrained(t *testing.T) {
+	do, _ := serve(t)
+	idle, _ := io.Pipe()
+	defer idle.Close()
+	resizes := make(chan Size, 1)
+	var screen bytes.Buffer
+	first := sender(func(p []byte) error {
+		if screen.Len() == 0 {
+			resizes <- Size{50, 132}
+		}
+		screen.Write(p)
+		return nil
+	})
+	script := `stty size; until [ "$(stty size)" = "50 132" ]; do sleep 0.01; done; trap '' HUP; sleep 600 & seq 20000`
+	code, err := Run(t.Context(), do, Start{Command: script, Terminal: &Size{24, 80}}, Streams{Stdin: idle, Stdout: first, Resizes: resizes})
+	if got := screen.String(); code != 0 || err != nil || !strings.HasPrefix(got, "24 80\r\n") || !strings.HasSuffix(got, "\n20000\r\n") {
+		t.Errorf("got %d, %v, %d bytes: %.20q", code, err, len(got), got)
+	}
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return len(p), nil }
+
+func TestLeavingEndsACommandThatTakesNoInput(t *testing.T) {
+	do, served := serve(t)
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	_, err := Run(ctx, do, Start{Command: "head -c 1000000 >/dev/null; echo; sleep 6000", Stdin: true},
+		Streams{Stdin: endless{}, Stdout: sender(func([]byte) error { leave(); return nil })})
+	if !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+	<-served
+}
+
+func TestFailures(t *testing.T) {
+	do, _ := serve(t)
+	if code, err := Run(t.Context(), do, Start{Command: "sleep 600", Timeout: 0.01}, Streams{}); code != 124 || err == nil {
+		t.Errorf("a timeout: got %d, %v", code, err)
+	}
+	broken := errors.New("broken input")
+	if _, err := Run(t.Context(), do, Start{Command: "cat", Stdin: true}, Streams{Stdin: iotest.ErrReader(broken)}); !errors.Is(err, broken) {
+		t.Errorf("input that fails: got %v", err)
+	}
+	for body, want := range map[string]string{
+		"":                  "first line",
+		"{":                 "not valid",
+		`{"comand":"true"}`: "unknown field",
+		`{"timeout":-1}`:    "timeout is -1",
+		`{"command":"cat","stdin":true}` + "\nnonsense": "input broke off",
+		`{"command":"true","cwd":"/missing"}`:           "not found",
+	} {
+		req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://deepmount"+routePath, strings.NewReader(body))
+		resp, err := do(req)
+		if err != nil {
+			t.Fatal(err)
+		}
+		answer, err := io.ReadAll(resp.Body)
+		_ = resp.Body.Close()
+		if err != nil || !strings.Contains(string(answer), want) || !strings.Contains(string(answer), `"exit_code":1`) {
+			t.Errorf("%q: got %s, %v", body, answer, err)
+		}
+	}
+}
