@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/bolt"
+	"github.com/deepmount/deepmount/backends/disk"
 	"github.com/deepmount/deepmount/backends/memory"
 	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/internal/nodes"
@@ -29,6 +31,8 @@ func newMemory() backends.Backend { return memory.New(memory.Options{}) }
 
 var stores = map[string]func(*testing.T) backends.Backend{
 	"memory": func(*testing.T) backends.Backend { return newMemory() },
+	"disk":   func(t *testing.T) backends.Backend { return must(disk.Open(t.TempDir())) },
+	"bolt":   func(t *testing.T) backends.Backend { return must(bolt.Open(t.TempDir()+"/store.db", bolt.Options{})) },
 }
 
 // fixture is a toolbox, and a way around it to the files.
