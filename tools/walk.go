@@ -63,14 +63,13 @@ type entry struct {
 	name string
 	key  string // the name, with a slash for a directory, which sorts as paths do
 	mode backends.Mode
-	attr *backends.Attr // if a Finder gave them
 }
 
-func newEntry(name string, mode backends.Mode, attr *backends.Attr) entry {
+func newEntry(name string, mode backends.Mode) entry {
 	if mode.IsDir() {
-		return entry{name, name + "/", mode, attr}
+		return entry{name, name + "/", mode}
 	}
-	return entry{name, name, mode, attr}
+	return entry{name, name, mode}
 }
 
 // run searches below the end of a trail, which it releases, and names what it
@@ -258,9 +257,6 @@ func (w *walker) file(f *folder, e entry) error {
 	if w.ctx.Err() != nil || w.past(path) {
 		return nil
 	}
-	if e.attr != nil && !w.query.Content && w.t.guard == nil {
-		return w.visit(node{*e.attr, path})
-	}
 	attr, err := w.t.b.Lookup(w.ctx, f.ID, e.name)
 	if err != nil {
 		return err
@@ -273,18 +269,16 @@ func (w *walker) file(f *folder, e entry) error {
 	return w.visit(n)
 }
 
-// list returns a directory's entries, or those that a Finder's answer leaves.
+// list returns the entries of a directory that remain to be searched.
 func (w *walker) list(f *folder, newRoute bool) ([]entry, error) {
-	// A Finder knows only regular files, so a search for names turns to it only
-	// to save a network's round trips.
-	if f.found == nil && !w.dirs && (f.route.remote || newRoute && w.query.Content) {
-		if finder, ok := backends.As[backends.Finder](w.t.b); ok {
-			found, err := finder.Find(w.ctx, f.ID, w.query)
-			if err == nil {
-				f.found = byDirectory(f.path, found)
-			} else if errno := backends.Errno(err); errno != syscall.ENOTSUP && errno != syscall.EACCES {
-				return nil, err
-			}
+	if f.found == nil {
+		switch found, err := w.find(f, newRoute); {
+		case err == nil && w.query.Content:
+			f.found = byDirectory(f.path, found)
+		case err == nil:
+			return nil, w.visitFound(f, found)
+		case backends.Errno(err) != syscall.ENOTSUP:
+			return nil, err
 		}
 	}
 	if f.found != nil {
@@ -293,9 +287,32 @@ func (w *walker) list(f *folder, newRoute bool) ([]entry, error) {
 	listed, err := w.t.b.List(w.ctx, f.ID)
 	entries := make([]entry, len(listed))
 	for i, e := range listed {
-		entries[i] = newEntry(e.Name, e.Type, nil)
+		entries[i] = newEntry(e.Name, e.Type)
 	}
 	return entries, err
+}
+
+// find asks a Finder for the files below a directory. It knows only regular
+// files, so a search for names turns to it only to save a network's round trips.
+func (w *walker) find(f *folder, newRoute bool) ([]backends.Found, error) {
+	finder, ok := backends.As[backends.Finder](w.t.b)
+	if worthwhile := f.route.remote || newRoute && w.query.Content; !ok || !worthwhile || w.dirs {
+		return nil, syscall.ENOTSUP
+	}
+	return finder.Find(w.ctx, f.ID, w.query)
+}
+
+// visitFound takes a Finder's word for names, which the rules have filtered.
+func (w *walker) visitFound(f *folder, found []backends.Found) error {
+	for _, file := range found {
+		n := node{file.Attr, join(f.path, file.Path)}
+		if w.filter.matchFile("", n.path[w.base:]) {
+			if err := w.visit(n); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func byDirectory(top string, found []backends.Found) map[string][]entry {
@@ -305,11 +322,11 @@ func byDirectory(top string, found []backends.Found) map[string][]entry {
 		for _, name := range names[:len(names)-1] {
 			sub := join(dir, name)
 			if _, known := dirs[sub]; !known {
-				dirs[sub], dirs[dir] = nil, append(dirs[dir], newEntry(name, backends.TypeDir, nil))
+				dirs[sub], dirs[dir] = nil, append(dirs[dir], newEntry(name, backends.TypeDir))
 			}
 			dir = sub
 		}
-		dirs[dir] = append(dirs[dir], newEntry(names[len(names)-1], backends.TypeFile, &found[i].Attr))
+		dirs[dir] = append(dirs[dir], newEntry(names[len(names)-1], backends.TypeFile))
 	}
 	return dirs
 }

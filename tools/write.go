@@ -222,9 +222,8 @@ func (t *Toolbox) install(ctx context.Context, tr *trail, add func(dir node, nam
 	}
 	for _, i := range slices.Backward(made) {
 		// This fails if another writer has moved in, and then the directory stays.
-		if t.b.Rmdir(context.WithoutCancel(ctx), tr.nodes[i-1].ID, tr.nodes[i].name()) == nil {
-			_ = t.sync(ctx, tr.nodes[i-1]) // the first error is the one to tell
-		}
+		_ = t.b.Rmdir(context.WithoutCancel(ctx), tr.nodes[i-1].ID, tr.nodes[i].name())
+		_ = t.sync(ctx, tr.nodes[i-1]) // the first error is the one to tell
 	}
 	return err
 }
