@@ -27,14 +27,17 @@ type applier struct {
 	top     backends.Backend
 	failed  []Problem
 	changed []string
+	moved   []string
 	// needed holds the present paths of what could not be put back.
 	needed map[string]bool
 }
 
-// run calls replan after renames, which change what is left to do.
-func (a *applier) run(ctx context.Context, p *plan, replan func() (*plan, error)) (err error) {
+// replanner plans again after paths were renamed, which changes what is left to do.
+type replanner func(moved []string) (*plan, error)
+
+func (a *applier) run(ctx context.Context, p *plan, replan replanner) (err error) {
 	for rounds := len(p.tasks); rounds > 0 && a.moveBack(ctx, p.tasks); rounds-- {
-		if p, err = replan(); err != nil {
+		if p, err = replan(a.moved); err != nil {
 			return errors.Join(err, a.sync(ctx))
 		}
 	}
@@ -116,7 +119,7 @@ func (a *applier) moveBack(ctx context.Context, tasks []*task) bool {
 		// What fails here is copied instead, and only a failure of that is reported.
 		if a.makeParents(ctx, path.Dir(t.path), byPath, stale) == nil && a.rename(ctx, source.path, t.path, mode) == nil {
 			moved[t.path], moved[source.path] = true, true
-			a.changed = append(a.changed, t.path, source.path)
+			a.changed, a.moved = append(a.changed, t.path, source.path), append(a.moved, t.path, source.path)
 		}
 	}
 	return len(moved) > 0

@@ -38,9 +38,37 @@ func (c *core) compare(ctx context.Context, a, b uint64, scope string, step uint
 		}
 	})
 	if err == nil && len(m.shared) > 0 {
-		err = m.findNames(ctx, "/", backends.Root)
+		err = m.addOtherNames(ctx)
 	}
 	return m, err
+}
+
+// addOtherNames adds the names that shared files had at the later point, which
+// are found in the changes since and in the present.
+func (m *comparison) addOtherNames(ctx context.Context) error {
+	var moves []journal.Change
+	addAsItWas := func(p string) {
+		for _, move := range slices.Backward(moves) {
+			if journal.Within(p, move.Dest) {
+				p = move.Path + p[len(move.Dest):]
+			} else if move.Op == journal.Exchange && journal.Within(p, move.Path) {
+				p = move.Dest + p[len(move.Path):]
+			}
+		}
+		m.add(p, false)
+	}
+	err := m.journal.View(func(v *journal.View) {
+		for change := range v.Changes(max(m.a, m.b), present) {
+			if m.shared[change.Ino] && change.Op != journal.Create {
+				addAsItWas(change.Path)
+			}
+			if change.IsMove() {
+				moves = append(moves, change)
+			}
+		}
+	})
+	m.findShared(ctx, "/", backends.Root, addAsItWas)
+	return err
 }
 
 func (m *comparison) note(c *journal.Change) {
@@ -79,30 +107,24 @@ func (m *comparison) add(p string, deep bool) {
 	}
 }
 
-// findNames looks for the other names of shared files, which no record gives.
-func (m *comparison) findNames(ctx context.Context, dir string, id backends.ID) error {
+// findShared walks the present. A directory that fails holds no name that could be restored either.
+func (m *comparison) findShared(ctx context.Context, dir string, id backends.ID, found func(path string)) {
 	if m.locator.Locate(id).Info.Remote {
-		return nil // they have no hard links
+		return // such routes have no hard links
 	}
-	entries, err := m.inner.List(ctx, id)
+	entries, _ := m.inner.List(ctx, id)
 	for _, e := range entries {
-		p := journal.Join(dir, e.Name)
-		switch {
+		switch p := journal.Join(dir, e.Name); {
 		case m.excluded(p):
 		case e.Type.IsFile() && m.shared[e.Ino]:
-			m.add(p, false)
+			found(p)
 		case e.Type.IsDir() && (journal.Within(p, m.scope) || journal.Within(m.scope, p)):
-			// A directory that fails holds no name that could be restored either.
 			if attr, err := m.inner.Lookup(ctx, id, e.Name); err == nil {
-				_ = m.findNames(ctx, p, attr.ID)
+				m.findShared(ctx, p, attr.ID, found)
 				m.inner.Forget(attr.ID, 1)
 			}
 		}
 	}
-	if err != nil {
-		return ctx.Err()
-	}
-	return nil
 }
 
 // pair is a path at the two points. If its route failed, err is set.

@@ -94,17 +94,23 @@ func (p *planner) finish() *plan {
 	return &p.plan
 }
 
+// planFrom plans to undo the differences between a point and the present.
+func (c *core) planFrom(ctx context.Context, m *comparison) (*plan, error) {
+	p := c.newPlanner(m)
+	err := m.each(ctx, func(it *pair) error { p.add(ctx, it); return nil })
+	return p.finish(), err
+}
+
 // planRestore plans to make a file or directory what it was at a point.
 func (c *core) planRestore(ctx context.Context, point uint64, scope string) (*plan, error) {
 	m, err := c.compare(ctx, point, present, scope, 0)
 	if err != nil {
 		return nil, err
 	}
-	p := c.newPlanner(m)
-	if err := m.each(ctx, func(it *pair) error { p.add(ctx, it); return nil }); err != nil {
+	result, err := c.planFrom(ctx, m)
+	if err != nil {
 		return nil, err
 	}
-	result := p.finish()
 	// The directories above come back too, if they are needed and gone.
 	needed := slices.ContainsFunc(result.tasks, func(t *task) bool { return t.want.exists() })
 	for dir := path.Dir(scope); needed && dir != "/"; dir = path.Dir(dir) {

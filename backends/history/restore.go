@@ -49,8 +49,8 @@ func (h *History) Restore(ctx context.Context, top backends.Backend, point, path
 	if err != nil {
 		return Outcome{}, err
 	}
-	replan := func() (*plan, error) { return c.planRestore(ctx, at, scope) }
-	p, err := replan()
+	replan := func([]string) (*plan, error) { return c.planRestore(ctx, at, scope) }
+	p, err := replan(nil)
 	if err == nil && len(p.tasks)+len(p.skipped) == 0 {
 		err = c.checkExisted(ctx, scope, point, at)
 	}
@@ -72,7 +72,7 @@ func (c *core) checkExisted(ctx context.Context, path, name string, point uint64
 	return err
 }
 
-func (h *History) carryOut(ctx context.Context, top backends.Backend, record journal.Step, scope string, p *plan, replan func() (*plan, error), dryRun bool) (Outcome, error) {
+func (h *History) carryOut(ctx context.Context, top backends.Backend, record journal.Step, scope string, p *plan, replan replanner, dryRun bool) (Outcome, error) {
 	out := Outcome{Undoes: record.Undoes, DryRun: dryRun, Conflicts: []Problem{}, Warnings: append([]string{}, p.warnings...)}
 	a := applier{core: h.core, top: top, needed: map[string]bool{}}
 	out.Changes = p.changes()

@@ -28,14 +28,14 @@ func (h *History) Undo(ctx context.Context, top backends.Backend, step uint64, d
 		return Outcome{}, err
 	}
 	u := undo{core: c, step: s}
-	p, err := u.plan(ctx, true)
+	p, err := u.plan(ctx)
 	if err != nil {
 		return Outcome{}, err
 	}
 	if len(u.conflicts) > 0 {
 		return Outcome{Undoes: s.ID, DryRun: dryRun, Changes: []Change{}, Conflicts: u.conflicts, Skipped: []Problem{}, Warnings: []string{}}, nil
 	}
-	replan := func() (*plan, error) { return u.plan(ctx, false) }
+	replan := func(moved []string) (*plan, error) { return u.replan(ctx, moved) }
 	out, err := h.carryOut(ctx, top, journal.Step{Kind: KindUndo, Undoes: s.ID}, "/", p, replan, dryRun)
 	if !dryRun && out.Step == 0 && len(out.Skipped) == 0 {
 		// There was nothing to do, and the next undo must go on to the step before.
@@ -82,34 +82,52 @@ type undo struct {
 	*core
 	step      journal.Step
 	conflicts []Problem
+	// paths and shared are as in a comparison.
+	paths  map[string]bool
+	shared map[uint64]bool
 }
 
-func (u *undo) plan(ctx context.Context, check bool) (*plan, error) {
+// plan also finds the conflicts.
+func (u *undo) plan(ctx context.Context) (*plan, error) {
 	m, err := u.compare(ctx, u.step.First, u.step.End, "/", u.step.ID)
 	if err != nil {
 		return nil, err
 	}
 	p := u.newPlanner(m)
+	u.shared, u.paths = m.shared, map[string]bool{}
 	err = m.each(ctx, func(it *pair) error {
 		left := it.b
 		if it.err == nil {
-			// A file that the step did not change is none of its business, unless it is a hard link.
-			if same, err := u.same(ctx, &it.a, &left); err == nil && same && it.a.ino == left.ino && !m.shared[left.ino] {
-				return nil
-			}
 			it.b, it.err = u.stateAt(ctx, it.path, present, nil)
 		}
+		if it.err == nil {
+			// What the step left as it was matters only as a name to link to, and only if it still is so.
+			if kept, _ := u.same(ctx, &it.a, &left); kept {
+				if still, _ := u.same(ctx, &it.a, &it.b); !still {
+					return nil
+				}
+			}
+		}
+		u.paths[it.path] = false
 		count := len(p.tasks)
-		if p.add(ctx, it); check && len(p.tasks) > count && p.differs[p.tasks[count]] {
+		if p.add(ctx, it); len(p.tasks) > count && p.differs[p.tasks[count]] {
 			return u.check(ctx, it.path, &left, &it.b, m.foreign[it.path])
 		}
 		return nil
 	})
 	result := p.finish()
-	if err == nil && check {
+	if err == nil {
 		err = u.checkDirectories(ctx, result)
 	}
 	return result, err
+}
+
+// replan looks again at the paths of the plan, and at all that the undo has moved.
+func (u *undo) replan(ctx context.Context, moved []string) (*plan, error) {
+	for _, p := range moved {
+		u.paths[p] = true
+	}
+	return u.planFrom(ctx, &comparison{core: u.core, a: u.step.First, b: present, paths: u.paths, shared: u.shared})
 }
 
 // clockSlack allows for a change landing a little after it was recorded.
