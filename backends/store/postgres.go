@@ -1,0 +1,236 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/zeebo/xxh3"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/retry"
+)
+
+// PostgresOptions say where in a database the store is.
+type PostgresOptions struct {
+	Options
+	// Schema holds the table. If it is empty, the search path decides.
+	Schema string
+	// Layout is "python" or "js": whose table to create if there is none. If it is
+	// empty that is Python's, and a table that exists may be either.
+	Layout string
+}
+
+// channel carries "<sender> <hash of a namespace>" after each commit.
+const channel = "deepmount"
+
+type postgres struct {
+	pool *pgxpool.Pool
+	layout
+	scope  scope
+	opts   Options
+	sender string
+
+	listening atomic.Bool
+	// What the last scan saw. The driver's turn guards both.
+	snapshot string
+	expiry   *time.Time // when the next item expires
+}
+
+// OpenPostgres opens the table of a LangGraph PostgresStore, of either language,
+// and creates it if there is none. The URL is libpq's; the PG variables and the
+// password file fill in what it leaves out.
+func OpenPostgres(ctx context.Context, url string, opts PostgresOptions) (backends.Backend, error) {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, urlError(err)
+	}
+	// Nothing may outlive a transaction, so that a pooler can stand in between.
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, opts.timeout())
+	params := config.ConnConfig.RuntimeParams
+	params["client_encoding"], params["application_name"] = "UTF8", cmp.Or(params["application_name"], "deepmount")
+	if !strings.Contains(url, "pool_max_conns") {
+		config.MaxConns = 4
+	}
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	if err != nil {
+		return nil, err
+	}
+	p := &postgres{pool: pool, scope: scope(opts.Namespace), opts: opts.Options, sender: rand.Text()}
+	setupCtx, cancel := context.WithTimeout(ctx, opts.timeout())
+	defer cancel()
+	if p.layout, err = findLayout(setupCtx, pool, opts); err != nil {
+		p.close()
+		return nil, postgresError(err)
+	}
+	opts.ReadOnly = opts.ReadOnly || !p.writable
+	return open(ctx, "postgres", p, opts.Options)
+}
+
+// urlError leaves out the URL, in which a password cannot always be told apart.
+func urlError(err error) error {
+	const advice = "write postgres://user:password@host:port/database, with special characters percent-encoded"
+	if cause := errors.Unwrap(err); cause != nil && strings.Contains(cause.Error(), "sslmode") {
+		return errors.New("the PostgreSQL URL has a bad sslmode; use disable, allow, prefer, require, verify-ca or verify-full")
+	}
+	return errors.New("the PostgreSQL URL, a PG variable or a file that they name cannot be used; " + advice)
+}
+
+// postgresError hides a cause's errno, which is not about a file of the store.
+func postgresError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("PostgreSQL does not answer: %w", context.DeadlineExceeded)
+	}
+	return errors.New("PostgreSQL: " + strings.Join(strings.Fields(err.Error()), " "))
+}
+
+// errRaced says that a stock writer made an item after a transaction found none.
+var errRaced = errors.New("another writer keeps making the same items")
+
+// attempt runs do on a connection, and again after a failure that may pass.
+func (p *postgres) attempt(ctx context.Context, do func(*pgx.Conn) error) error {
+	for tries := 1; ; tries++ {
+		conn, err := p.pool.Acquire(ctx)
+		if err != nil {
+			return postgresError(err)
+		}
+		err = do(conn.Conn())
+		broken := conn.Conn().IsClosed()
+		conn.Release()
+		if broken && ctx.Err() == nil {
+			p.pool.Reset() // after a restart, the others are broken too
+		}
+		refusal, _ := errors.AsType[*pgconn.PgError](err)
+		clash := errors.Is(err, errRaced) || refusal != nil && strings.HasPrefix(refusal.Code, "40")
+		if _, final := errors.AsType[commitError](err); final || ctx.Err() != nil || !(clash && tries < 8 || broken && tries < 2) {
+			return postgresError(err)
+		}
+	}
+}
+
+// commitError is the failure of a COMMIT, which may have taken effect.
+type commitError struct{ error }
+
+func (e commitError) Unwrap() error { return e.error }
+
+func (p *postgres) update(ctx context.Context, namespaces []string, do func(txn) error) error {
+	locks, notes := make([]int64, len(namespaces)), make([]string, len(namespaces))
+	for i, namespace := range namespaces {
+		locks[i], notes[i] = int64(p.hash(namespace)), p.sender+" "+formatVersion(p.hash(namespace))
+	}
+	slices.Sort(locks)
+	limit := p.opts.timeout()
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = max(limit, time.Until(deadline))
+	}
+	return p.attempt(ctx, func(conn *pgx.Conn) error {
+		// Daemons take turns on a namespace. One that hangs loses its turn.
+		var begin pgx.Batch
+		begin.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
+		begin.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true), set_config('statement_timeout', $1, true)`,
+			strconv.FormatInt(limit.Milliseconds(), 10))
+		begin.Queue(`SELECT pg_advisory_xact_lock(id) FROM unnest($1::bigint[]) id`, locks)
+		begin.Queue(`SELECT pg_notify($1, note) FROM unnest($2::text[]) note`, channel, notes)
+		err := conn.SendBatch(ctx, &begin).Close()
+		if err == nil {
+			err = do(postgresTxn{p, conn})
+		}
+		if err != nil {
+			_, _ = conn.Exec(ctx, `ROLLBACK`) // the pool drops a connection on which this fails
+			return err
+		}
+		if _, err := conn.Exec(ctx, `COMMIT`); err != nil {
+			return commitError{err}
+		}
+		return nil
+	})
+}
+
+// hash stands for a namespace in locks and notifications, which all roles see.
+func (p *postgres) hash(namespace string) uint64 { return xxh3.HashString(p.table + " " + namespace) }
+
+func (p *postgres) watch(ctx context.Context, changed func()) {
+	for failures := 1; ; failures++ {
+		err := p.listen(ctx, changed)
+		if p.listening.Swap(false) {
+			failures = 1
+		}
+		if err == nil || retry.Sleep(ctx, retry.Policy{}.Pause(failures)) != nil {
+			return
+		}
+	}
+}
+
+// listen follows other daemons' commits. It returns nil if there is no way to.
+func (p *postgres) listen(ctx context.Context, changed func()) error {
+	conn, err := pgx.ConnectConfig(ctx, p.pool.Config().ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.PgConn().Conn().Close() }()
+	var pid uint32
+	var standby bool
+	if err := conn.QueryRow(ctx, `SELECT pg_backend_pid(), pg_is_in_recovery()`).Scan(&pid, &standby); err != nil {
+		return err
+	}
+	// Behind a pooler, LISTEN would stay on a connection that others go on to use.
+	if standby || pid != conn.PgConn().PID() {
+		return nil
+	}
+	if _, err := conn.Exec(ctx, `LISTEN `+channel); err != nil {
+		return err
+	}
+	p.listening.Store(true)
+	for {
+		note, err := conn.WaitForNotification(ctx)
+		if err != nil {
+			return err
+		}
+		sender, hash, _ := strings.Cut(note.Payload, " ")
+		if sender != p.sender && (p.scope == "" || hash == formatVersion(p.hash(string(p.scope)))) {
+			changed()
+		}
+	}
+}
+
+func (p *postgres) interval() time.Duration {
+	if p.listening.Load() {
+		return cmp.Or(p.opts.Poll, 300*time.Millisecond)
+	}
+	return cmp.Or(p.opts.Poll, 100*time.Millisecond)
+}
+
+func (p *postgres) details() map[string]string {
+	changes := "polled"
+	if p.listening.Load() {
+		changes = "notified and polled"
+	}
+	return map[string]string{"table": p.table, "layout": p.name, "changes": changes}
+}
+
+// close does not wait for a server that hangs: the pool would, for 15 s.
+func (p *postgres) close() {
+	closed := make(chan struct{})
+	go func() {
+		p.pool.Close()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(time.Second):
+	}
+}

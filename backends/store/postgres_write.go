@@ -1,0 +1,137 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// statementSize is how many bytes of values end a statement.
+const statementSize = 8 << 20
+
+type postgresTxn struct {
+	*postgres
+	conn *pgx.Conn
+}
+
+func (t postgresTxn) get(ctx context.Context, addresses []address) ([]*item, error) {
+	return t.heads(ctx, t.conn, noContent, "FOR UPDATE", t.selectKeys(addresses)...)
+}
+
+func (t postgresTxn) below(ctx context.Context, under address) ([]*item, error) {
+	return t.heads(ctx, t.conn, noContent, "FOR UPDATE", t.selectBelow(under))
+}
+
+// putSQL returns the statement that puts the items in $1, $2 and $3. One that
+// exists keeps its time to live, which starts again. A fresh one only takes the
+// place of a row that has expired.
+func (t postgresTxn) putSQL(fresh bool) string {
+	set, where := "value = excluded.value, updated_at = now()", "true"
+	switch {
+	case fresh && !t.expires:
+		where = "false"
+	case fresh:
+		set, where = set+", created_at = now(), expires_at = NULL", "s.expires_at <= now()"
+		if t.ttl {
+			set += ", ttl_minutes = NULL"
+		}
+	case t.ttl:
+		set += ", expires_at = coalesce(now() + s.ttl_minutes * interval '1 minute', s.expires_at)"
+	}
+	return t.sql(`
+		INSERT INTO {table} AS s ({namespace}, key, value)
+		SELECT namespace, key, value::jsonb FROM unnest($1::text[], $2::text[], $3::text[]) AS given(namespace, key, value)
+		ON CONFLICT ({namespace}, key) DO UPDATE SET ` + set + ` WHERE ` + where + `
+		RETURNING {namespace}, key, xmin::text::bigint, jsonb_hash_extended(value, 0)`)
+}
+
+func (t postgresTxn) write(ctx context.Context, writes []*write) error {
+	var batch pgx.Batch
+	var deleted []address
+	puts := map[bool][]*write{}
+	for _, w := range writes {
+		if w.value == nil {
+			deleted = append(deleted, w.address)
+		} else {
+			puts[w.fresh] = append(puts[w.fresh], w)
+		}
+	}
+	for namespace, keys := range t.byNamespace(deleted) {
+		batch.Queue(t.sql(`DELETE FROM {table} WHERE {namespace} = $1 AND key = ANY($2)`), namespace, keys)
+	}
+	for fresh, rest := range puts {
+		for len(rest) > 0 {
+			taken, err := t.queuePuts(&batch, fresh, rest)
+			if err != nil {
+				return err
+			}
+			if rest = rest[taken:]; len(rest) > 0 {
+				if err := t.conn.SendBatch(ctx, &batch).Close(); err != nil {
+					return err
+				}
+				batch = pgx.Batch{}
+			}
+		}
+	}
+	return t.conn.SendBatch(ctx, &batch).Close()
+}
+
+// queuePuts adds one statement for the first few writes, and returns how many.
+func (t postgresTxn) queuePuts(batch *pgx.Batch, fresh bool, writes []*write) (int, error) {
+	var namespaces, keys, values []string
+	awaited := map[address]*write{}
+	for size := 0; size < statementSize && len(keys) < len(writes); {
+		w := writes[len(keys)]
+		value, err := json.Marshal(w.value)
+		if err != nil {
+			return 0, err
+		}
+		namespaces, keys, values = append(namespaces, t.spell(w.namespace)), append(keys, w.key), append(values, string(value))
+		awaited[w.address], size = w, size+len(value)
+	}
+	batch.Queue(t.putSQL(fresh), namespaces, keys, values).Query(func(rows pgx.Rows) error {
+		var a address
+		var stamp, hash int64
+		done, err := pgx.ForEachRow(rows, []any{&a.namespace, &a.key, &stamp, &hash}, func() error {
+			w := awaited[address{t.spell(a.namespace), a.key}]
+			w.stamp, w.version = uint64(stamp), formatVersion(uint64(hash))
+			return nil
+		})
+		if err == nil && int(done.RowsAffected()) != len(keys) {
+			return errRaced
+		}
+		return err
+	})
+	return len(keys), nil
+}
+
+// move deletes and inserts, as the key of a row that has embeddings cannot be updated.
+func (t postgresTxn) move(ctx context.Context, from, to address, keys []string) (map[string]uint64, error) {
+	kept := []string{"value", "created_at", "updated_at"}
+	if t.expires {
+		kept = append(kept, "expires_at")
+	}
+	if t.ttl {
+		kept = append(kept, "ttl_minutes")
+	}
+	list := strings.Join(kept, ", ")
+	rows, err := t.conn.Query(ctx, t.sql(`
+		WITH gone AS (DELETE FROM {table} WHERE {namespace} = $1 AND key = ANY($2) RETURNING *)
+		INSERT INTO {table} ({namespace}, key, `+list+`)
+		SELECT $4, $5 || substr(key, length($3::text) + 1), `+list+` FROM gone
+		ON CONFLICT ({namespace}, key) DO UPDATE SET (`+list+`) = (excluded.`+strings.Join(kept, ", excluded.")+`)
+		RETURNING key, xmin::text::bigint`), t.spell(from.namespace), keys, from.key, t.spell(to.namespace), to.key)
+	if err != nil {
+		return nil, err
+	}
+	stamps := map[string]uint64{}
+	var key string
+	var stamp int64
+	_, err = pgx.ForEachRow(rows, []any{&key, &stamp}, func() error {
+		stamps[key] = uint64(stamp)
+		return nil
+	})
+	return stamps, err
+}

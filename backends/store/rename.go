@@ -1,0 +1,194 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/wholefile"
+)
+
+// subtree returns the items below a directory whose keys are paths, metadata too.
+func (c *commit) subtree(ctx context.Context, dir address) ([]*item, error) {
+	if err := c.send(ctx); err != nil {
+		return nil, err
+	}
+	dir.key += "/"
+	var all []*item
+	for _, under := range []address{dir, dir.sidecar()} {
+		items, err := c.txn.below(ctx, under)
+		if err != nil {
+			return nil, err
+		}
+		for _, it := range items {
+			_, seen := c.found[it.address]
+			if _, written := c.left[it.address]; !seen && !written {
+				c.found[it.address] = it
+			}
+			if _, ok := c.scope.path(it.address); ok {
+				all = append(all, it)
+			}
+		}
+	}
+	return all, nil
+}
+
+// cargo returns the items that make up the node at a path. Those that are not
+// files are no part of it.
+func (c *commit) cargo(ctx context.Context, path string) (items []*item, dir bool, err error) {
+	a := c.scope.address(path)
+	own := c.pair(a)
+	if own.isDir() || !own.exists() || c.index.at(path).parent {
+		if items, err = c.subtree(ctx, a); err != nil {
+			return nil, false, err
+		}
+		items = slices.DeleteFunc(items, func(it *item) bool { return it.foreign })
+	}
+	if dir = own.isDir() || len(items) > 0; !dir && own.file.isFile() {
+		items = append(items, own.file)
+	}
+	if own.isDir() || !dir && own.exists() && own.described() != nil {
+		items = append(items, own.meta)
+	}
+	return items, dir, nil
+}
+
+func moved(a, from, to address) address {
+	to.key += strings.TrimPrefix(a.key, from.key)
+	if a.isMeta() {
+		return to.sidecar()
+	}
+	return to
+}
+
+// checkMove refuses a move that would make a key too long or overwrite an item
+// that is not a file.
+func (c *commit) checkMove(items []*item, from, to address) error {
+	if from.key == "/" || to.key == "/" {
+		return backends.Errorf(syscall.EXDEV, "a namespace cannot be renamed; copy its files")
+	}
+	for _, it := range items {
+		target := moved(it.address, from, to)
+		if old := c.item(target); old != nil && old.foreign {
+			return errForeign(target)
+		}
+		target.namespace = to.namespace
+		if err := checkLength(target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// move moves items, and then deletes those of old that they did not overwrite.
+func (c *commit) move(ctx context.Context, i int, items, old []*item, from, to address) ([]*item, error) {
+	if err := c.send(ctx); err != nil {
+		return nil, err
+	}
+	var arrived []*item
+	for _, ends := range [][2]address{{from, to}, {from.sidecar(), to.sidecar()}} {
+		var keys []string
+		for _, it := range items {
+			if it.namespace == ends[0].namespace {
+				keys = append(keys, it.key)
+			}
+		}
+		if len(keys) == 0 {
+			continue
+		}
+		stamps, err := c.txn.move(ctx, ends[0], ends[1], keys)
+		if err != nil {
+			return nil, err
+		}
+		for _, it := range items {
+			if it.namespace == ends[0].namespace {
+				a := moved(it.address, from, to)
+				c.left[it.address], c.left[a] = nil, &item{address: a, stamp: stamps[a.key], head: it.head}
+				arrived = append(arrived, c.left[a])
+			}
+		}
+	}
+	overwritten := byAddress(arrived)
+	for _, it := range old {
+		if overwritten[it.address] == nil {
+			c.queue(i, it.address, nil, nil)
+		}
+	}
+	return arrived, nil
+}
+
+// rename returns why the change was refused, or the table's error.
+func (c *commit) rename(ctx context.Context, i int, change wholefile.Change) (refusal, err error) {
+	from, to := c.scope.address(change.From), c.scope.address(change.Path)
+	if refusal := c.checkMove(nil, from, to); refusal != nil {
+		return refusal, nil
+	}
+	items, dir, err := c.cargo(ctx, change.From)
+	if err != nil {
+		return nil, err
+	}
+	if dir {
+		// This is for checkMove, which must know all that is in the way.
+		if _, err := c.subtree(ctx, to); err != nil {
+			return nil, err
+		}
+	}
+	theirs, parent, err := c.occupant(ctx, change.Path)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(items) == 0:
+		return syscall.ENOENT, nil
+	case theirs.Version != change.Base:
+		return backends.ErrChanged, nil
+	case parent:
+		return syscall.ENOTEMPTY, nil
+	}
+	if refusal := c.checkMove(items, from, to); refusal != nil {
+		return refusal, nil
+	}
+	var old []*item
+	target := c.pair(to)
+	if target.described() != nil {
+		old = append(old, target.meta)
+	}
+	if target.file.isFile() && !target.isDir() {
+		old = append(old, target.file)
+	}
+	_, err = c.move(ctx, i, items, old, from, to)
+	return nil, err
+}
+
+// exchange is three moves, by way of a name that the router hides.
+func (c *commit) exchange(ctx context.Context, i int, change wholefile.Change) (refusal, err error) {
+	from, to := c.scope.address(change.From), c.scope.address(change.Path)
+	first, _, err := c.cargo(ctx, change.From)
+	if err != nil {
+		return nil, err
+	}
+	second, _, err := c.cargo(ctx, change.Path)
+	if err != nil {
+		return nil, err
+	}
+	if len(first) == 0 || len(second) == 0 {
+		return syscall.ENOENT, nil
+	}
+	if refusal = c.checkMove(first, from, to); refusal == nil {
+		refusal = c.checkMove(second, to, from)
+	}
+	if refusal != nil {
+		return refusal, nil
+	}
+	aside := address{from.namespace, "/" + nodes.TempName()}
+	if first, err = c.move(ctx, i, first, nil, from, aside); err != nil {
+		return nil, err
+	}
+	if _, err = c.move(ctx, i, second, nil, to, from); err != nil {
+		return nil, err
+	}
+	_, err = c.move(ctx, i, first, nil, aside, to)
+	return nil, err
+}

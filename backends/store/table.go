@@ -1,0 +1,70 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+// A table is a LangGraph Store, seen as items. It leaves out those that have
+// expired or are beyond its scope. Its errors hold no secret.
+type table interface {
+	// scan returns every item if all is set. Otherwise it may return only those
+	// written since the last scan. Heads may be missing. No update overlaps it.
+	scan(ctx context.Context, all bool) (scan, error)
+	// get returns those of the items that exist, with heads.
+	get(ctx context.Context, addresses []address, content bool) ([]*item, error)
+	// search returns, with heads, the items that are no metadata, whose key starts
+	// as under's does and that may satisfy q. An empty namespace is any.
+	search(ctx context.Context, under address, q backends.Query) ([]*item, error)
+	// update runs do, maybe more than once, as one transaction if the store has them.
+	update(ctx context.Context, namespaces []string, do func(txn) error) error
+	// watch calls changed when it hears of a change, until ctx ends.
+	watch(ctx context.Context, changed func())
+	// interval is the pause between scans.
+	interval() time.Duration
+	// checkNamespace refuses a namespace that this kind of store cannot hold.
+	checkNamespace(namespace string) error
+	details() map[string]string
+	close()
+}
+
+// scan is what a table found.
+type scan struct {
+	items []*item
+	// idle is true if nothing can have changed.
+	idle bool
+	// total counts all items, so that a deletion shows. If it is len(items), they
+	// are all there are.
+	total int
+	// paged is true if an item may have slipped between two pages.
+	paged bool
+}
+
+// A txn changes a table. What it has read, no one else changes meanwhile, as far
+// as the store can see to that.
+type txn interface {
+	// get returns those of the items that exist, with heads.
+	get(ctx context.Context, addresses []address) ([]*item, error)
+	// below returns, with heads, the items whose key starts as under's does.
+	below(ctx context.Context, under address) ([]*item, error)
+	// write makes changes to different items, in any order.
+	write(ctx context.Context, writes []*write) error
+	// move gives items, whose keys start with from's, to's namespace and the start
+	// of its key. It returns their new stamps by new key.
+	move(ctx context.Context, from, to address, keys []string) (map[string]uint64, error)
+}
+
+// write is a put, or a deletion if value is nil.
+type write struct {
+	address
+	value any
+	// fresh is true if there was no such item.
+	fresh bool
+
+	// The table sets these.
+	stamp   uint64
+	version string
+	refusal error // the store will not take this value
+}
