@@ -1,0 +1,188 @@
+// Package agentcore reaches a session of an AWS Bedrock AgentCore code
+// interpreter through the AWS SDK.
+package agentcore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	sdk "github.com/aws/aws-sdk-go-v2/service/bedrockagentcore"
+	"github.com/aws/aws-sdk-go-v2/service/bedrockagentcore/types"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/sandbox"
+	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
+	"github.com/deepmount/deepmount/internal/retry"
+)
+
+const (
+	// defaultLifetime is the longest allowed, because it cannot be extended.
+	defaultLifetime    = 8 * time.Hour
+	defaultInterpreter = "aws.codeinterpreter.v1"
+	variables          = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+)
+
+type provider struct {
+	client *sdk.Client
+	id     atomic.Pointer[string]
+}
+
+// New returns a provider for the account and region that the usual AWS settings
+// name. An image is a code interpreter's identifier. An id is a session's, after
+// "INTERPRETER/" unless it is one of the built-in interpreter.
+func New() (sandbox.Provider, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	settings, err := config.LoadDefaultConfig(ctx, config.WithLogger(logging.Nop{}))
+	if err != nil {
+		return nil, err
+	}
+	if _, err := settings.Credentials.Retrieve(ctx); err != nil {
+		return nil, fmt.Errorf("no credentials: set %s (%w)", variables, err)
+	}
+	if settings.Region == "" {
+		return nil, errors.New("no region: set AWS_REGION")
+	}
+	// The SDK's own retries would run a command twice.
+	return &provider{client: sdk.NewFromConfig(settings, func(o *sdk.Options) { o.Retryer = aws.NopRetryer{} })}, nil
+}
+
+func (*provider) Kind() string { return "agentcore" }
+
+func split(id string) (interpreter, session *string) {
+	if interpreter, session, ok := strings.Cut(id, "/"); ok {
+		return &interpreter, &session
+	}
+	return new(defaultInterpreter), &id
+}
+
+// classify returns the error of a request as [sandbox.Provider] asks for it.
+func classify(err error) error {
+	failure, ok := errors.AsType[smithy.APIError](err)
+	if !ok {
+		return err
+	}
+	switch failure.ErrorCode() {
+	case "ThrottlingException", "ServiceQuotaExceededException":
+		busy := &sandbox.BusyError{Message: failure.ErrorMessage()}
+		if reply, ok := errors.AsType[*awshttp.ResponseError](err); ok {
+			busy.RetryAfter = retry.After(reply.Response.Header)
+		}
+		return busy
+	case "AccessDeniedException", "UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException":
+		// The message is left out, as it may quote the signed request and its token.
+		return backends.Errorf(syscall.EACCES, "the credentials were refused; check %s: %s", variables, failure.ErrorCode())
+	case "ValidationException", "ResourceNotFoundException":
+		return backends.Errorf(syscall.EINVAL, "%w", failure)
+	}
+	return err
+}
+
+// gone is classify for a call about one session.
+func gone(err error) error {
+	if _, ok := errors.AsType[*types.ResourceNotFoundException](err); ok {
+		return sandbox.ErrGone
+	}
+	return classify(err)
+}
+
+func (p *provider) Create(ctx context.Context, interpreter string, lifetime time.Duration) (string, time.Time, error) {
+	session, err := p.client.StartCodeInterpreterSession(ctx, &sdk.StartCodeInterpreterSessionInput{
+		CodeInterpreterIdentifier: new(cmp.Or(interpreter, defaultInterpreter)),
+		Name:                      new("deepmount"),
+		SessionTimeoutSeconds:     new(int32(rest.Units(cmp.Or(lifetime, defaultLifetime), time.Second))),
+	})
+	if err != nil {
+		return "", time.Time{}, classify(err)
+	}
+	if interpreter != "" {
+		interpreter += "/"
+	}
+	return interpreter + aws.ToString(session.SessionId), time.Time{}, nil
+}
+
+func (p *provider) Connect(ctx context.Context, id string, _ time.Duration) (time.Time, error) {
+	var request sdk.GetCodeInterpreterSessionInput
+	request.CodeInterpreterIdentifier, request.SessionId = split(id)
+	session, err := p.client.GetCodeInterpreterSession(ctx, &request)
+	if err != nil {
+		return time.Time{}, gone(err)
+	}
+	if session.Status == types.CodeInterpreterSessionStatusTerminated {
+		return time.Time{}, sandbox.ErrGone
+	}
+	p.id.Store(&id)
+	if session.CreatedAt == nil || session.SessionTimeoutSeconds == nil {
+		return time.Time{}, nil
+	}
+	return session.CreatedAt.Add(time.Duration(*session.SessionTimeoutSeconds) * time.Second), nil
+}
+
+// invoke calls a tool and returns the text of its results.
+func (p *provider) invoke(ctx context.Context, tool types.ToolName, arguments types.ToolArguments) (text []byte, failed bool, err error) {
+	request := sdk.InvokeCodeInterpreterInput{Name: tool, Arguments: &arguments}
+	request.CodeInterpreterIdentifier, request.SessionId = split(*p.id.Load())
+	reply, err := p.client.InvokeCodeInterpreter(ctx, &request)
+	if err != nil {
+		return nil, false, classify(err)
+	}
+	stream := reply.GetStream()
+	defer func() { _ = stream.Close() }()
+	results := 0
+	for event := range stream.Events() {
+		if result, ok := event.(*types.CodeInterpreterStreamOutputMemberResult); ok {
+			results++
+			text, failed = appendText(text, result.Value), failed || aws.ToBool(result.Value.IsError)
+		}
+	}
+	// Throttling may come inside the stream. That does not say that nothing ran, so
+	// it is not classified.
+	if err := stream.Err(); err != nil || results == 0 {
+		return nil, false, cmp.Or(err, errors.New("the stream of results was cut"))
+	}
+	return text, failed, nil
+}
+
+func appendText(text []byte, result types.CodeInterpreterResult) []byte {
+	if streams := result.StructuredContent; streams != nil {
+		return append(append(text, aws.ToString(streams.Stdout)...), aws.ToString(streams.Stderr)...)
+	}
+	for _, block := range result.Content {
+		text = append(text, aws.ToString(block.Text)...)
+	}
+	return text
+}
+
+func (p *provider) Run(ctx context.Context, line string) ([]byte, error) {
+	text, _, err := p.invoke(ctx, types.ToolNameExecuteCommand, types.ToolArguments{Command: &line})
+	return text, err
+}
+
+// Upload writes to the session's working directory, the only place it may.
+func (p *provider) Upload(ctx context.Context, name string, data []byte) (string, error) {
+	text, failed, err := p.invoke(ctx, types.ToolNameWriteFiles, types.ToolArguments{Content: []types.InputContentBlock{{Path: &name, Blob: data}}})
+	if failed {
+		err = fmt.Errorf("upload: %.200s", text)
+	}
+	return "./" + name, err
+}
+
+func (p *provider) Destroy(ctx context.Context, id string) error {
+	var request sdk.StopCodeInterpreterSessionInput
+	request.CodeInterpreterIdentifier, request.SessionId = split(id)
+	_, err := p.client.StopCodeInterpreterSession(ctx, &request)
+	return gone(err)
+}
+
+func (*provider) Close() error { return nil }

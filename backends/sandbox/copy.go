@@ -1,0 +1,219 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/wholefile"
+)
+
+// Limits on one batch of copies.
+const (
+	maxCopyBytes   = 32 << 20
+	maxCopyChanges = 1000
+)
+
+// Executor checks that commands will find the backend's files at their workspace
+// paths. Before each command, the executor that it returns copies what has changed
+// in the workspace's dirs to the same paths in the sandbox. What the workspace
+// refuses to read is left out. Nothing is copied back.
+func (b *Backend) Executor(ctx context.Context, workspace backends.Backend, dirs ...string) (backends.Executor, error) {
+	c := &copier{backend: b, workspace: workspace, turn: make(chan struct{}, 1), copied: map[string]stamp{}}
+	for _, dir := range dirs {
+		dir = path.Clean(dir)
+		if !path.IsAbs(dir) || dir == "/" {
+			return nil, fmt.Errorf("cannot copy %q: name a directory below /, such as /memories/", dir)
+		}
+		for _, own := range []string{b.path, b.root} {
+			// A sandbox at / has other routes mounted inside it, and never shows what they cover.
+			if within(own, dir) || own != "/" && within(dir, own) && own != b.path {
+				return nil, fmt.Errorf("cannot copy %s into the sandbox, as it overlaps the route's own %s", dir, own)
+			}
+		}
+		c.dirs = append(c.dirs, dir)
+	}
+	if err := b.alignPaths(ctx); err != nil {
+		return nil, err
+	}
+	if len(dirs) == 0 {
+		return b, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	ops := newOperations()
+	for _, dir := range c.dirs {
+		ops.act("own_dir", dir)
+	}
+	outcomes, err := ops.run(ctx, b.box.change)
+	for i, o := range outcomes {
+		if err := o.err(); err != nil {
+			return nil, fmt.Errorf("cannot copy %s into the sandbox (%w); mount that route where the sandbox's user may write, such as in /tmp", c.dirs[i], err)
+		}
+	}
+	return c, err
+}
+
+func within(p, dir string) bool { return p == dir || strings.HasPrefix(p, dir+"/") }
+
+// copier mirrors directories of the workspace into the sandbox.
+type copier struct {
+	backend   *Backend
+	workspace backends.Backend
+	dirs      []string
+
+	turn   chan struct{}    // held while copying
+	copied map[string]stamp // by path
+}
+
+// stamp tells whether a node has changed since it was copied.
+type stamp struct {
+	mode         backends.Mode
+	ino, version uint64
+	size, mtime  int64
+}
+
+func stampOf(a backends.Attr) stamp {
+	if a.Mode.IsDir() {
+		return stamp{mode: a.Mode}
+	}
+	return stamp{a.Mode, a.Ino, a.Version, a.Size, a.Mtime.UnixNano()}
+}
+
+func (c *copier) Execute(ctx context.Context, command backends.Command) (int, error) {
+	select {
+	case c.turn <- struct{}{}:
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	err := c.copy(ctx)
+	<-c.turn
+	if err != nil {
+		return 0, fmt.Errorf("the command was not run, as copying into the sandbox failed: %w", err)
+	}
+	return c.backend.Execute(ctx, command)
+}
+
+// skippable reports whether err means that a node is gone or may not be read.
+func skippable(err error) bool {
+	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.EACCES)
+}
+
+func (c *copier) copy(ctx context.Context) error {
+	present := map[string]stamp{}
+	for _, dir := range c.dirs {
+		a, err := nodes.Resolve(ctx, c.workspace, dir)
+		if err == nil {
+			err = c.scan(ctx, dir, a, present)
+		}
+		if err != nil && !skippable(err) {
+			return fmt.Errorf("%s: %w", dir, err)
+		}
+	}
+
+	var batch []wholefile.Change
+	for _, p := range slices.Backward(slices.Sorted(maps.Keys(c.copied))) {
+		if mode := c.copied[p].mode; present[p].mode.Type() != mode.Type() && !slices.Contains(c.dirs, p) {
+			batch = append(batch, wholefile.Change{Op: wholefile.Remove, Entry: wholefile.Entry{Path: p, Mode: mode}})
+		}
+	}
+	size := 0
+	for _, p := range slices.Sorted(maps.Keys(present)) {
+		if present[p] == c.copied[p] || present[p].mode.IsDir() && slices.Contains(c.dirs, p) {
+			continue
+		}
+		change, err := c.load(ctx, p)
+		if skippable(err) {
+			continue
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", p, err)
+		}
+		batch, size = append(batch, change), size+len(change.Data)
+		if size >= maxCopyBytes || len(batch) >= maxCopyChanges {
+			if err := c.send(ctx, batch, size, present); err != nil {
+				return err
+			}
+			batch, size = nil, 0
+		}
+	}
+	return c.send(ctx, batch, size, present)
+}
+
+// scan notes a node and all below it, and gives its reference back.
+func (c *copier) scan(ctx context.Context, p string, a backends.Attr, present map[string]stamp) error {
+	defer c.workspace.Forget(a.ID, 1)
+	if !a.Mode.IsDir() {
+		if a.Mode.IsFile() || a.Mode.IsSymlink() {
+			present[p] = stampOf(a)
+		}
+		return nil
+	}
+	entries, err := c.workspace.List(ctx, a.ID)
+	if err != nil {
+		return err
+	}
+	present[p] = stampOf(a)
+	for _, e := range entries {
+		child, err := c.workspace.Lookup(ctx, a.ID, e.Name)
+		if err == nil {
+			err = c.scan(ctx, p+"/"+e.Name, child, present)
+		}
+		if err != nil && !skippable(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// load returns the change that puts a node of the workspace.
+func (c *copier) load(ctx context.Context, p string) (wholefile.Change, error) {
+	a, err := nodes.Resolve(ctx, c.workspace, p)
+	if err != nil {
+		return wholefile.Change{}, err
+	}
+	defer c.workspace.Forget(a.ID, 1)
+	change := wholefile.Change{Op: wholefile.Put, Entry: wholefile.Entry{Path: p, Mode: a.Mode, Mtime: a.Mtime}}
+	switch {
+	case a.Mode.IsDir():
+		change.Mode |= 0o700 // Later copies have to get in.
+	case a.Mode.IsSymlink():
+		change.Target, err = c.workspace.Readlink(ctx, a.ID)
+	case a.Size > maxFileSize:
+		err = backends.Errorf(syscall.EFBIG, "it is larger than %d MiB", maxFileSize>>20)
+	default:
+		change.Data, err = io.ReadAll(io.LimitReader(nodes.NewReader(ctx, c.workspace, a.ID), maxFileSize))
+	}
+	return change, err
+}
+
+func (c *copier) send(ctx context.Context, batch []wholefile.Change, size int, present map[string]stamp) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout+time.Duration(size>>20)*time.Second)
+	defer cancel()
+	results, err := files{c.backend.box, "/"}.Commit(ctx, batch)
+	if err != nil {
+		return err
+	}
+	for i, change := range batch {
+		switch failure := results[i].Err; {
+		// A directory stays if a command has left something in it.
+		case change.Op == wholefile.Remove && (failure == nil || errors.Is(failure, syscall.ENOTEMPTY)):
+			delete(c.copied, change.Path)
+		case failure == nil:
+			c.copied[change.Path] = present[change.Path]
+		default:
+			err = cmp.Or(err, fmt.Errorf("%s: %w", change.Path, failure))
+		}
+	}
+	return err
+}

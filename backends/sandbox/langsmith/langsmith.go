@@ -1,0 +1,122 @@
+// Package langsmith reaches a LangSmith sandbox over its REST API.
+package langsmith
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/sandbox"
+	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
+	"github.com/deepmount/deepmount/internal/retry"
+)
+
+const defaultLifetime = 15 * time.Minute
+
+type provider struct {
+	client    *rest.Client
+	boxes     string
+	dataPlane atomic.Pointer[string]
+}
+
+// New returns a provider for the account in LANGSMITH_API_KEY. An id is a
+// sandbox's name, and an image a snapshot's.
+func New() (sandbox.Provider, error) {
+	client, err := rest.New("X-Api-Key", "", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")
+	if err != nil {
+		return nil, err
+	}
+	if workspace := os.Getenv("LANGSMITH_WORKSPACE_ID"); workspace != "" {
+		client.Header.Set("X-Tenant-Id", workspace)
+	}
+	api, err := rest.Endpoint("LANGSMITH_ENDPOINT", "https://api.smith.langchain.com")
+	if err != nil {
+		return nil, err
+	}
+	// A self-hosted endpoint is usually given with the tracing API's own path.
+	api = regexp.MustCompile(`/api(/v1)?$`).ReplaceAllString(api, "")
+	return &provider{client: client, boxes: api + "/api/v2/sandboxes/boxes"}, nil
+}
+
+type box struct {
+	Name          string `json:"name"`
+	Status        string `json:"status"`
+	StatusMessage string `json:"status_message"`
+	DataPlaneURL  string `json:"dataplane_url"`
+	IdleSeconds   int64  `json:"idle_ttl_seconds"`
+}
+
+func (*provider) Kind() string { return "langsmith" }
+
+func (p *provider) url(name string) string { return p.boxes + "/" + url.PathEscape(name) }
+
+func (p *provider) Create(ctx context.Context, image string, lifetime time.Duration) (string, time.Time, error) {
+	request := struct {
+		Snapshot    string `json:"snapshot_name,omitempty"`
+		Wait        bool   `json:"wait_for_ready"`
+		IdleSeconds int64  `json:"idle_ttl_seconds"`
+	}{image, false, 60 * rest.Units(cmp.Or(lifetime, defaultLifetime), time.Minute)}
+	var b box
+	err := p.client.JSON(ctx, http.MethodPost, p.boxes, request, &b)
+	return b.Name, time.Time{}, err
+}
+
+func (p *provider) Connect(ctx context.Context, name string, _ time.Duration) (time.Time, error) {
+	b, err := p.awaitProvisioning(ctx, name)
+	if err != nil {
+		return time.Time{}, err
+	}
+	p.dataPlane.Store(new(strings.TrimRight(b.DataPlaneURL, "/")))
+	// Any call to the data plane wakes the sandbox and restarts its idle timer.
+	if _, err := p.Run(ctx, "true"); err != nil || b.IdleSeconds == 0 {
+		return time.Time{}, err
+	}
+	return time.Now().Add(time.Duration(b.IdleSeconds) * time.Second), nil
+}
+
+func (p *provider) awaitProvisioning(ctx context.Context, name string) (box, error) {
+	for polls := 1; ; polls++ {
+		var b box
+		if err := p.client.JSON(ctx, http.MethodGet, p.url(name), nil, &b); err != nil {
+			return b, rest.Gone(err)
+		}
+		switch {
+		case b.Status == "failed":
+			return b, backends.Errorf(syscall.EINVAL, "the sandbox has failed: %s", b.StatusMessage)
+		case b.Status != "provisioning" && b.DataPlaneURL != "":
+			return b, nil
+		}
+		if err := retry.Sleep(ctx, retry.Policy{Longest: time.Second}.Pause(polls)); err != nil {
+			return b, err
+		}
+	}
+}
+
+func (p *provider) Run(ctx context.Context, line string) ([]byte, error) {
+	var reply struct{ Stdout, Stderr string }
+	request := map[string]any{"command": line, "timeout": rest.Seconds(ctx), "shell": "/bin/sh"}
+	err := p.client.JSON(ctx, http.MethodPost, *p.dataPlane.Load()+"/execute", request, &reply)
+	return []byte(reply.Stdout + reply.Stderr), err
+}
+
+func (p *provider) Upload(ctx context.Context, name string, data []byte) (string, error) {
+	path := "/tmp/" + name
+	return path, p.client.Upload(ctx, *p.dataPlane.Load()+"/upload?path="+url.QueryEscape(path), "file", name, data, nil)
+}
+
+func (p *provider) Destroy(ctx context.Context, name string) error {
+	return rest.Gone(p.client.JSON(ctx, http.MethodDelete, p.url(name), nil, nil))
+}
+
+func (p *provider) Close() error {
+	p.client.Close()
+	return nil
+}

@@ -1,0 +1,65 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+const recordVersion = 1
+
+// record notes a sandbox that was created, until it is destroyed.
+type record struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	// Deadline is there for a provider that tells it only once.
+	Deadline time.Time `json:"deadline,omitzero"`
+}
+
+// readRecord returns a record with no id if there is none.
+func readRecord(file string) (record, error) {
+	var r record
+	data, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, nil
+	}
+	if err != nil {
+		return r, err
+	}
+	err = json.Unmarshal(data, &r)
+	if r.Version > recordVersion {
+		return r, fmt.Errorf("%s has format version %d, and this deepmount reads up to %d; upgrade deepmount", file, r.Version, recordVersion)
+	}
+	if err != nil || r.Version < 1 || r.ID == "" {
+		return r, fmt.Errorf("%s, which names this route's sandbox, is damaged; delete it to start with a new sandbox", file)
+	}
+	return r, nil
+}
+
+func (r record) write(file string) error {
+	r.Version = recordVersion
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	temp, err := os.CreateTemp(filepath.Dir(file), ".record-")
+	if err != nil {
+		return err
+	}
+	_, err = temp.Write(append(data, '\n'))
+	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
+		err = os.Rename(temp.Name(), file)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temp.Name()))
+	}
+	dir, err := os.Open(filepath.Dir(file))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

@@ -1,0 +1,293 @@
+// Package sandbox is a backend whose files are in a remote sandbox, and which runs
+// commands there. The packages below it hold a [Provider] for each vendor.
+//
+// Everything is done by shell scripts, because the vendors' own file calls follow
+// links, delete whole trees or refuse to replace. The image needs sh, base64, grep,
+// find and the core utilities, from GNU or BusyBox.
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/retry"
+	"github.com/deepmount/deepmount/internal/wholefile"
+)
+
+const (
+	defaultCacheTTL = 2 * time.Second
+	// startTimeout allows for an image to be pulled or built.
+	startTimeout = 10 * time.Minute
+	// storeTimeout allows for a search of a large tree, or thousands of changes.
+	storeTimeout  = time.Minute
+	renewInterval = time.Minute
+	maxLifetime   = 365 * 24 * time.Hour
+)
+
+// Options say which sandbox to use, and how.
+type Options struct {
+	// ID names a sandbox to attach to, which is never destroyed. If it is empty, a
+	// sandbox is created.
+	ID string
+	// Image is what to create it from, in the provider's terms.
+	Image string
+	// Lifetime is how long the sandbox outlives the backend where the provider can
+	// keep it alive, and else its whole life. Zero is the provider's default.
+	Lifetime time.Duration
+	// Keep leaves a created sandbox running at Close.
+	Keep bool
+	// Path is where the backend is in the workspace. Empty means "/".
+	Path string
+	// Dir is the sandbox's directory to show, which is made if it is missing. Empty means Path.
+	Dir string
+	// CacheTTL is how long a listing is trusted between commands. Zero means 2 s.
+	CacheTTL time.Duration
+	// StateDir is a directory for this backend alone. A created sandbox is noted
+	// there until it is destroyed, so that the next Open finds it again, and files
+	// that could not be stored are saved there. If it is empty, neither happens.
+	StateDir string
+}
+
+// tree keeps the adapter's own methods out of Backend's.
+type tree interface {
+	backends.Backend
+	backends.Watcher
+	backends.Finder
+}
+
+// Backend is a directory in a sandbox. It is a [backends.Executor], a
+// [backends.Finder], a [backends.Watcher] and a [backends.Reporter].
+type Backend struct {
+	tree
+	store      *wholefile.FS
+	box        *box
+	path, root string // the directory's path in the workspace, and in the sandbox
+	aligned    atomic.Bool
+
+	origin     origin
+	keep       atomic.Bool
+	recordFile string // empty if the sandbox is not noted
+
+	stopRenewing func()
+}
+
+var (
+	_ backends.Executor = (*Backend)(nil)
+	_ backends.Reporter = (*Backend)(nil)
+)
+
+// origin says how a sandbox was come by.
+type origin string
+
+const (
+	attached origin = "attached"
+	created  origin = "created"
+	resumed  origin = "resumed" // created by an earlier Open
+)
+
+// Open creates a sandbox, finds the one that it created before, or attaches to
+// one. It takes p over, also if it fails.
+func Open(ctx context.Context, p Provider, o Options) (*Backend, error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	b := &Backend{path: path.Clean(cmp.Or(o.Path, "/"))}
+	b.keep.Store(o.Keep)
+	if err := b.acquire(ctx, p, o); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", p.Kind(), err), p.Close())
+	}
+	if err := b.prepare(ctx, cmp.Or(o.Dir, b.path)); err != nil {
+		// A new sandbox holds nothing yet; an older one may.
+		b.keep.Store(b.origin != created)
+		return nil, errors.Join(err, b.release())
+	}
+	options := wholefile.Options{
+		Info:        backends.Info{Kind: p.Kind(), Persistent: o.Keep || b.origin == attached, Remote: true, SyncOnClose: true},
+		TTL:         cmp.Or(o.CacheTTL, defaultCacheTTL),
+		MaxFileSize: maxFileSize,
+		Timeout:     storeTimeout,
+	}
+	if o.StateDir != "" {
+		options.RescueDir = filepath.Join(o.StateDir, "rescued")
+	}
+	b.store = wholefile.New(files{b.box, b.root}, options)
+	b.tree = b.store
+	b.startRenewing()
+	return b, nil
+}
+
+func (o Options) check() error {
+	for _, p := range []string{o.Path, o.Dir} {
+		if p != "" && !path.IsAbs(p) || strings.ContainsRune(p, 0) {
+			return fmt.Errorf("the directory %q must be an absolute path", p)
+		}
+	}
+	switch {
+	case o.ID != "" && o.Image != "":
+		return errors.New("an image is for a new sandbox; leave out either it or the id")
+	case o.Lifetime < 0 || o.Lifetime > maxLifetime:
+		return fmt.Errorf("the lifetime %s is not between 0 and %s", o.Lifetime, maxLifetime)
+	case o.CacheTTL < 0:
+		return errors.New("the time to cache for cannot be negative")
+	}
+	return nil
+}
+
+// acquire settles on a sandbox.
+func (b *Backend) acquire(ctx context.Context, p Provider, o Options) (err error) {
+	if err := o.check(); err != nil {
+		return err
+	}
+	r := record{ID: o.ID}
+	b.origin = attached
+	if o.ID == "" && o.StateDir != "" {
+		if err := os.MkdirAll(o.StateDir, 0o700); err != nil {
+			return err
+		}
+		b.origin, b.recordFile = resumed, filepath.Join(o.StateDir, p.Kind()+".json")
+		if r, err = readRecord(b.recordFile); err != nil {
+			return err
+		}
+	}
+	if r.ID == "" {
+		b.origin = created
+		if r, err = create(ctx, p, o, b.recordFile); err != nil {
+			return err
+		}
+	}
+	b.box = newBox(p, r.ID, o.Lifetime, r.Deadline)
+	return nil
+}
+
+// create notes the sandbox before it waits for it, so that a crash leaks none.
+func create(ctx context.Context, p Provider, o Options, recordFile string) (r record, err error) {
+	giveUp := time.Now().Add(callTimeout)
+	err = persist(ctx, never, func() (err error) {
+		if r.ID, r.Deadline, err = p.Create(ctx, o.Image, o.Lifetime); isBusy(err) && time.Now().After(giveUp) {
+			return errors.New(err.Error()) // A quota that is used up looks like a rate limit.
+		}
+		return err
+	})
+	if err != nil || r.ID == "" {
+		return r, fmt.Errorf("cannot create a sandbox: %w", cmp.Or(err, errors.New("the answer names none")))
+	}
+	if recordFile == "" {
+		return r, nil
+	}
+	if err := r.write(recordFile); err != nil {
+		return r, errors.Join(err, p.Destroy(ctx, r.ID))
+	}
+	return r, nil
+}
+
+// prepare waits for the sandbox, and makes the directory.
+func (b *Backend) prepare(ctx context.Context, dir string) error {
+	err := persist(ctx, isPassing, func() error { return b.box.connect(ctx) })
+	if errors.Is(err, ErrGone) && b.origin == resumed {
+		return fmt.Errorf("%w, with the files of the last mount; mount again to start with a new one", err)
+	}
+	if err != nil {
+		return b.box.failure(err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	ops := newOperations()
+	ops.try("prepare", path.Clean(dir))
+	outcomes, err := ops.run(ctx, b.box.ask)
+	if err != nil {
+		return err
+	}
+	if err := outcomes[0].err(); err != nil {
+		if strings.HasPrefix(outcomes[0].complaints, "the image") {
+			return fmt.Errorf("%s: %s; use one with the GNU or BusyBox utilities", b.box, outcomes[0].complaints)
+		}
+		return fmt.Errorf("%s: cannot use %s (%w); choose a directory that the sandbox's user may write to, such as one in /tmp", b.box, dir, err)
+	}
+	b.root = string(outcomes[0].data)
+	b.aligned.Store(path.Clean(dir) == b.path)
+	return nil
+}
+
+// startRenewing keeps the sandbox alive, and notices when it is not.
+func (b *Backend) startRenewing() {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	b.stopRenewing = func() { cancel(); <-done }
+	go func() {
+		defer close(done)
+		for {
+			pause := renewInterval
+			if deadline, _ := b.box.state(); time.Until(deadline) > 0 {
+				pause = max(min(pause, time.Until(deadline)/3), time.Second/2)
+			}
+			if retry.Sleep(ctx, pause) != nil {
+				return
+			}
+			call, cancel := context.WithTimeout(ctx, callTimeout)
+			err := persist(call, isPassing, func() error { return b.box.connect(call) })
+			cancel()
+			if errors.Is(err, ErrGone) {
+				b.store.Suspect()
+				return
+			}
+		}
+	}()
+}
+
+// Report adds the sandbox's id, directory, origin and deadline to what is pending.
+func (b *Backend) Report() backends.Report {
+	r := b.store.Report()
+	r.Details = map[string]string{"id": b.box.id, "dir": b.root, "origin": string(b.origin)}
+	deadline, gone := b.box.state()
+	if !deadline.IsZero() {
+		r.Details["deadline"] = deadline.UTC().Format(time.RFC3339)
+	}
+	if gone != nil {
+		r.Error = gone.Error()
+	}
+	return r
+}
+
+// Abandon has Close leave a sandbox running that an earlier Open created. It is
+// for a workspace that failed to start, whose user has not seen those files yet.
+func (b *Backend) Abandon() { b.keep.Store(b.origin != created) }
+
+// Close stores what is pending, and destroys the sandbox unless it was attached
+// to or is to be kept.
+func (b *Backend) Close() error {
+	err := b.store.Close()
+	b.stopRenewing()
+	return errors.Join(err, b.release())
+}
+
+func (b *Backend) release() error {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	p := b.box.provider
+	switch _, gone := b.box.state(); {
+	case gone != nil:
+	case b.origin == attached || b.keep.Load():
+		if b.root != "" {
+			b.box.discard(b.box.scratch)
+			_, _ = b.box.ask(ctx, &script{}) // At worst, scratch files stay in its /tmp.
+		}
+		return p.Close()
+	default:
+		err := persist(ctx, isPassing, func() error { return p.Destroy(ctx, b.box.id) })
+		if err != nil && !errors.Is(err, ErrGone) {
+			return errors.Join(fmt.Errorf("%s is still running, as it could not be destroyed: %w", b.box, err), p.Close())
+		}
+	}
+	if b.recordFile == "" {
+		return p.Close()
+	}
+	return errors.Join(os.RemoveAll(b.recordFile), p.Close())
+}

@@ -1,0 +1,121 @@
+package standin
+
+import (
+	"encoding/binary"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+// serveE2B has these traps: a sandbox lives only as long as was last asked, one
+// that is paused or gone gives 502, zero values are left out of events, and a
+// self-hosted server has no /v2.
+func (s *Service) serveE2B() {
+	describe := func(w http.ResponseWriter, _ *http.Request, b *Box) {
+		_, deadline := b.Life()
+		reply(w, object{
+			"sandboxID": b.ID, "templateID": b.Image, "envdVersion": "0.5.2", "envdAccessToken": "token-" + b.ID,
+			"state": "running", "startedAt": b.created, "endAt": deadline,
+		})
+	}
+	type lifeRequest struct {
+		TemplateID string
+		Timeout    time.Duration
+	}
+	notFound := func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, "not found") }
+	version := "/v2"
+	if s.options.Alternate {
+		version = ""
+	}
+	s.listen(map[string]http.HandlerFunc{
+		"POST /v2/": notFound, "POST /sandboxes/": notFound,
+		"POST " + version + "/sandboxes": func(w http.ResponseWriter, r *http.Request) {
+			if request := (lifeRequest{Timeout: 15}); decode(w, r, &request) {
+				describe(w, r, s.create("i", request.TemplateID, request.Timeout*time.Second))
+			}
+		},
+		"POST " + version + "/sandboxes/{id}/connect": s.withBox(func(w http.ResponseWriter, r *http.Request, b *Box) {
+			if request := (lifeRequest{}); decode(w, r, &request) {
+				if _, deadline := b.Life(); time.Until(deadline) < request.Timeout*time.Second {
+					b.setLifetime(request.Timeout * time.Second)
+				}
+				b.asleep.Store(false)
+				describe(w, r, b)
+			}
+		}),
+		"GET /sandboxes/{id}": s.withBox(describe),
+		"DELETE /sandboxes/{id}": s.withBox(func(w http.ResponseWriter, _ *http.Request, b *Box) {
+			b.Expire()
+			w.WriteHeader(http.StatusNoContent)
+		}),
+		"POST /envd/process.Process/Start": s.envd(s.envdStart),
+		"POST /envd/files": s.envd(func(w http.ResponseWriter, r *http.Request, b *Box) {
+			if path := r.URL.Query().Get("path"); receive(w, r, b, "file", path) {
+				reply(w, []object{{"path": path, "name": path, "type": "file"}})
+			}
+		}),
+	}, func(r *http.Request) bool {
+		// What envd is sent arrives inside the sandbox, where the key must never be.
+		return (r.Header.Get("X-Api-Key") == Secret) != strings.HasPrefix(r.URL.Path, "/envd/")
+	})
+	s.env = map[string]string{"E2B_API_URL": s.url, "E2B_SANDBOX_URL": s.url + "/envd"}
+}
+
+func (s *Service) envd(serve func(http.ResponseWriter, *http.Request, *Box)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch b := s.Box(r.Header.Get("E2b-Sandbox-Id")); {
+		case b == nil || b.asleep.Load() || r.Header.Get("E2b-Sandbox-Port") != "49983":
+			refuse(w, http.StatusBadGateway, "The sandbox was not found")
+		case r.Header.Get("X-Access-Token") != "token-"+b.ID:
+			refuse(w, http.StatusUnauthorized, "wrong access token")
+		default:
+			serve(w, r, b)
+		}
+	}
+}
+
+func (s *Service) envdStart(w http.ResponseWriter, r *http.Request, b *Box) {
+	var request struct {
+		Process struct {
+			Cmd  string
+			Args []string
+		}
+	}
+	var header [5]byte
+	if _, err := io.ReadFull(r.Body, header[:]); err != nil || int64(binary.BigEndian.Uint32(header[1:]))+5 != r.ContentLength && r.ContentLength >= 0 ||
+		r.Header.Get("Content-Type") != "application/connect+json" {
+		refuse(w, http.StatusUnsupportedMediaType, "not a Connect stream")
+		return
+	}
+	if !decode(w, r, &request) {
+		return
+	}
+	fault, run := s.fault(w, request.Process.Cmd)
+	if !run {
+		return
+	}
+	result := b.run(nil, append([]string{request.Process.Cmd}, request.Process.Args...)...)
+
+	var stream []byte
+	add := func(flags byte, message object) {
+		data := encode(message)
+		stream = append(binary.BigEndian.AppendUint32(append(stream, flags), uint32(len(data))), data...)
+	}
+	event := func(kind string, fields object) { add(0, object{"event": object{kind: fields}}) }
+	event("start", object{"pid": 1})
+	event("keepalive", object{})
+	for name, output := range map[string][]byte{"stdout": fault.shorten(result.stdout), "stderr": result.stderr} {
+		for chunk := range slices.Chunk(output, 32<<10) {
+			event("data", object{name: chunk})
+		}
+	}
+	end := object{"exited": true}
+	if result.status != 0 {
+		end["exitCode"] = result.status
+	}
+	event("end", end)
+	add(2, object{})
+	fault.send(w, "application/connect+json", stream)
+}

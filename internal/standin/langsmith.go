@@ -1,0 +1,62 @@
+package standin
+
+import (
+	"net/http"
+	"time"
+)
+
+// serveLangSmith has these traps: a new sandbox has no data plane yet, idle times
+// are whole minutes, and output is text.
+func (s *Service) serveLangSmith() {
+	const boxes = "/api/v2/sandboxes/boxes"
+	describe := s.withBox(func(w http.ResponseWriter, _ *http.Request, b *Box) {
+		lifetime, _ := b.Life()
+		reply(w, object{
+			"name": b.ID, "status": map[bool]string{false: "ready", true: "stopped"}[b.asleep.Load()],
+			"dataplane_url": s.url + "/data/" + b.ID, "idle_ttl_seconds": lifetime.Seconds(),
+		})
+	})
+	s.listen(map[string]http.HandlerFunc{
+		"POST " + boxes: func(w http.ResponseWriter, r *http.Request) {
+			request := struct {
+				Snapshot string        `json:"snapshot_name"`
+				Idle     time.Duration `json:"idle_ttl_seconds"`
+			}{Idle: 600}
+			switch {
+			case !decode(w, r, &request):
+			case request.Idle%60 != 0:
+				refuse(w, http.StatusUnprocessableEntity, "idle_ttl_seconds must be a multiple of 60")
+			default:
+				reply(w, object{"name": s.create("box-", request.Snapshot, request.Idle*time.Second).ID, "status": "provisioning"})
+			}
+		},
+		"GET " + boxes + "/{id}": describe,
+		"DELETE " + boxes + "/{id}": s.withBox(func(w http.ResponseWriter, _ *http.Request, b *Box) {
+			b.Expire()
+			w.WriteHeader(http.StatusNoContent)
+		}),
+		"POST /data/{id}/execute": s.withBox(s.langSmithExecute),
+		"POST /data/{id}/upload": s.withBox(func(w http.ResponseWriter, r *http.Request, b *Box) {
+			if receive(w, r, b, "file", r.URL.Query().Get("path")) {
+				reply(w, object{"path": r.URL.Query().Get("path")})
+			}
+		}),
+	}, func(r *http.Request) bool { return r.Header.Get("X-Api-Key") == Secret })
+	s.env = map[string]string{"LANGSMITH_ENDPOINT": s.url + "/api/v1"}
+}
+
+func (s *Service) langSmithExecute(w http.ResponseWriter, r *http.Request, b *Box) {
+	var request struct{ Command, Shell string }
+	if !decode(w, r, &request) {
+		return
+	}
+	b.asleep.Store(false)
+	lifetime, _ := b.Life()
+	b.setLifetime(lifetime)
+	if fault, run := s.fault(w, request.Command); run {
+		result := b.run(nil, request.Shell, "-c", request.Command)
+		fault.send(w, "application/json", encode(object{
+			"stdout": string(fault.shorten(result.stdout)), "stderr": string(result.stderr), "exit_code": result.status,
+		}))
+	}
+}
