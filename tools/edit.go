@@ -73,7 +73,8 @@ func (t *Toolbox) edit(ctx context.Context, n node, args EditArgs) (EditResult, 
 	}
 	data, count, err := substitute(data, args)
 	if err != nil {
-		// What was read may have been half of another writer's work.
+		// What was read may have been half of another writer's work. A file that
+		// grew is not read again, or a live log would keep the error waiting.
 		if now, statErr := t.b.Stat(ctx, n.ID); statErr == nil && now.Version != n.Version && now.Size <= n.Size {
 			err = errRaced
 		}
