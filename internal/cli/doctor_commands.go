@@ -1,0 +1,3 @@
+package cli
+
+func doctorCommands() []command { return nil }

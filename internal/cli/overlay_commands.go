@@ -1,0 +1,3 @@
+package cli
+
+func overlayCommands() []command { return nil }

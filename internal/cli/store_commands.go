@@ -1,0 +1,3 @@
+package cli
+
+func storeCommands() []command { return nil }

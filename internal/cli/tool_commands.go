@@ -1,0 +1,3 @@
+package cli
+
+func toolCommands() []command { return nil }

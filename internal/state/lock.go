@@ -1,0 +1,58 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Lock makes a state directory, private to its user, and claims it until the
+// returned file is closed.
+func Lock(dir string) (*os.File, error) {
+	err := os.MkdirAll(dir, 0o700)
+	if err == nil {
+		err = private(dir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the state directory: %w; name another with --state", err)
+	}
+	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the state directory: %w; name another with --state", err)
+	}
+	// A daemon that was just killed may take a moment to let go.
+	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if !errors.Is(err, syscall.EWOULDBLOCK) || time.Now().After(deadline) {
+			break
+		}
+	}
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		pid, _ := os.ReadFile(lock.Name())
+		err = fmt.Errorf("the state directory %s is in use by a running workspace (pid %s): unmount that one, or name another directory with --state",
+			dir, strings.TrimSpace(string(pid)))
+	}
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	// The pid only serves the message above, and a full disk must not stop a mount.
+	_, _ = lock.WriteAt(fmt.Appendf(nil, "%-10d\n", os.Getpid()), 0)
+	return lock, nil
+}
+
+func private(dir string) error {
+	var st syscall.Stat_t
+	switch err := syscall.Stat(dir, &st); {
+	case err != nil:
+		return err
+	case st.Mode&syscall.S_ISVTX != 0 || int(st.Uid) != os.Geteuid():
+		return fmt.Errorf("%s is shared, or belongs to another user", dir)
+	case st.Mode&0o077 != 0:
+		return os.Chmod(dir, 0o700)
+	}
+	return nil
+}

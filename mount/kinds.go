@@ -1,0 +1,137 @@
+package mount
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/readonly"
+	"github.com/deepmount/deepmount/internal/spec"
+	"github.com/deepmount/deepmount/internal/suggest"
+)
+
+// kind is one kind of backend that a SPEC can name.
+type kind struct {
+	name string
+	// example is a whole SPEC, for messages.
+	example string
+	target  target
+	// options are those that it takes besides "ro". Of them, pathOptions name
+	// files on this machine.
+	options, pathOptions []string
+	// open gets a SPEC with known options only, absolute paths, and no "ro".
+	open func(context.Context, spec.Spec, site) (backends.Backend, error)
+}
+
+// target is what a kind takes after the colon.
+type target int
+
+const (
+	noTarget       target = iota
+	pathTarget            // a file or directory on this machine
+	textTarget            // such as a URL
+	optionalTarget        // such as an id
+)
+
+// site is where a backend is being opened.
+type site struct {
+	// match and state are the route's MATCH and the workspace's state directory.
+	// Both are empty outside a workspace.
+	match, state string
+	// readOnly is set if the backend will get no change, and should make none.
+	readOnly bool
+	log      *slog.Logger
+}
+
+// kinds is the table of all backends.
+func kinds() []kind {
+	return slices.Concat(localKinds(), overlayKinds(), storeKinds(), remoteKinds())
+}
+
+// parseSpec reads and checks a SPEC, and makes its paths relative to base.
+func parseSpec(text, base string) (kind, spec.Spec, error) {
+	s, err := spec.Parse(strings.TrimSpace(text))
+	if err != nil {
+		return kind{}, s, err
+	}
+	k, err := kindOf(s)
+	if err != nil {
+		return k, s, err
+	}
+	switch {
+	case s.Target != "" && k.target == noTarget:
+		return k, s, fmt.Errorf("%s takes nothing after a colon: write it like %s", k.name, k.example)
+	case s.Target == "" && (k.target == pathTarget || k.target == textTarget):
+		return k, s, fmt.Errorf("%s needs to know where: write it like %s", k.name, k.example)
+	case k.target == pathTarget:
+		s.Target = resolvePath(base, s.Target)
+	}
+	known := append([]string{"ro"}, k.options...)
+	for _, key := range slices.Sorted(maps.Keys(s.Options)) {
+		if !slices.Contains(known, key) {
+			return k, s, fmt.Errorf("%s has no option %q. %s", k.name, key, suggest.Hint(key, known))
+		}
+		if slices.Contains(k.pathOptions, key) {
+			s.Options[key] = resolvePath(base, s.Options[key])
+		}
+	}
+	return k, s, nil
+}
+
+func kindOf(s spec.Spec) (kind, error) {
+	var names []string
+	for _, k := range kinds() {
+		if k.name == s.Kind {
+			return k, nil
+		}
+		names = append(names, k.name)
+	}
+	if strings.ContainsAny(s.Kind, "/.~") {
+		return kind{}, fmt.Errorf("unknown backend %q: for a directory write disk:%[1]s, and for a database file bolt:%[1]s", spec.Redact(s.Kind))
+	}
+	return kind{}, fmt.Errorf("unknown backend %q. %s", spec.Redact(s.Kind), suggest.Hint(s.Kind, names))
+}
+
+// paths returns the files and directories on this machine that a SPEC names.
+func (k kind) paths(s spec.Spec) []string {
+	var paths []string
+	if k.target == pathTarget {
+		paths = append(paths, s.Target)
+	}
+	for _, key := range k.pathOptions {
+		if s.Options[key] != "" {
+			paths = append(paths, s.Options[key])
+		}
+	}
+	return paths
+}
+
+// OpenSpec opens the backend that a SPEC names, outside any workspace. The
+// caller closes it.
+func OpenSpec(ctx context.Context, text string) (backends.Backend, error) {
+	return openSpec(ctx, text, site{log: slog.New(slog.DiscardHandler)})
+}
+
+func openSpec(ctx context.Context, text string, at site) (backends.Backend, error) {
+	cwd, _ := os.Getwd() // without one, a relative path fails to open
+	k, s, err := parseSpec(text, cwd)
+	if err != nil {
+		return nil, err
+	}
+	ro, err := s.Bool("ro")
+	if err != nil {
+		return nil, err
+	}
+	delete(s.Options, "ro")
+	at.readOnly = at.readOnly || ro
+	b, err := k.open(ctx, s, at)
+	if err != nil || !at.readOnly {
+		return b, err
+	}
+	return readonly.New(b), nil
+}

@@ -1,0 +1,3 @@
+package mount
+
+func overlayKinds() []kind { return nil }

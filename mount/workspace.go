@@ -1,0 +1,157 @@
+package mount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/fusefs"
+	"github.com/deepmount/deepmount/internal/meter"
+	"github.com/deepmount/deepmount/tools"
+)
+
+// Workspace is a running workspace. Its methods may be called from any goroutine.
+type Workspace struct {
+	config   Config // complete, with canonical paths
+	mounted  bool
+	started  time.Time
+	warnings []string
+
+	lock    *os.File
+	log     *slog.Logger
+	logFile io.Closer
+	routes  []route
+	// backend is the top of the stack built so far. Closing it closes the rest.
+	backend backends.Backend
+	fuse    *fusefs.Server // nil if not mounted
+	tools   *tools.Toolbox
+	exec    execState
+	history historyState
+
+	// ending is held by whoever is taking the workspace down. The stores stay
+	// open while inUse is held for reading.
+	ending    sync.Mutex
+	inUse     sync.RWMutex
+	done      chan struct{}
+	discarded []Discarded
+	endErr    error
+}
+
+type route struct {
+	match, spec string // spec has no secrets
+	store       backends.Backend
+	readings    func() map[string]meter.Reading
+}
+
+// Discarded is what a route that is not persistent held at the end.
+type Discarded struct {
+	Match string `json:"match"`
+	// Entries counts files, directories and links.
+	Entries uint64 `json:"entries"`
+	Bytes   uint64 `json:"bytes"`
+}
+
+// Backend returns the whole workspace, under its policy. End each change with a
+// Sync of what changed: it is then durable, and shows in the mount.
+func (w *Workspace) Backend() backends.Backend { return w.backend }
+
+// Done is closed when the workspace has ended, also by umount(8).
+func (w *Workspace) Done() <-chan struct{} { return w.done }
+
+// Unmount ends the workspace, and returns what vanished with it. It refuses, and
+// the workspace runs on, while processes use the mount (the error wraps
+// [fusefs.ErrBusy]) or accepted data cannot be stored. After the end, it returns
+// the same result again.
+func (w *Workspace) Unmount() ([]Discarded, error) { return w.end(false) }
+
+// Close ends the workspace whatever uses it. It fails if data could not be stored.
+func (w *Workspace) Close() error {
+	_, err := w.end(true)
+	return err
+}
+
+func (w *Workspace) ended() bool {
+	select {
+	case <-w.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (w *Workspace) end(force bool) ([]Discarded, error) {
+	w.ending.Lock()
+	defer w.ending.Unlock()
+	if w.ended() {
+		return w.discarded, w.endErr
+	}
+	if !force {
+		if err := w.backend.Sync(context.Background(), backends.All); err != nil {
+			return nil, fmt.Errorf("not unmounted, since some data is not yet stored: %w", err)
+		}
+	}
+	w.stopCommands()
+	var err error
+	if w.fuse != nil {
+		if err = w.fuse.Unmount(force); err != nil && !force {
+			return nil, err
+		}
+	}
+	w.tools.Close()
+	w.inUse.Lock()
+	defer w.inUse.Unlock()
+	w.discarded = w.volatile()
+	w.endErr = errors.Join(err, w.release())
+	close(w.done)
+	return w.discarded, w.endErr
+}
+
+func (w *Workspace) finishOnUnmount() {
+	<-w.fuse.Done()
+	_ = w.Close() // logged, and kept for the next caller
+}
+
+func (w *Workspace) volatile() []Discarded {
+	var all []Discarded
+	for _, r := range w.routes {
+		if info := r.store.Info(); !info.Persistent {
+			d := Discarded{Match: r.match}
+			if !info.Remote {
+				usage, _ := r.store.Usage(context.Background(), backends.Root)
+				d.Entries, d.Bytes = max(usage.Nodes, 1)-1, usage.Used
+			}
+			all = append(all, d)
+		}
+	}
+	return all
+}
+
+// release closes as much of the stack as was opened, and lets go of the state.
+func (w *Workspace) release() error {
+	var err error
+	if w.backend != nil {
+		err = w.backend.Close()
+	} else {
+		for _, r := range w.routes {
+			err = errors.Join(err, r.store.Close())
+		}
+	}
+	if w.log != nil && err != nil {
+		w.log.Error("stopped with data not stored", "error", err)
+	} else if w.log != nil {
+		w.log.Info("stopped")
+	}
+	if w.logFile != nil {
+		_ = w.logFile.Close()
+	}
+	if w.lock != nil {
+		_ = w.lock.Close()
+	}
+	return err
+}
