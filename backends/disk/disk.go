@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/batch"
 )
 
 // limits are what one backend may take of the process's and the user's share.
@@ -36,7 +37,7 @@ func defaultLimits() limits {
 	return limits{open: max(4, min(share/16, 256)), orphans: share / 8, watches: watchLimit()}
 }
 
-// Lock order: syncing, a node's mu, naming, mu, forgetting.
+// Lock order: syncing, a node's mu, naming, mu.
 type store struct {
 	path   string
 	limits limits
@@ -48,6 +49,8 @@ type store struct {
 	queue  *queue // nil if changes cannot be watched
 	// step is told each stage of a change that has several, for tests.
 	step func(stage string)
+
+	forgotten *batch.Queue[forget]
 
 	syncing sync.Mutex   // one Sync of everything at a time
 	naming  sync.RWMutex // held exclusively while a journal relies on a path
@@ -73,9 +76,6 @@ type store struct {
 	unsynced    map[uint64]int // a descriptor on each device that was changed
 	lost        error          // of a write that failed when its file was closed
 	closed      bool
-
-	forgetting sync.Mutex
-	forgotten  []forget
 }
 
 var (
@@ -104,6 +104,7 @@ func open(dir string, l limits) (*store, error) {
 		path: dir, limits: l, uid: uint32(os.Geteuid()), rootFD: fd, births: keepsBirths(fd), step: func(string) {},
 		lastSalt: rand.Uint64() >> 1, devices: map[uint64]uint64{}, unsynced: map[uint64]int{},
 	}
+	s.forgotten = batch.New[forget](forgetDelay, func() { s.later(s.applyForgets) })
 	st, err := s.stat(target{fd: fd})
 	if err == nil {
 		err = s.recover()

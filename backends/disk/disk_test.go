@@ -42,8 +42,8 @@ func conform(t *testing.T, l limits, seed uint64) {
 	backendtest.Run(t, cfg)
 }
 
-func TestConformance(t *testing.T) { conform(t, defaultLimits(), 4) }
+func TestConformance(t *testing.T) { conform(t, defaultLimits(), 3) }
 
 func TestConformanceWithNothingToSpare(t *testing.T) {
-	conform(t, limits{open: 1, orphans: 0, watches: 2}, 14)
+	conform(t, limits{open: 1, orphans: 0, watches: 2}, 13)
 }

@@ -214,13 +214,8 @@ type forget struct {
 const forgetDelay = 5 * time.Millisecond
 
 func (s *store) Forget(id backends.ID, count uint64) {
-	if id == backends.Root {
-		return
-	}
-	s.forgetting.Lock()
-	defer s.forgetting.Unlock()
-	if s.forgotten = append(s.forgotten, forget{id, count}); len(s.forgotten) == 1 {
-		time.AfterFunc(forgetDelay, func() { s.later(s.applyForgets) })
+	if id != backends.Root {
+		s.forgotten.Add(forget{id, count})
 	}
 }
 
@@ -234,11 +229,7 @@ func (s *store) later(work func()) {
 }
 
 func (s *store) applyForgets() {
-	s.forgetting.Lock()
-	batch := s.forgotten
-	s.forgotten = nil
-	s.forgetting.Unlock()
-	for _, f := range batch {
+	for _, f := range s.forgotten.Take() {
 		if n := s.byID.nodes[f.id]; n != nil {
 			n.refs -= min(n.refs, f.count)
 			if n.refs == 0 && (n.dir == nil || len(n.dir.children.nodes) == 0) {

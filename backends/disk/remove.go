@@ -52,7 +52,9 @@ func (s *store) preserve(at link, t target, st status) *node {
 		s.attach(n, at)
 	}
 	switch {
-	case n == nil, n.rare != nil && (len(n.rare.links) > 0 || n.rare.parked != ""):
+	case n == nil, n.rare != nil && n.rare.parked != "":
+	case n.rare != nil && len(n.rare.links) > 0:
+		s.closeHandle(n) // it may have been opened by the name that is going
 	case n.typ.IsSymlink():
 		n.extra().target, _ = readlinkAt(t) // a failure leaves it empty
 	case n.typ.IsFile() && (s.orphans < s.limits.orphans || !s.park(n, t)):
@@ -71,9 +73,6 @@ func (s *store) removed(n *node, at link, st status) {
 	}
 	if n.handle != nil && n.handle.former.parent == nil {
 		n.handle.former = at
-	}
-	if n.parent != nil {
-		s.closeHandle(n) // it may have been opened by the name that is gone
 	}
 	if n.parent != nil || n.typ.IsFile() && (n.handle != nil || n.rare != nil && n.rare.parked != "") {
 		return

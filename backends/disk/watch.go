@@ -142,7 +142,7 @@ func (s *store) drain() {
 	if s.queue == nil || s.closed {
 		return
 	}
-	var batch []*news
+	var items []*news
 	var byName map[link]*news
 	for _, e := range s.queue.read() {
 		at, ok := s.sift(e)
@@ -154,17 +154,17 @@ func (s *store) drain() {
 				byName = map[link]*news{}
 			}
 			byName[at] = &news{at: at}
-			batch = append(batch, byName[at])
+			items = append(items, byName[at])
 		}
 		byName[at].kinds |= e.kind
 		byName[at].isDir = e.isDir
 	}
 	// A directory may be out of reach until a later event tells where it went.
-	for before := 0; len(batch) != before; {
-		before = len(batch)
-		batch = slices.DeleteFunc(batch, s.follow)
+	for before := 0; len(items) != before; {
+		before = len(items)
+		items = slices.DeleteFunc(items, s.follow)
 	}
-	for _, item := range batch {
+	for _, item := range items {
 		s.lose(item.at)
 		s.emit(backends.Change{Op: backends.Removed, Dir: item.at.parent.id, Name: item.at.name, IsDir: item.isDir})
 	}
