@@ -64,7 +64,9 @@ func (s *store) settle(claims ...*claim) {
 
 func (s *store) claimed(at link, n *node, k kind) bool {
 	for _, c := range s.claims {
-		if c.kinds&k != 0 && (c.at == at || n != nil && c.node == n) {
+		// The directory of a removed name may have been forgotten and found again.
+		named := c.at.parent != nil && c.at.parent.ino == at.parent.ino && c.at.name == at.name
+		if c.kinds&k != 0 && (named || n != nil && c.node == n) {
 			c.kinds &^= k & entryKinds // a change makes one such event
 			return true
 		}
