@@ -1,3 +1,113 @@
 package mount
 
-func remoteKinds() []kind { return nil }
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/sandbox"
+	"github.com/deepmount/deepmount/backends/sandbox/daytona"
+	"github.com/deepmount/deepmount/backends/sandbox/deno"
+	"github.com/deepmount/deepmount/backends/sandbox/e2b"
+	"github.com/deepmount/deepmount/backends/sandbox/langsmith"
+	"github.com/deepmount/deepmount/internal/match"
+	"github.com/deepmount/deepmount/internal/spec"
+)
+
+func remoteKinds() []kind {
+	return []kind{
+		remoteKind("modal", newModal), remoteKind("daytona", daytona.New), remoteKind("deno", deno.New),
+		remoteKind("e2b", e2b.New), remoteKind("langsmith", langsmith.New), remoteKind("agentcore", newAgentCore),
+	}
+}
+
+func remoteKind(name string, newProvider func() (sandbox.Provider, error)) kind {
+	return kind{
+		name: name, example: name + ":?lifetime=30m", target: optionalTarget,
+		options: []string{"image", "lifetime", "dir", "keep", "cache"},
+		open: func(ctx context.Context, s spec.Spec, at site) (backends.Backend, error) {
+			options, err := sandboxOptions(s, at)
+			if err != nil {
+				return nil, err
+			}
+			provider, err := newProvider()
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+			b, err := sandbox.Open(ctx, provider, options)
+			if err != nil {
+				return nil, err
+			}
+			if at.readOnly {
+				b.Abandon() // Looking at an earlier mount's files must not destroy them.
+			}
+			details := b.Report().Details
+			at.log.Info("sandbox", "id", details["id"], "origin", details["origin"])
+			return b, nil
+		},
+	}
+}
+
+func sandboxOptions(s spec.Spec, at site) (sandbox.Options, error) {
+	o := sandbox.Options{ID: s.Target, Image: s.Options["image"], Dir: s.Options["dir"]}
+	var errs [3]error
+	o.Keep, errs[0] = s.Bool("keep")
+	o.Lifetime, errs[1] = s.Duration("lifetime")
+	o.CacheTTL, errs[2] = s.Duration("cache")
+	if err := errors.Join(errs[:]...); err != nil {
+		return o, err
+	}
+	if at.match == "" {
+		if o.ID == "" || o.Dir == "" {
+			return o, fmt.Errorf("outside a workspace, name a sandbox and a directory: write it like %s:ID?dir=/box", s.Kind)
+		}
+		return o, nil
+	}
+	m, err := match.Parse(at.match)
+	if err != nil {
+		return o, err
+	}
+	if !m.IsRule() {
+		o.Path = m.String()
+	} else if o.Dir == "" {
+		return o, fmt.Errorf("a glob rule's files need a directory in the sandbox: write it like %s:?dir=/tmp/files", s.Kind)
+	}
+	o.StateDir = sandboxState(at.state, m)
+	return o, nil
+}
+
+// sandboxState returns the directory in which a route notes the sandbox it created.
+func sandboxState(state string, m match.Match) string {
+	return filepath.Join(state, "sandboxes", fmt.Sprintf("%016x", xxh3.HashString(m.String())))
+}
+
+// abandonSandboxes keeps a failed start from destroying what an earlier mount left.
+func (w *Workspace) abandonSandboxes() {
+	for _, r := range w.routes {
+		if b, ok := backends.As[*sandbox.Backend](r.store); ok {
+			b.Abandon()
+		}
+	}
+}
+
+// remoteExecutor returns the executor of the route at prefix. The routes to copy in
+// are read through the top of the stack, so that the policy holds.
+func (w *Workspace) remoteExecutor(ctx context.Context, prefix string, copyIn []string) (backends.Executor, error) {
+	i := slices.IndexFunc(w.routes, func(r route) bool { return path.Clean(r.match) == path.Clean(prefix) })
+	if i < 0 {
+		return nil, fmt.Errorf("there is no route %s to run commands in: add one, such as -r %[1]s=daytona:", prefix)
+	}
+	if b, ok := backends.As[*sandbox.Backend](w.routes[i].store); ok {
+		return b.Executor(ctx, w.backend, copyIn...)
+	}
+	if e, ok := backends.As[backends.Executor](w.routes[i].store); ok && len(copyIn) == 0 {
+		return e, nil
+	}
+	return nil, fmt.Errorf("the route %s is not a remote sandbox, so it cannot run commands", prefix)
+}

@@ -83,6 +83,8 @@ func (c *commit) add(ctx context.Context, i int) error {
 		c.act(i, "remove_dir", target)
 	case op == wholefile.Remove:
 		c.act(i, "remove_file", target)
+	case op == wholefile.Rename && change.Again:
+		c.act(i, "rename_again", c.remote(change.From), target)
 	case op == wholefile.Rename:
 		c.act(i, "rename", c.remote(change.From), target)
 	default:

@@ -53,7 +53,7 @@ func (s *Service) serveDeno() {
 		}),
 		"DELETE /api/v3/sandbox/{id}": s.withBox(func(_ http.ResponseWriter, _ *http.Request, b *Box) { b.Expire() }),
 	}, func(r *http.Request) bool { return r.Header.Get("Authorization") == "Bearer "+Secret })
-	s.env = map[string]string{"DENO_SANDBOX_ENDPOINT": s.url}
+	s.env = map[string]string{"DENO_SANDBOX_ENDPOINT": s.url, "DENO_DEPLOY_ENDPOINT": s.url}
 }
 
 type denoRequest struct {

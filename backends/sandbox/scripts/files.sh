@@ -30,6 +30,8 @@ fail() {
 	return 1
 }
 
+exists() { [ -L "$1" ] || [ -e "$1" ]; }
+
 need_dir() {
 	if [ -L "$1" ] || { [ -e "$1" ] && [ ! -d "$1" ]; }; then
 		fail 'Not a directory'
@@ -81,7 +83,7 @@ stamp() {
 
 # set_attr PATH MODE MTIME ATIME leaves alone what is empty.
 set_attr() {
-	[ -L "$1" ] || [ -e "$1" ] || fail 'No such file or directory' || return
+	exists "$1" || fail 'No such file or directory' || return
 	{ [ -z "$2" ] || [ -L "$1" ] || chmod "$2" "$1"; } && stamp -m "$3" "$1" && stamp -a "$4" "$1"
 }
 
@@ -108,6 +110,7 @@ symlink() { ln -s -- "$1" "$temp"; }
 remove_file() { rm -f "$1"; }
 remove_dir() { [ ! -e "$1" ] || rmdir "$1"; }
 rename() { mv -fT "$1" "$2"; }
+rename_again() { { ! exists "$1" && exists "$2"; } || rename "$@"; }
 
 # describe PATH... skips what is gone.
 describe() { printf '%s\0' "$@" | xargs -0 stat -c "$format" 2>/dev/null || :; }
