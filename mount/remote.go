@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -44,10 +45,10 @@ func remoteKind(name string, newProvider func() (sandbox.Provider, error)) kind 
 			if err != nil {
 				return nil, err
 			}
-			if at.readOnly {
+			details := b.Report().Details
+			if at.readOnly && details["origin"] == "resumed" {
 				b.Abandon() // Looking at an earlier mount's files must not destroy them.
 			}
-			details := b.Report().Details
 			at.log.Info("sandbox", "id", details["id"], "origin", details["origin"])
 			return b, nil
 		},
@@ -92,6 +93,27 @@ func (w *Workspace) abandonSandboxes() {
 	for _, r := range w.routes {
 		if b, ok := backends.As[*sandbox.Backend](r.store); ok {
 			b.Abandon()
+		}
+	}
+}
+
+// warnOfSandboxes names the sandboxes that earlier mounts left and no route has.
+func (w *Workspace) warnOfSandboxes() {
+	used := map[string]bool{}
+	for _, r := range w.routes {
+		if b, ok := backends.As[*sandbox.Backend](r.store); ok {
+			used[b.Info().Kind+":"+b.Report().Details["id"]] = true
+		}
+	}
+	top := filepath.Join(w.config.State, "sandboxes")
+	dirs, _ := os.ReadDir(top) // There is none if no route was ever a sandbox.
+	for _, dir := range dirs {
+		noted := filepath.Join(top, dir.Name())
+		for _, name := range sandbox.Noted(noted) {
+			if !used[name] {
+				w.warnings = append(w.warnings, fmt.Sprintf(
+					"an earlier mount left the sandbox %s, which may still be running: mount its route again, or end it at the provider and delete %s", name, noted))
+			}
 		}
 	}
 }

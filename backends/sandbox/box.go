@@ -120,15 +120,18 @@ func (b *box) request(ctx context.Context, send func() error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	failed := false
 	return b.failure(persist(ctx, isPassing, func() error {
+		if failed {
+			if err := b.connect(ctx); isBusy(err) || !isPassing(err) {
+				return err
+			}
+		}
 		err := send()
-		if err == nil || isBusy(err) || ctx.Err() != nil {
-			return err
+		if failed = err != nil && !isBusy(err); failed && ctx.Err() == nil {
+			return errors.New(err.Error()) // Even a refusal may pass once the sandbox is awake.
 		}
-		if lasting := b.connect(ctx); !isPassing(lasting) {
-			return lasting
-		}
-		return errors.New(err.Error())
+		return err
 	}))
 }
 

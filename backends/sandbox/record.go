@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 )
 
@@ -18,6 +19,21 @@ type record struct {
 	ID      string `json:"id"`
 	// Deadline is there for a provider that tells it only once.
 	Deadline time.Time `json:"deadline,omitzero"`
+}
+
+// Noted returns, as KIND:ID, the sandboxes that were created with an
+// [Options.StateDir] and have not been destroyed.
+func Noted(stateDir string) []string {
+	var names []string
+	entries, _ := os.ReadDir(stateDir) // Open reports a directory or a record that is unreadable.
+	for _, entry := range entries {
+		if kind, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
+			if r, err := readRecord(filepath.Join(stateDir, entry.Name())); err == nil {
+				names = append(names, kind+":"+r.ID)
+			}
+		}
+	}
+	return names
 }
 
 // readRecord returns a record with no id if there is none.

@@ -105,8 +105,7 @@ func Open(ctx context.Context, p Provider, o Options) (*Backend, error) {
 		return nil, errors.Join(fmt.Errorf("%s: %w", p.Kind(), err), p.Close())
 	}
 	if err := b.prepare(ctx, cmp.Or(o.Dir, b.path)); err != nil {
-		// A new sandbox holds nothing yet; an older one may.
-		b.keep.Store(b.origin != created)
+		b.Abandon()
 		return nil, errors.Join(err, b.release())
 	}
 	options := wholefile.Options{
@@ -256,8 +255,8 @@ func (b *Backend) Report() backends.Report {
 	return r
 }
 
-// Abandon has Close leave a sandbox running that an earlier Open created. It is
-// for a workspace that failed to start, whose user has not seen those files yet.
+// Abandon has Close undo Open and no more: it destroys the sandbox only if that
+// same Open created it. It is for a workspace that failed to start.
 func (b *Backend) Abandon() { b.keep.Store(b.origin != created) }
 
 // Close stores what is pending, and destroys the sandbox unless it was attached

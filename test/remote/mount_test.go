@@ -105,6 +105,10 @@ func TestKeepAndAttach(t *testing.T) {
 	lifetime, _ := box.Life()
 	equal(t, "image, lifetime and file", box.Image+" "+lifetime.String()+" "+box.Shell("cat /tmp/project/f"), "custom 7m0s kept")
 
+	w.Args = nil
+	w.Start()
+	holds(t, strings.Join(w.Status().Warnings, "\n"), "langsmith:"+box.ID)
+
 	other := prepare(t, s, box.ID+"?dir=/tmp/project&ro")
 	other.Start()
 	equal(t, "attached", other.Read("box/f"), "kept")
