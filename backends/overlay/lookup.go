@@ -1,0 +1,163 @@
+package overlay
+
+import (
+	"context"
+	"syscall"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/nodes"
+)
+
+func (b *Backend) directory(id backends.ID) (*node, error) {
+	d, err := b.node(id)
+	switch {
+	case err != nil:
+		return nil, err
+	case !d.typ.IsDir():
+		return nil, syscall.ENOTDIR
+	case b.unlinked(d):
+		return nil, syscall.ENOENT
+	}
+	return d, nil
+}
+
+// entry returns a name, and the node that has it, referenced, or nil.
+func (b *Backend) entry(ctx context.Context, dir backends.ID, name string) (link, *node, backends.Attr, error) {
+	d, err := b.directory(dir)
+	if err == nil {
+		err = nodes.CheckName(name)
+	}
+	if err != nil {
+		return link{}, nil, backends.Attr{}, err
+	}
+	n, attr, err := b.find(ctx, link{d, name})
+	return link{d, name}, n, attr, err
+}
+
+// find returns the node at a name, referenced, or nil.
+func (b *Backend) find(ctx context.Context, at link) (*node, backends.Attr, error) {
+	n, attr, err := b.findAbove(ctx, at)
+	if n == nil && err == nil {
+		n, attr, err = b.findBelow(ctx, at)
+	}
+	if err != nil {
+		return nil, backends.Attr{}, err
+	}
+	if at.child() != n {
+		b.lose(at)
+	}
+	if n == nil {
+		return nil, backends.Attr{}, nil
+	}
+	b.attach(n, at)
+	n.refs++
+	if n.upper != 0 {
+		if _, err := b.below(ctx, n); err != nil { // for its TTL
+			b.put(n)
+			return nil, backends.Attr{}, err
+		}
+	}
+	return n, b.show(n, attr), nil
+}
+
+func (b *Backend) findAbove(ctx context.Context, at link) (*node, backends.Attr, error) {
+	if at.parent.upper == 0 {
+		return nil, backends.Attr{}, nil
+	}
+	attr, err := present(b.upper.Lookup(ctx, at.parent.upper, at.name))
+	if attr.ID == 0 {
+		return nil, attr, err
+	}
+	if n := b.byUpper[attr.ID]; n != nil {
+		b.upper.Forget(attr.ID, 1)
+		return n, attr, nil
+	}
+	n := b.newNode(attr.Mode.Type())
+	if err := b.adopt(ctx, n, attr); err != nil {
+		b.put(n)
+		return nil, attr, err
+	}
+	return n, attr, nil
+}
+
+// findBelow gives each name below a node of its own, hard links too: only then
+// is it known which name a change is to be made under.
+func (b *Backend) findBelow(ctx context.Context, at link) (*node, backends.Attr, error) {
+	if hidden, err := b.isHidden(ctx, at.parent, at.name); hidden || err != nil {
+		return nil, backends.Attr{}, err
+	}
+	shape := b.shape.Load() + 1
+	attr, err := b.lookBelow(ctx, at)
+	if attr.ID == 0 {
+		return nil, attr, err
+	}
+	n := at.child()
+	if n == nil || n.upper != 0 || n.lower != attr.ID {
+		n = b.newNode(attr.Mode.Type())
+	}
+	if b.setLower(n, attr.ID); n.typ.IsDir() {
+		n.merges, n.source, n.shape, n.ttl = true, at.source(), shape, attr.TTL
+	}
+	return n, attr, nil
+}
+
+// Lookup implements [backends.Backend].
+func (b *Backend) Lookup(ctx context.Context, dir backends.ID, name string) (backends.Attr, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_, n, attr, err := b.entry(ctx, dir, name)
+	if n == nil && err == nil {
+		err = syscall.ENOENT
+	}
+	return attr, err
+}
+
+// List implements [backends.Backend].
+func (b *Backend) List(ctx context.Context, dir backends.ID) ([]backends.Entry, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	d, err := b.directory(dir)
+	if err != nil {
+		return nil, err
+	}
+	return b.merged(ctx, d)
+}
+
+func (b *Backend) merged(ctx context.Context, d *node) ([]backends.Entry, error) {
+	var entries []backends.Entry
+	err := each(ctx, b.upper, d.upper, func(name string, attr backends.Attr) error {
+		o, err := b.originOf(ctx, attr.ID)
+		entries = append(entries, backends.Entry{Name: name, Ino: upperIno(attr.Ino, o), Type: attr.Mode.Type()})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	lower, err := b.below(ctx, d)
+	if lower == 0 {
+		return entries, err
+	}
+	hidden, err := b.hiddenIn(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	covered := namesOf(entries, hidden)
+	under, err := list(ctx, b.lower, lower)
+	for _, e := range under {
+		if !covered[e.Name] && !isTemp(e.Name) {
+			e.Ino = lowerIno(e.Ino)
+			entries = append(entries, e)
+		}
+	}
+	return entries, err
+}
+
+func namesOf(lists ...[]backends.Entry) map[string]bool {
+	names := map[string]bool{}
+	for _, entries := range lists {
+		for _, e := range entries {
+			names[e.Name] = true
+		}
+	}
+	return names
+}

@@ -1,0 +1,105 @@
+package overlay
+
+import (
+	"context"
+	"syscall"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+// Rename implements [backends.Backend].
+func (b *Backend) Rename(ctx context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
+	ctx = b.admit(ctx)
+	defer b.mu.Unlock()
+	// A file may be large, so it is copied before anything must stand still.
+	if _, n, _, _ := b.entry(ctx, dir, name); n != nil {
+		var err error
+		if n.typ.IsFile() {
+			err = b.copyUp(ctx, n, yielding)
+		}
+		if b.put(n); err != nil {
+			return err
+		}
+	}
+	from, source, _, err := b.entry(ctx, dir, name)
+	if source == nil {
+		return orNotFound(err)
+	}
+	defer b.put(source)
+	to, target, old, err := b.entry(ctx, newDir, newName)
+	if err != nil {
+		return err
+	}
+	defer b.put(target)
+	r := rename{from, to, source, target, mode}
+	if err := b.checkRename(ctx, r); err != nil || source == target {
+		return err
+	}
+	if err := b.prepareRename(ctx, r); err != nil {
+		return err
+	}
+	if err := b.upper.Rename(ctx, from.parent.upper, name, to.parent.upper, newName, mode); err != nil {
+		return err
+	}
+	if target != nil && target.upper == 0 {
+		// Hidden any sooner, a crash could leave the name empty. Without this
+		// record, Apply only takes the entry for one that has changed.
+		_ = b.hide(ctx, to.source(), stampOf(old))
+	}
+	b.detach(from)
+	if b.attach(source, to); mode == backends.RenameExchange {
+		b.attach(target, from)
+	}
+	return nil
+}
+
+// rename is one call of Rename. The target is nil if the new name is free.
+type rename struct {
+	from, to       link
+	source, target *node
+	mode           backends.RenameMode
+}
+
+// holds reports whether the directory d is n or lies below it.
+func (n *node) holds(d *node) bool {
+	for d != n && len(d.links) > 0 {
+		d = d.links[0].parent
+	}
+	return d == n
+}
+
+func (b *Backend) checkRename(ctx context.Context, r rename) error {
+	exchange := r.mode == backends.RenameExchange
+	switch {
+	case r.target != nil && r.mode == backends.RenameNoReplace:
+		return syscall.EEXIST
+	case r.target == nil && exchange:
+		return syscall.ENOENT
+	case r.source.holds(r.to.parent), exchange && r.target.holds(r.from.parent):
+		return syscall.EINVAL
+	case r.target == nil, r.target == r.source, exchange:
+		return nil
+	case r.target.holds(r.from.parent):
+		return syscall.ENOTEMPTY
+	}
+	return b.removable(ctx, r.target, r.source.typ)
+}
+
+// prepareRename takes the steps that change nothing that can be seen.
+func (b *Backend) prepareRename(ctx context.Context, r rename) error {
+	moving := []*node{r.source, r.to.parent}
+	if r.mode == backends.RenameExchange {
+		moving = append(moving, r.target)
+	}
+	for _, n := range moving {
+		if err := b.copyUp(ctx, n, holding); err != nil {
+			return err
+		}
+	}
+	if r.target != nil && r.target.upper != 0 {
+		if err := b.vacate(ctx, r.target, r.to); err != nil {
+			return err
+		}
+	}
+	return b.vacate(ctx, r.source, r.from)
+}
