@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"time"
 )
 
 // maxBuffered is the size up to which a transfer is held in memory, so that it
@@ -34,12 +35,16 @@ type DownloadResult struct {
 }
 
 // Upload is [Toolbox.WriteFile] for a stream of any bytes and any length. If
-// reading it fails, nothing changes.
+// reading it fails, nothing changes. Cancelling the call ends a blocked read if
+// content has a SetReadDeadline method, as a connection does.
 func (t *Toolbox) Upload(ctx context.Context, args UploadArgs, content io.Reader) (WriteResult, error) {
 	in := invocation{tool: "upload", args: args, paths: []string{args.Path}, dialect: args.Dialect}
 	return invoke(ctx, t, in, func(ctx context.Context, paths []string, _ Step) (WriteResult, error) {
 		if err := checkAbsolute(args.Path, args.Dialect); err != nil {
 			return WriteResult{}, err
+		}
+		if conn, ok := content.(interface{ SetReadDeadline(time.Time) error }); ok {
+			defer interrupt(ctx, conn.SetReadDeadline)()
 		}
 		content = wholeReader{content}
 		head, err := io.ReadAll(io.LimitReader(content, maxBuffered))
@@ -52,6 +57,21 @@ func (t *Toolbox) Upload(ctx context.Context, args UploadArgs, content io.Reader
 		result, err := t.write(ctx, args.Path, paths[0], args.Version, head, content)
 		return result, transferError(err, args.Path)
 	})
+}
+
+// interrupt makes a deadline pass if ctx is cancelled before stop is called, so
+// that a peer that has stalled cannot keep the workspace from closing.
+func interrupt(ctx context.Context, setDeadline func(time.Time) error) (stop func()) {
+	done := make(chan struct{})
+	unregister := context.AfterFunc(ctx, func() {
+		defer close(done)
+		_ = setDeadline(time.Now()) // a regular file has none, and needs none
+	})
+	return func() {
+		if !unregister() {
+			<-done
+		}
+	}
 }
 
 // wholeReader keeps a stream that was cut off from passing for one that ended,
@@ -68,11 +88,15 @@ func (r wholeReader) Read(p []byte) (int, error) {
 
 // Download writes a file's bytes to w. A file over 8 MiB that a tool overwrites
 // meanwhile fails part of the way, rather than arrive half old and half new.
+// Cancelling the call ends a blocked write if w has a SetWriteDeadline method.
 func (t *Toolbox) Download(ctx context.Context, args DownloadArgs, w io.Writer) (DownloadResult, error) {
 	in := invocation{tool: "download", args: args, paths: []string{args.Path}, readOnly: true, dialect: args.Dialect}
 	return invoke(ctx, t, in, func(ctx context.Context, paths []string, _ Step) (DownloadResult, error) {
 		if err := checkAbsolute(args.Path, args.Dialect); err != nil {
 			return DownloadResult{}, err
+		}
+		if conn, ok := w.(interface{ SetWriteDeadline(time.Time) error }); ok {
+			defer interrupt(ctx, conn.SetWriteDeadline)()
 		}
 		size, err := t.download(ctx, paths[0], w)
 		return DownloadResult{Size: size}, transferError(err, args.Path)

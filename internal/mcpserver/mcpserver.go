@@ -7,12 +7,14 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/deepmount/deepmount/internal/toolapi"
+	"github.com/deepmount/deepmount/internal/version"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -22,13 +24,13 @@ const (
 	maxBinaryBytes  = 10 << 20
 )
 
-// New returns a server with the tools that the workspace grants.
-func New(ctx context.Context, client toolapi.Client, version string) (*mcp.Server, error) {
+// Serve offers the tools that the workspace grants, until the input ends.
+func Serve(ctx context.Context, client toolapi.Client, in io.Reader, out io.Writer) error {
 	granted, err := client.Offered(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	server := mcp.NewServer(&mcp.Implementation{Name: "deepmount", Version: version}, &mcp.ServerOptions{
+	server := mcp.NewServer(&mcp.Implementation{Name: "deepmount", Version: version.Version}, &mcp.ServerOptions{
 		Instructions: "These tools work on a workspace that people may be editing too. Paths start at /, its top. " +
 			"Pass the version from read_file when you change a file, so as not to overwrite what someone has just saved.",
 	})
@@ -51,8 +53,14 @@ func New(ctx context.Context, client toolapi.Client, version string) (*mcp.Serve
 			return present(result, err), nil
 		})
 	}
-	return server, nil
+	// A line over the transport's limit ends the session, so that limit lies well
+	// above the workspace's, which gives an error to act on.
+	return server.Run(ctx, &mcp.IOTransport{Reader: io.NopCloser(in), Writer: keepOpen{out}, MaxLineLength: 4 * toolapi.MaxRequest})
 }
+
+type keepOpen struct{ io.Writer }
+
+func (keepOpen) Close() error { return nil }
 
 // withDefaults adds this server's limits. The workspace checks the arguments.
 func withDefaults(tool string, raw json.RawMessage) any {

@@ -1,3 +1,10 @@
 package server
 
-func (s *Server) addToolRoutes() {}
+import "github.com/deepmount/deepmount/internal/toolapi"
+
+func (s *Server) addToolRoutes() {
+	for pattern, handler := range toolapi.Handlers(s.workspace.Tools()) {
+		s.handle(pattern, handler)
+	}
+	s.handle("GET /v1/openapi.json", serveDescription)
+}

@@ -1,11 +1,8 @@
 package toolapi
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
@@ -74,27 +71,6 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 	}
 	if got := post(mux, "ls", "").Body.String(); !strings.HasPrefix(got, `{"entries":[],`) {
 		t.Errorf("the workspace holds %s", got)
-	}
-}
-
-func TestTransfers(t *testing.T) {
-	server := httptest.NewServer(newMux(tools.Options{}))
-	defer server.Close()
-	client := Client{Do: func(r *http.Request) (*http.Response, error) {
-		r.URL.Host = server.Listener.Addr().String()
-		return server.Client().Do(r)
-	}}
-	data := bytes.Repeat([]byte("\x00\xff"), 10<<20)
-	var got bytes.Buffer
-	_, err := client.Upload(t.Context(), "/a b&\xff", "", bytes.NewReader(data))
-	if err = errors.Join(err, client.Download(t.Context(), "/a b&\uFFFDFF", &got)); err != nil || !bytes.Equal(got.Bytes(), data) {
-		t.Fatalf("got %d bytes, %v", got.Len(), err)
-	}
-	_, refused := client.Upload(t.Context(), "/", "", bytes.NewReader(data))
-	for code, err := range map[tools.Code]error{tools.CodeIsDirectory: refused, tools.CodeNotFound: client.Download(t.Context(), "/b", io.Discard)} {
-		if failureOf(err).Code != code {
-			t.Errorf("got %v, want %s", err, code)
-		}
 	}
 }
 

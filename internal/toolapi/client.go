@@ -4,27 +4,30 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 
+	"github.com/deepmount/deepmount/internal/client"
 	"github.com/deepmount/deepmount/tools"
 )
 
 // Client calls the tools of a running workspace. A tool's own failure is a
 // [*tools.Error]; any other error means that the workspace was not reached.
-type Client struct {
-	// Do sends a request to the workspace, whatever host its URL names.
-	Do func(*http.Request) (*http.Response, error)
-}
+type Client struct{ Workspace *client.Client }
 
 func (c Client) send(ctx context.Context, method, target string, body io.Reader) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, method, "http://deepmount"+target, body)
+	req, err := client.NewRequest(ctx, method, target, body)
 	if err != nil {
 		return nil, err
 	}
-	return c.Do(req)
+	resp, err := c.Workspace.Do(req)
+	if refusal, ok := errors.AsType[*client.Error](err); ok {
+		err = &tools.Error{Code: tools.Code(refusal.Code), Message: refusal.Message}
+	}
+	return resp, err
 }
 
 // exchange sends a request and decodes the answer into result.
@@ -34,18 +37,14 @@ func (c Client) exchange(ctx context.Context, method, target string, body io.Rea
 		return err
 	}
 	defer resp.Body.Close()
-	return decodeAnswer(resp, result)
-}
-
-func decodeAnswer(resp *http.Response, result any) error {
-	body, err := io.ReadAll(resp.Body)
+	answer, err := io.ReadAll(resp.Body)
 	if err != nil {
 		return fmt.Errorf("the workspace's answer was cut off: %w", err)
 	}
 	var failure Failure
 	for _, into := range []any{&failure, result} {
-		if err := json.Unmarshal(body, into); err != nil {
-			return fmt.Errorf("the workspace answered %s with %.200q: %w", resp.Status, body, err)
+		if err := json.Unmarshal(answer, into); err != nil {
+			return fmt.Errorf("the workspace answered %s with %.200q: %w", resp.Status, answer, err)
 		}
 	}
 	if failure.Error != "" {
@@ -90,9 +89,6 @@ func (c Client) Download(ctx context.Context, path string, w io.Writer) error {
 		return err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return decodeAnswer(resp, &struct{}{})
-	}
 	if _, err := io.Copy(w, resp.Body); err != nil {
 		return fmt.Errorf("the download of %s is incomplete: %w", path, err)
 	}

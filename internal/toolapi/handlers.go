@@ -146,12 +146,19 @@ func parameters(r *http.Request, known ...string) (url.Values, error) {
 	return query, nil
 }
 
+// stream is a request's connection, with the deadlines that let a tool give up on it.
+type stream struct {
+	io.Reader
+	io.Writer
+	*http.ResponseController
+}
+
 func (h handlers) upload(w http.ResponseWriter, r *http.Request) {
 	query, err := parameters(r, "path", "version", "dialect")
 	var result tools.WriteResult
 	if err == nil {
 		args := tools.UploadArgs{Path: query.Get("path"), Version: query.Get("version"), Dialect: tools.Dialect(query.Get("dialect"))}
-		result, err = h.box.Upload(Context(r), args, r.Body)
+		result, err = h.box.Upload(Context(r), args, stream{r.Body, w, http.NewResponseController(w)})
 	}
 	if err != nil {
 		refuse(w, r, statusOf(err), err)
@@ -166,7 +173,7 @@ func (h handlers) download(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		w.Header().Set("Content-Type", "application/octet-stream")
 		args := tools.DownloadArgs{Path: query.Get("path"), Dialect: tools.Dialect(query.Get("dialect"))}
-		result, err = h.box.Download(Context(r), args, w)
+		result, err = h.box.Download(Context(r), args, stream{r.Body, w, http.NewResponseController(w)})
 	}
 	switch {
 	case err != nil && result.Size > 0:
