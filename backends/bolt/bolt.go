@@ -48,7 +48,8 @@ type store struct {
 	pending *batch
 	timer   *time.Timer
 	due     urgency
-	scratch inode // the node of the running update, which would otherwise be garbage
+	purpose table.Purpose // ToChange while a change runs
+	scratch inode         // the node of the running update, which would otherwise be garbage
 	// orphans are the referenced nodes with no name. A crash ends them, so they
 	// have no record, and their content is in the trash already.
 	orphans map[backends.ID]*inode
@@ -110,7 +111,7 @@ func open(path string, opts Options) (*store, error) {
 // use starts on a file. One whose bookkeeping is damaged can still be read.
 func (s *store) use(file *table.File) {
 	s.file, s.snap = file, file.Snapshot()
-	value, err := s.snap.Get(totalsKey(nil), nil)
+	value, err := s.snap.Get(totalsKey(nil), nil, table.ToChange)
 	if err == nil {
 		s.stored, err = decodeTotals(value)
 	}
@@ -118,7 +119,7 @@ func (s *store) use(file *table.File) {
 	s.failure, s.broken = nil, false
 	if err = errors.Join(err, file.Unwritable()); err != nil {
 		s.failure = fmt.Errorf("%s cannot be changed: %w; unmount it and run `deepmount compact bolt:%[1]s`", s.path, err)
-		s.broken = true
+		s.broken, s.pending = true, newBatch(backends.MaxID) // so that every ID counts as stored
 	}
 }
 

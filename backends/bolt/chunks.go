@@ -48,7 +48,7 @@ func (s *store) chunk(n *inode, index int64, buf *buffer) ([]byte, error) {
 		return data, nil
 	}
 	var key [prefixSize + 8]byte
-	data, err := s.snap.Get(chunkKey(key[:0], n.content, index), buf[:0])
+	data, err := s.snap.Get(chunkKey(key[:0], n.content, index), buf[:0], s.purpose)
 	if err == nil && (len(data) > chunkSize || n.dense() && int64(len(data)) != min(chunkSize, n.size-index*chunkSize)) {
 		err = table.Damaged("a chunk disagrees with its file's size")
 	}
@@ -61,7 +61,7 @@ func (s *store) chunkLen(n *inode, index int64) (int, error) {
 	} else if n.dense() {
 		return int(min(chunkSize, n.size-index*chunkSize)), nil
 	}
-	return s.snap.Len(chunkKey(nil, n.content, index))
+	return s.snap.Len(chunkKey(nil, n.content, index), s.purpose)
 }
 
 // ownChunk brings a chunk into the pending batch as it is, ready to change.

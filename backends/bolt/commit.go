@@ -39,7 +39,9 @@ var errBacklog = errors.New("too many changes are waiting")
 func (s *store) change(call func() error) error {
 	for {
 		s.mu.Lock()
+		s.purpose = table.ToChange
 		err := call()
+		s.purpose = table.ToRead
 		s.schedule()
 		taken := s.pending.taken
 		s.mu.Unlock()

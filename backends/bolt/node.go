@@ -70,7 +70,7 @@ func (s *store) node(id backends.ID) (inode, error) {
 	}
 	var key [prefixSize]byte
 	var buf [128]byte
-	value, err := s.snap.Get(nodeKey(key[:0], id), buf[:0])
+	value, err := s.snap.Get(nodeKey(key[:0], id), buf[:0], s.purpose)
 	if err != nil {
 		return inode{}, err
 	} else if value == nil {

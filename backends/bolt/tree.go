@@ -37,7 +37,7 @@ func (s *store) entry(dir backends.ID, name string) (entry, error) {
 	}
 	var key [table.MaxKey]byte
 	var buf [32]byte
-	value, err := s.snap.Get(entryKey(key[:0], dir, name), buf[:0])
+	value, err := s.snap.Get(entryKey(key[:0], dir, name), buf[:0], s.purpose)
 	if value == nil {
 		return entry{}, err
 	}

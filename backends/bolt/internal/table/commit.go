@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/deepmount/deepmount/backends"
 )
 
 // fillPercent suits keys that mostly ascend, with some put in between.
@@ -39,6 +41,9 @@ func IsFull(err error) bool {
 // Commit makes changes to distinct keys, atomically and durably, and uses the
 // slice up. After a failure it may be tried again, unless [File.Unwritable].
 func (f *File) Commit(changes []Change) (*Snapshot, error) {
+	if f.unwritable == nil && f.snap != nil && !f.unchanged() {
+		f.unwritable = backends.Errorf(syscall.EIO, "the file was deleted, cut short or overwritten while in use")
+	}
 	if f.unwritable != nil {
 		return nil, f.unwritable
 	}
@@ -71,7 +76,7 @@ func (f *File) Commit(changes []Change) (*Snapshot, error) {
 	return f.snap, nil
 }
 
-// unchanged reports whether a failed commit stopped short of its meta page.
+// unchanged reports whether the file is still as the last commit left it.
 func (f *File) unchanged() bool {
 	m, err := f.readMeta()
 	return err == nil && f.snap != nil && m == f.snap.meta
@@ -89,25 +94,28 @@ func (s *Snapshot) survey(changes []Change) (err error) {
 		}
 	}
 	c := cursor{snap: s}
-	var lastLeaf *byte
+	var shrinking *byte
 	for i := range changes {
 		change := &changes[i]
 		found := c.seek(change.Key)
 		leaf, at := c.leaf()
-		if &leaf[0] != lastLeaf {
-			lastLeaf = &leaf[0]
-			check(leaf)
+		check(leaf)
+		for _, step := range c.path[:c.depth] {
+			check(step.page)
+		}
+		// A page that may get too empty may be merged with a neighbour.
+		if found && &leaf[0] != shrinking && (change.Value == nil || leaf.isBucket(at) || len(change.Value) > maxInline) {
+			shrinking = &leaf[0]
 			for _, step := range c.path[:c.depth] {
-				check(step.page)
-				// A page that gets too empty is merged with a neighbour.
 				for j := max(0, step.at-1); j < min(step.page.count(), step.at+2); j++ {
 					check(s.child(step.page, j))
 				}
 			}
 		}
 		switch {
+		case !found && c.misled(change.Key):
+			return errMisled
 		case !found:
-			c.checkMiss(change.Key)
 		case leaf.isBucket(at):
 			Record{s, leaf, at}.blobPage()
 			change.old = blob
@@ -120,7 +128,8 @@ func (s *Snapshot) survey(changes []Change) (err error) {
 
 func (f *File) write(changes []Change) (err error) {
 	defer guard(&err, debug.SetPanicOnFault(true))
-	return f.db.Update(func(tx *bbolt.Tx) error {
+	f.wedged = true
+	err = f.db.Update(func(tx *bbolt.Tx) error {
 		b, err := tx.CreateBucketIfNotExists(bucketName)
 		if err != nil {
 			return err
@@ -133,6 +142,8 @@ func (f *File) write(changes []Change) (err error) {
 		}
 		return nil
 	})
+	f.wedged = false
+	return err
 }
 
 func apply(b *bbolt.Bucket, c Change) (err error) {

@@ -63,16 +63,16 @@ func (c *cursor) next() bool {
 	return c.settle()
 }
 
-// checkMiss makes sure that a key which seek did not find is really absent. A
+// misled reports whether a key that seek did not find may be there after all. A
 // binary search that a damaged key has misled ends next to that key.
-func (c *cursor) checkMiss(key []byte) {
+func (c *cursor) misled(key []byte) bool {
 	p, at := c.leaf()
 	sound := at == 0 || keyIntact(p.key(at-1))
 	if sound && c.settle() {
 		p, at = c.leaf()
 		sound = keyIntact(p.key(at)) && bytes.Compare(p.key(at), key) > 0
 	}
-	if !sound {
-		panic(Damaged("a key in page %d fails its checksum", p.id()))
-	}
+	return !sound
 }
+
+var errMisled = Damaged("a key fails its checksum")

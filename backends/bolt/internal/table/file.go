@@ -47,6 +47,8 @@ type File struct {
 	snap *Snapshot
 
 	db *bbolt.DB
+	// wedged is true if bbolt panicked, and so may hold its locks for good.
+	wedged bool
 	// unwritable is why there can be no more commits, if so.
 	unwritable error
 	committed  bool
@@ -168,6 +170,8 @@ func (f *File) readMeta() (meta, error) {
 		m, ok = other, true
 	}
 	switch {
+	case info.Sys().(*syscall.Stat_t).Nlink == 0:
+		return m, syscall.ENOENT
 	case info.Size() == 0:
 		return m, errBlank
 	case !ok || m.pageSize != PageSize:
@@ -262,7 +266,9 @@ func (f *File) release() error {
 	for _, data := range f.maps {
 		errs = append(errs, unix.Munmap(data))
 	}
-	if f.db != nil {
+	if f.wedged {
+		errs = append(errs, unix.Flock(int(f.file.Fd()), unix.LOCK_UN))
+	} else if f.db != nil {
 		errs = append(errs, f.db.Close())
 	}
 	return errors.Join(append(errs, f.file.Close())...)

@@ -57,35 +57,53 @@ func (s *Snapshot) child(branch page, i int) page {
 	return p
 }
 
+// Purpose is why a record is read.
+type Purpose bool
+
+const (
+	// ToRead gets around what damage it can.
+	ToRead Purpose = false
+	// ToChange fails where a commit that changed the record would.
+	ToChange Purpose = true
+)
+
 // Get returns a key's value, somewhere within buf if that has room, or nil if
 // there is no such key.
-func (s *Snapshot) Get(key, buf []byte) (value []byte, err error) {
+func (s *Snapshot) Get(key, buf []byte, why Purpose) (value []byte, err error) {
 	defer guard(&err, debug.SetPanicOnFault(true))
-	if r, ok := s.find(key); ok {
+	if r, ok := s.find(key, why); ok {
 		return r.value(buf), nil
 	}
 	return nil, nil
 }
 
 // Len returns the unchecked length of a key's value, or 0 if there is none.
-func (s *Snapshot) Len(key []byte) (n int, err error) {
+func (s *Snapshot) Len(key []byte, why Purpose) (n int, err error) {
 	defer guard(&err, debug.SetPanicOnFault(true))
-	if r, ok := s.find(key); ok {
+	if r, ok := s.find(key, why); ok {
 		return r.Len(), nil
 	}
 	return 0, nil
 }
 
-func (s *Snapshot) find(key []byte) (Record, bool) {
+func (s *Snapshot) find(key []byte, why Purpose) (Record, bool) {
 	var buf [MaxKey + keySumSize]byte
 	sealed := sealKey(buf[:0], key)
 	c := cursor{snap: s}
-	if !c.seek(sealed) {
-		c.checkMiss(sealed)
-		return Record{}, false
-	}
+	found := c.seek(sealed)
 	leaf, at := c.leaf()
-	return Record{s, leaf, at}, true
+	if why == ToChange {
+		leaf.checkLayout()
+	}
+	if found || !c.misled(sealed) {
+		return Record{s, leaf, at}, found
+	}
+	for at := 0; why == ToRead && at < leaf.count(); at++ {
+		if bytes.Equal(leaf.key(at), sealed) {
+			return Record{s, leaf, at}, true
+		}
+	}
+	panic(errMisled)
 }
 
 // Scan visits the records from a key on, until visit returns false. Keys of one
