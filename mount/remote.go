@@ -7,7 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -18,6 +18,7 @@ import (
 	"github.com/deepmount/deepmount/backends/sandbox/e2b"
 	"github.com/deepmount/deepmount/backends/sandbox/langsmith"
 	"github.com/deepmount/deepmount/internal/match"
+	"github.com/deepmount/deepmount/internal/nodes"
 	"github.com/deepmount/deepmount/internal/spec"
 )
 
@@ -121,15 +122,33 @@ func (w *Workspace) warnOfSandboxes() {
 // remoteExecutor returns the executor of the route at prefix. The routes to copy in
 // are read through the top of the stack, so that the policy holds.
 func (w *Workspace) remoteExecutor(ctx context.Context, prefix string, copyIn []string) (backends.Executor, error) {
-	i := slices.IndexFunc(w.routes, func(r route) bool { return path.Clean(r.match) == path.Clean(prefix) })
-	if i < 0 {
-		return nil, fmt.Errorf("there is no route %s to run commands in: add one, such as -r %[1]s=daytona:", prefix)
+	store := w.prefixRoute(prefix).store
+	b, ok := backends.As[*sandbox.Backend](store)
+	if !ok {
+		if e, ok := backends.As[backends.Executor](store); ok && len(copyIn) == 0 {
+			return e, nil
+		}
+		return nil, fmt.Errorf("the route %s is not a remote sandbox, so it cannot run commands", prefix)
 	}
-	if b, ok := backends.As[*sandbox.Backend](w.routes[i].store); ok {
-		return b.Executor(ctx, w.backend, copyIn...)
+	for _, dir := range copyIn {
+		if w.prefixRoute(dir).match == prefix {
+			return nil, fmt.Errorf("%s is in the sandbox already: drop it from --exec-copy", dir)
+		}
+		if a, err := nodes.Resolve(ctx, w.backend, path.Clean(dir)); err == nil {
+			w.backend.Forget(a.ID, 1)
+		} else {
+			w.warnings = append(w.warnings, fmt.Sprintf("%s, which is to be copied into the sandbox, could not be read at the start: %v", dir, err))
+		}
 	}
-	if e, ok := backends.As[backends.Executor](w.routes[i].store); ok && len(copyIn) == 0 {
-		return e, nil
+	return b.Executor(ctx, w.backend, copyIn...)
+}
+
+// prefixRoute returns the route with the longest prefix of a directory.
+func (w *Workspace) prefixRoute(dir string) (longest route) {
+	for _, r := range w.routes {
+		if strings.HasPrefix(path.Clean(dir)+"/", r.match) && len(r.match) > len(longest.match) {
+			longest = r
+		}
 	}
-	return nil, fmt.Errorf("the route %s is not a remote sandbox, so it cannot run commands", prefix)
+	return longest
 }

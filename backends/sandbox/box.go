@@ -209,7 +209,8 @@ func (b *box) change(ctx context.Context, s *script) ([][]byte, error) {
 	s.change = b.changes
 	sections, err := b.ask(ctx, s)
 	if err == nil {
-		b.discard(fmt.Sprintf("%s/change-%d", b.scratch, s.change))
+		// The one before is now too old to run, and so needs its answer no more.
+		b.discard(fmt.Sprintf("%s/change-%d", b.scratch, s.change-1))
 	}
 	return sections, err
 }

@@ -35,11 +35,8 @@ func (b *Backend) Executor(ctx context.Context, workspace backends.Backend, dirs
 		if !path.IsAbs(dir) || dir == "/" {
 			return nil, fmt.Errorf("cannot copy %q: name a directory below /, such as /memories/", dir)
 		}
-		for _, own := range []string{b.path, b.root} {
-			// A sandbox at / has other routes mounted inside it, and never shows what they cover.
-			if within(own, dir) || own != "/" && within(dir, own) && own != b.path {
-				return nil, fmt.Errorf("cannot copy %s into the sandbox, as it overlaps the route's own %s", dir, own)
-			}
+		if within(b.path, dir) || within(b.root, dir) {
+			return nil, fmt.Errorf("cannot copy %s into the sandbox, as it holds the route's own directory", dir)
 		}
 		c.dirs = append(c.dirs, dir)
 	}
@@ -134,6 +131,7 @@ func (c *copier) copy(ctx context.Context) error {
 		}
 		change, err := c.load(ctx, p)
 		if skippable(err) {
+			c.copied[p] = present[p] // It is not asked for again until it changes.
 			continue
 		}
 		if err != nil {

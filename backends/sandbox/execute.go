@@ -50,7 +50,7 @@ func (b *Backend) Execute(ctx context.Context, c backends.Command) (int, error) 
 		return 0, err
 	}
 	if err := b.Sync(ctx, backends.All); err != nil {
-		return 0, fmt.Errorf("the command was not run, as pending writes could not be stored: %w", err)
+		return 0, fmt.Errorf("the command was not run, as pending writes could not be stored and must first succeed or be deleted: %w", err)
 	}
 	defer b.store.RefreshAll(context.WithoutCancel(ctx))
 
@@ -176,7 +176,7 @@ func (j *job) run(ctx context.Context) (int, error) {
 			j.follow(ctx, "stop")
 			return 0, err
 		case p.is("void"):
-			return 0, cmp.Or(stopped, fmt.Errorf("%w: %v", errNotStarted, j.box.failure(lost))) //nolint:errorlint // Only errNotStarted may decide on a retry.
+			return 0, cmp.Or(stopped, fmt.Errorf("%w: %w", errNotStarted, j.box.failure(lost)))
 		case p.behind() && (cancelled != nil || ctx.Err() == nil):
 			pause = 0
 		case p.is("done"), p.is("nodir"), p.is("orphaned"), p.is("absent") && (!calling || stopped != nil):
@@ -217,7 +217,7 @@ func (j *job) finish(ctx context.Context, p progress, stopped, lost error) (int,
 		return 0, cmp.Or(stopped, context.DeadlineExceeded)
 	case err != nil:
 		j.follow(ctx, "stop")
-		return 0, j.box.failure(fmt.Errorf("the command may have run in part, and was not repeated: %v", //nolint:errorlint // It must not pass for a timeout.
+		return 0, j.box.failure(fmt.Errorf("the command may have run in part, and was not repeated: %v",
 			cmp.Or(lost, errors.New("its record in the sandbox's /tmp is missing or could not be written"))))
 	case p.is("cut") && j.Stderr != nil:
 		_, err = fmt.Fprintf(j.Stderr, "\ndeepmount: output was dropped, beyond %d MiB or for want of space in the sandbox\n", maxOutput>>20)

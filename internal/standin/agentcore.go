@@ -34,13 +34,13 @@ func (s *Service) serveAgentCore() {
 	}
 	s.listen(map[string]http.HandlerFunc{
 		"PUT" + base + "sessions/start": func(w http.ResponseWriter, r *http.Request) {
-			request := struct{ SessionTimeoutSeconds time.Duration }{900}
+			request := struct{ SessionTimeoutSeconds int }{900}
 			switch {
 			case !decode(w, r, &request):
-			case request.SessionTimeoutSeconds*time.Second > 8*time.Hour:
+			case request.SessionTimeoutSeconds > 8*60*60:
 				awsRefuse(w, http.StatusBadRequest, "ValidationException")
 			default:
-				describe(w, r, s.create("", r.PathValue("interpreter"), request.SessionTimeoutSeconds*time.Second))
+				describe(w, r, s.create("", r.PathValue("interpreter"), time.Duration(request.SessionTimeoutSeconds)*time.Second))
 			}
 		},
 		"GET" + base + "sessions/get": session(describe),

@@ -93,7 +93,7 @@ func (m *modalServer) SandboxCreateV2(_ context.Context, r *pb.SandboxCreateV2Re
 	return pb.SandboxCreateV2Response_builder{SandboxId: b.ID}.Build(), nil
 }
 
-func (*modalServer) SandboxGetTaskIdV2(_ context.Context, r *pb.SandboxGetTaskIdRequest) (*pb.SandboxGetTaskIdResponse, error) { //nolint:revive,staticcheck // The protocol names it.
+func (*modalServer) SandboxGetTaskIdV2(_ context.Context, r *pb.SandboxGetTaskIdRequest) (*pb.SandboxGetTaskIdResponse, error) { //nolint:revive // The protocol names it.
 	return pb.SandboxGetTaskIdResponse_builder{TaskId: new(r.GetSandboxId())}.Build(), nil
 }
 

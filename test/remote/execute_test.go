@@ -27,6 +27,18 @@ func TestToolsAndShellShareTheRoute(t *testing.T) {
 	})
 }
 
+func TestMistakenCopies(t *testing.T) {
+	t.Parallel()
+	s := standin.Start(t, "e2b", standin.Options{})
+	prepare(t, s, "", "--exec", "/box/", "--exec-copy", "/box/src").TryStart().Fails(t, 1, "in the sandbox already")
+	prepare(t, s, "", "--exec", "/").TryStart().Fails(t, 1, "not a remote sandbox")
+	equal(t, "sandboxes left", len(s.Boxes()), 0)
+
+	w := prepare(t, s, "", "--exec", "/box/", "--exec-copy", "/misspelt/")
+	w.Start()
+	holds(t, w.Run("status").OK(t), "/misspelt/")
+}
+
 func TestSkillRunsRemotelyUnderThePolicy(t *testing.T) {
 	t.Parallel()
 	s := standin.Start(t, "daytona", standin.Options{Unprivileged: true, Sudo: true})

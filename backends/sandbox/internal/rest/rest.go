@@ -11,6 +11,7 @@ import (
 	"io"
 	"maps"
 	"mime/multipart"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -25,6 +26,8 @@ import (
 
 // MaxReply limits one answer, so that a sandbox cannot use up the daemon's RAM.
 const MaxReply = 256 << 20
+
+const connectTimeout = 15 * time.Second
 
 // Client sends requests with one set of credentials.
 type Client struct {
@@ -47,6 +50,7 @@ func New(header, prefix string, variables ...string) (*Client, error) {
 		c.HTTP = &http.Client{
 			Transport: &http.Transport{
 				Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true,
+				DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSHandshakeTimeout: connectTimeout,
 				MaxIdleConnsPerHost: 16, IdleConnTimeout: 90 * time.Second,
 				HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
 			},
