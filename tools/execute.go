@@ -42,6 +42,9 @@ type ExecuteResult struct {
 // CanExecute reports whether the workspace grants execute.
 func (t *Toolbox) CanExecute() bool { return t.opts.Executor != nil }
 
+// ExecuteTimeout returns the time limit of a command that names none.
+func (t *Toolbox) ExecuteTimeout() time.Duration { return t.opts.ExecuteTimeout }
+
 // Execute runs a shell command and returns its output in Deep Agents' format.
 // A command that fails or times out is a result, not an error.
 func (t *Toolbox) Execute(ctx context.Context, args ExecuteArgs) (ExecuteResult, error) {
@@ -73,10 +76,15 @@ func (t *Toolbox) Execute(ctx context.Context, args ExecuteArgs) (ExecuteResult,
 // Run is [Toolbox.Execute] with the caller's own streams, and no default time
 // limit. After a timeout it returns 124 and an error that matches
 // [context.DeadlineExceeded]. The observer sees the start of the output, unless
-// that goes to an [*os.File], which the command is given as it is.
+// that goes to an [*os.File], which the command is given as it is. Cancelling the
+// call ends a blocked write to any other Stdout with a SetWriteDeadline method.
 func (t *Toolbox) Run(ctx context.Context, c backends.Command) (int, error) {
 	args := ExecuteArgs{Command: c.Script, Cwd: c.Dir, Timeout: new(c.Timeout.Seconds())}
 	result, err := invoke(ctx, t, execution(args), func(ctx context.Context, paths []string, step Step) (ExecuteResult, error) {
+		_, isFile := c.Stdout.(*os.File)
+		if conn, ok := c.Stdout.(writeDeadliner); ok && !isFile {
+			defer interrupt(ctx, conn.SetWriteDeadline)()
+		}
 		return t.execute(ctx, c, paths, t.opts.MaxOutputBytes, step)
 	})
 	return result.ExitCode, err

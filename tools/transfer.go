@@ -59,13 +59,15 @@ func (t *Toolbox) Upload(ctx context.Context, args UploadArgs, content io.Reader
 	})
 }
 
-// interrupt makes a deadline pass if ctx is cancelled before stop is called, so
+type writeDeadliner interface{ SetWriteDeadline(time.Time) error }
+
+// interrupt sets a near deadline if ctx is cancelled before stop is called, so
 // that a peer that has stalled cannot keep the workspace from closing.
 func interrupt(ctx context.Context, setDeadline func(time.Time) error) (stop func()) {
 	done := make(chan struct{})
 	unregister := context.AfterFunc(ctx, func() {
 		defer close(done)
-		_ = setDeadline(time.Now()) // a regular file has none, and needs none
+		_ = setDeadline(time.Now().Add(time.Second)) // a regular file has none, and needs none
 	})
 	return func() {
 		if !unregister() {
@@ -95,7 +97,7 @@ func (t *Toolbox) Download(ctx context.Context, args DownloadArgs, w io.Writer) 
 		if err := checkAbsolute(args.Path, args.Dialect); err != nil {
 			return DownloadResult{}, err
 		}
-		if conn, ok := w.(interface{ SetWriteDeadline(time.Time) error }); ok {
+		if conn, ok := w.(writeDeadliner); ok {
 			defer interrupt(ctx, conn.SetWriteDeadline)()
 		}
 		size, err := t.download(ctx, paths[0], w)

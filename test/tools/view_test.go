@@ -94,7 +94,7 @@ func TestWatchersHearOfChanges(t *testing.T) {
 		w.Write(dir+"/old", "one\n")
 		events := watch(t, "inotifywait", "-m", "--format", "%e %f", w.Path(dir))
 		events.await(t, "Watches established")
-		tail := watch(t, "tail", "-f", w.Path(dir, "old"))
+		tail := watch(t, "tail", "-f", "-s", "0.05", w.Path(dir, "old"))
 		tail.await(t, "one")
 		a.write(dir+"/new", "x")
 		events.await(t, "CREATE new")
