@@ -2,26 +2,194 @@ package mount
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/history"
+	"github.com/deepmount/deepmount/internal/globs"
+	"github.com/deepmount/deepmount/internal/spec"
 	"github.com/deepmount/deepmount/tools"
 )
 
-// History bounds the record of changes.
-type History struct{}
+// History bounds the record of changes. Empty fields have their defaults.
+type History struct {
+	// Off records nothing.
+	Off bool `toml:"off"`
+	// MaxSize bounds the history on disk; "1GiB" by default.
+	MaxSize string `toml:"max-size"`
+	// MaxAge bounds the age of steps; "30d" by default.
+	MaxAge string `toml:"max-age"`
+	// MaxMemory bounds the RAM that holds memory routes' old content; "64MiB" by default.
+	MaxMemory string `toml:"max-memory"`
+	// Exclude holds globs for the paths to leave out, along with all below them.
+	// One that does not start with a slash matches at any depth.
+	Exclude []string `toml:"exclude"`
+}
 
-type historyState struct{}
+type historyState struct {
+	opts    history.Options
+	wrapper *history.History // nil if off
+}
+
+// History returns the record of changes, or nil if it is off. Its Undo and
+// Restore take [Workspace.Backend].
+func (w *Workspace) History() *history.History { return w.history.wrapper }
 
 // checkHistory refuses bad settings before anything is opened.
-func (w *Workspace) checkHistory() error { return nil }
+func (w *Workspace) checkHistory() (err error) {
+	c, opts := w.config.History, &w.history.opts
+	if c.MaxSize != "" {
+		if opts.MaxSize, err = spec.ParseSize(c.MaxSize); err != nil {
+			return fmt.Errorf("history's max-size: %w", err)
+		} else if opts.MaxSize < 1<<20 {
+			return fmt.Errorf("history's max-size is %s, and must be at least 1MiB; to keep none, turn history off", c.MaxSize)
+		}
+	}
+	if c.MaxMemory != "" {
+		if opts.MaxMemory, err = spec.ParseSize(c.MaxMemory); err != nil {
+			return fmt.Errorf("history's max-memory: %w", err)
+		}
+	}
+	if c.MaxAge != "" {
+		if opts.MaxAge, err = spec.ParseAge(c.MaxAge); err != nil {
+			return fmt.Errorf("history's max-age: %w", err)
+		}
+	}
+	opts.Exclude, err = compileExcludes(c.Exclude)
+	return err
+}
+
+func compileExcludes(texts []string) (func(path string) bool, error) {
+	var patterns []*globs.Pattern
+	for _, text := range texts {
+		anchored := text
+		if !strings.HasPrefix(text, "/") {
+			anchored = "**/" + text
+		}
+		pattern, err := globs.Compile(anchored)
+		if err != nil {
+			return nil, fmt.Errorf("history's exclude %q: %w", text, err)
+		} else if pattern.Tree().Match("/") {
+			return nil, fmt.Errorf("history's exclude %q matches everything: turn history off instead", text)
+		}
+		patterns = append(patterns, pattern.Tree())
+	}
+	if len(patterns) == 0 {
+		return nil, nil //nolint:nilnil // A nil function excludes nothing.
+	}
+	return func(path string) bool {
+		return slices.ContainsFunc(patterns, func(p *globs.Pattern) bool { return p.Match(path) })
+	}, nil
+}
 
 // wrapHistory puts the history around the router.
 func (w *Workspace) wrapHistory(_ context.Context, b backends.Backend) (backends.Backend, error) {
-	return b, nil
+	if w.config.History.Off {
+		return b, nil
+	}
+	opts := w.history.opts
+	opts.Dir = filepath.Join(w.config.State, "history")
+	opts.AllPersistent = !slices.ContainsFunc(w.routes, func(r route) bool { return !r.store.Info().Persistent })
+	wrapper, err := history.Open(b, opts)
+	if err != nil {
+		return nil, err
+	}
+	w.history.wrapper = wrapper
+	return wrapper, nil
+}
+
+// historyWarnings returns what the status should say of the history.
+func (w *Workspace) historyWarnings() []string {
+	if w.history.wrapper == nil {
+		return nil
+	}
+	return w.history.wrapper.Warnings()
+}
+
+// recordDenied notes an attempt that the policy refused.
+func (w *Workspace) recordDenied(ctx context.Context, op, path string) {
+	if w.history.wrapper != nil {
+		w.history.wrapper.Denied(ctx, op, path)
+	}
 }
 
 // observer returns what records tool calls, if anything does.
-func (w *Workspace) observer() tools.Observer { return nil }
+func (w *Workspace) observer() tools.Observer {
+	if w.history.wrapper == nil {
+		return nil
+	}
+	return callObserver{w.history.wrapper}
+}
 
-// recordDenied notes an attempt that the policy refused.
-func (w *Workspace) recordDenied(_ context.Context, _, _ string) {}
+type callObserver struct{ history *history.History }
+
+func (o callObserver) Begin(ctx context.Context, call tools.Call) (context.Context, tools.Step) {
+	c := history.Call{Tool: call.Tool, Thread: call.ThreadID, CallID: call.CallID, Paths: call.Paths, Arguments: abridged(call.Args)}
+	if args, ok := call.Args.(tools.ExecuteArgs); ok {
+		c.Command = args.Command
+	}
+	ctx, recording := o.history.Begin(ctx, c)
+	return ctx, observedCall{recording}
+}
+
+type observedCall struct{ recording *history.Recording }
+
+func (c observedCall) Started(pid int) { c.recording.Adopt(pid) }
+
+func (c observedCall) End(result any, err error) {
+	var r history.Result
+	if err != nil {
+		r.Error = err.Error()
+	}
+	if ran, ok := result.(tools.ExecuteResult); ok {
+		if r.Output = ran.Output; err == nil || ran.ExitCode != 0 {
+			r.ExitCode = &ran.ExitCode
+		}
+	} else if err == nil {
+		r.Value = abridged(result)
+	}
+	c.recording.End(r)
+}
+
+// abridged returns a call's arguments or result as JSON, with only the start of
+// what can be long. The history has the files themselves.
+func abridged(value any) json.RawMessage {
+	const items = 50
+	switch v := value.(type) {
+	case tools.WriteArgs:
+		v.Content = opening(v.Content)
+		value = v
+	case tools.AppendArgs:
+		v.Content = opening(v.Content)
+		value = v
+	case tools.EditArgs:
+		v.OldString, v.NewString = opening(v.OldString), opening(v.NewString)
+		value = v
+	case tools.ReadResult:
+		v.FileData.Content = opening(v.FileData.Content)
+		value = v
+	case tools.LsResult:
+		v.Entries = v.Entries[:min(items, len(v.Entries))]
+		value = v
+	case tools.GlobResult:
+		v.Matches = v.Matches[:min(items, len(v.Matches))]
+		value = v
+	case tools.GrepResult:
+		v.Matches = v.Matches[:min(items, len(v.Matches))]
+		value = v
+	}
+	data, _ := json.Marshal(value) //nolint:errchkjson // What has no JSON form is recorded without.
+	return data
+}
+
+func opening(text string) string {
+	const limit = 4 << 10
+	if len(text) <= limit {
+		return text
+	}
+	return fmt.Sprintf("%s[%d more bytes]", strings.ToValidUTF8(text[:limit], ""), len(text)-limit)
+}

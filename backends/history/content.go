@@ -23,8 +23,11 @@ type content struct {
 
 func (c *core) contentOf(s *state) *content { return &content{core: c, s: *s} }
 
+// ErrLost is wrapped by the error for a path whose past could not be kept.
+var ErrLost = errors.New("not known at that point")
+
 func (s *state) lostError() error {
-	return backends.Errorf(syscall.EIO, "%s is not known at that point: %s", s.path, s.lost)
+	return backends.Errorf(syscall.EIO, "%s is %w: %s", s.path, ErrLost, s.lost)
 }
 
 // readAt is [backends.Backend.ReadAt].

@@ -28,6 +28,13 @@ type DiffQuery struct {
 // Diff writes a patch that git apply takes. What it cannot show is named on
 // lines that start with "#", and what the policy denies reading is left out.
 func (h *History) Diff(ctx context.Context, w io.Writer, q DiffQuery) error {
+	if err := h.gate.enter(); err != nil {
+		return err
+	}
+	out := &outside{gate: &h.gate, w: w}
+	defer out.leave()
+	ctx, release := h.gate.bind(ctx)
+	defer release()
 	c := h.core
 	scope, err := cleanPath(q.Path)
 	if err != nil {
@@ -47,14 +54,14 @@ func (h *History) Diff(ctx context.Context, w io.Writer, q DiffQuery) error {
 			return nil
 		}
 		anyReadable = true
-		return c.writeDiff(ctx, w, p, diff.Options{BriefBinary: q.BriefBinary})
+		return c.writeDiff(ctx, out, p, diff.Options{BriefBinary: q.BriefBinary})
 	})
 	if err == nil && !anyReadable {
 		return errUnreadable(scope)
 	}
 	for _, gap := range m.gaps {
 		if err == nil {
-			err = diff.Note(w, scope, gap)
+			err = diff.Note(out, scope, gap)
 		}
 	}
 	return err

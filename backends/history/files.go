@@ -107,6 +107,10 @@ func (c *core) find(ctx context.Context, p, point string) (state, error) {
 
 // Content returns a file's bytes, or a symlink's target, at a point.
 func (h *History) Content(ctx context.Context, path, point string) (*io.SectionReader, error) {
+	if err := h.gate.enter(); err != nil {
+		return nil, err
+	}
+	defer h.gate.leave()
 	path, err := h.core.readablePath(path)
 	if err != nil {
 		return nil, err
@@ -120,7 +124,14 @@ func (h *History) Content(ctx context.Context, path, point string) (*io.SectionR
 	case !s.mode.IsFile():
 		return nil, fmt.Errorf("%s is not a file: %w", path, nodes.CheckFile(s.mode))
 	}
-	return h.core.reader(ctx, &s), nil
+	file := h.core.reader(ctx, &s)
+	return io.NewSectionReader(readerAtFunc(func(p []byte, off int64) (int, error) {
+		if err := h.gate.enter(); err != nil {
+			return 0, err
+		}
+		defer h.gate.leave()
+		return file.ReadAt(p, off)
+	}), 0, s.size), nil
 }
 
 // Entry is a name in a directory at some point.
@@ -138,6 +149,12 @@ type Entry struct {
 
 // Tree lists a directory at a point, in order, without what the policy denies reading.
 func (h *History) Tree(ctx context.Context, path, point string) ([]Entry, error) {
+	if err := h.gate.enter(); err != nil {
+		return nil, err
+	}
+	defer h.gate.leave()
+	ctx, release := h.gate.bind(ctx)
+	defer release()
 	c := h.core
 	path, err := cleanPath(path)
 	if err != nil {

@@ -115,7 +115,7 @@ func (w *workspace) steps(q history.Query) []history.Step {
 
 func (w *workspace) checkpoint(name string) {
 	w.Helper()
-	_, err := w.h.Checkpoint(w.ctx, name)
+	_, err := w.h.Checkpoint(name)
 	w.must(err)
 }
 

@@ -11,10 +11,10 @@ package history
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -53,6 +53,7 @@ type History struct {
 	backends.Backend
 
 	rec  *recorder
+	gate gate
 	core *core
 	// Each lets one of its kind of call run at a time.
 	restoring, naming sync.Mutex
@@ -95,35 +96,35 @@ func Open(inner backends.Backend, opts Options) (*History, error) {
 	if feed, ok := backends.As[backends.Watcher](inner); ok {
 		feed.Watch(rec.noteExternal)
 	}
-	dir := newPastDir(rec)
-	return &History{Backend: dir, rec: rec, core: c}, nil
+	h := &History{Backend: newPastDir(rec), rec: rec, core: c}
+	h.gate.closing, h.gate.cancel = context.WithCancel(context.Background())
+	return h, nil
 }
 
 // Unwrap implements [backends.Wrapper].
 func (h *History) Unwrap() backends.Backend { return h.Backend }
 
-// Close implements [backends.Backend].
+// Close implements [backends.Backend]. Queries, undos and restores may be in
+// flight or follow: they are cancelled, or fail with ENOTCONN.
 func (h *History) Close() error {
+	h.gate.close()
 	if emptied := h.rec.stop(); len(emptied) > 0 {
 		h.core.journal.AddGap("unmounting emptied the memory routes " + strings.Join(slices.Sorted(maps.Keys(emptied)), ", "))
 	}
 	return errors.Join(h.core.inner.Close(), h.core.journal.Close())
 }
 
-// Status tells how much the history holds, and whether it is failing.
-func (h *History) Status() backends.Report {
+// Warnings says what is wrong with the history, if anything.
+func (h *History) Warnings() []string {
+	var warnings []string
 	health := h.core.journal.Health()
-	report := backends.Report{Details: map[string]string{
-		"bytes":        strconv.FormatInt(health.Size, 10),
-		"memory_bytes": strconv.FormatInt(health.RAM, 10),
-	}}
 	if health.Failure != nil {
-		report.Error = health.Failure.Error()
+		warnings = append(warnings, "the history is failing: "+health.Failure.Error())
 	}
 	if health.Overfull {
-		report.Warnings = []string{"checkpoints alone need more than the history's size limit; delete some, or raise it"}
+		warnings = append(warnings, "checkpoints alone need more than the history's size limit: delete some, or raise it")
 	}
-	return report
+	return warnings
 }
 
 func (c *core) excluded(path string) bool { return c.opts.Exclude != nil && c.opts.Exclude(path) }

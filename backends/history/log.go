@@ -42,6 +42,10 @@ type Query struct {
 
 // Steps returns a page of steps, and whether more follow.
 func (h *History) Steps(q Query) (steps []Step, more bool, err error) {
+	if err := h.gate.enter(); err != nil {
+		return nil, false, err
+	}
+	defer h.gate.leave()
 	if q.Path, err = cleanPath(q.Path); err != nil {
 		return nil, false, err
 	}
@@ -63,6 +67,10 @@ func (h *History) Steps(q Query) (steps []Step, more bool, err error) {
 
 // Step returns one step in full, with up to limit of its changes from an offset on.
 func (h *History) Step(id uint64, offset, limit int) (Step, error) {
+	if err := h.gate.enter(); err != nil {
+		return Step{}, err
+	}
+	defer h.gate.leave()
 	h.rec.settle()
 	var l listed
 	found := false
@@ -86,14 +94,12 @@ func (h *History) Follow(ctx context.Context, q Query, f func(Step) error) (err 
 	q.Oldest = true
 	running := map[uint64]string{} // how each looked when it was last sent
 	for {
-		h.rec.settle()
 		changed := h.core.journal.Changed()
-		var found []listed
-		err := h.core.journal.View(func(v *journal.View) { found, q.After = h.core.newFilter(v, q).news(running) })
+		found, err := h.news(&q, running)
 		if err != nil {
 			return err
 		}
-		for _, s := range h.core.exportAll(found) {
+		for _, s := range found {
 			if err := f(s); err != nil {
 				return err
 			}
@@ -106,8 +112,22 @@ func (h *History) Follow(ctx context.Context, q Query, f func(Step) error) (err 
 			time.Sleep(followPause) // lets a busy workspace gather a batch
 		case <-ctx.Done():
 			return ctx.Err()
+		case <-h.gate.closing.Done():
+			return errClosed
 		}
 	}
+}
+
+// news advances q.After past what it returns.
+func (h *History) news(q *Query, running map[uint64]string) ([]Step, error) {
+	if err := h.gate.enter(); err != nil {
+		return nil, err
+	}
+	defer h.gate.leave()
+	h.rec.settle()
+	var found []listed
+	err := h.core.journal.View(func(v *journal.View) { found, q.After = h.core.newFilter(v, *q).news(running) })
+	return h.core.exportAll(found), err
 }
 
 // listed is a step and the changes to show with it.

@@ -1,7 +1,6 @@
 package history
 
 import (
-	"context"
 	"path"
 	"regexp"
 	"strconv"
@@ -30,7 +29,11 @@ var (
 )
 
 // Checkpoint names the present. It takes the same time whatever the workspace holds.
-func (h *History) Checkpoint(_ context.Context, name string) (Checkpoint, error) {
+func (h *History) Checkpoint(name string) (Checkpoint, error) {
+	if err := h.gate.enter(); err != nil {
+		return Checkpoint{}, err
+	}
+	defer h.gate.leave()
 	if len(name) > backends.MaxName || !checkpointName.MatchString(name) || stepPoint.MatchString(name) || name == Now {
 		return Checkpoint{}, backends.Errorf(syscall.EINVAL,
 			`%q cannot name a checkpoint: start with a letter, digit or "_", go on with those and ".:@+=-", and use neither a plain number nor "now"`, name)
@@ -62,6 +65,10 @@ func (h *History) hasCheckpoint(name string) (found bool, err error) {
 
 // DeleteCheckpoint forgets a name, and lets go of what was kept only for it.
 func (h *History) DeleteCheckpoint(name string) error {
+	if err := h.gate.enter(); err != nil {
+		return err
+	}
+	defer h.gate.leave()
 	h.naming.Lock()
 	defer h.naming.Unlock()
 	if found, err := h.hasCheckpoint(name); err != nil {
@@ -74,6 +81,10 @@ func (h *History) DeleteCheckpoint(name string) error {
 
 // Checkpoints returns them all, oldest first.
 func (h *History) Checkpoints() ([]Checkpoint, error) {
+	if err := h.gate.enter(); err != nil {
+		return nil, err
+	}
+	defer h.gate.leave()
 	all := []Checkpoint{}
 	err := h.core.journal.View(func(v *journal.View) {
 		for _, cp := range v.Checkpoints() {

@@ -36,6 +36,12 @@ type Problem struct {
 // it was at a point. It writes through top, which is the history or a wrapper
 // around it. A path that fails is named in the outcome, and the others go on.
 func (h *History) Restore(ctx context.Context, top backends.Backend, point, path string, dryRun bool) (Outcome, error) {
+	if err := h.gate.enter(); err != nil {
+		return Outcome{}, err
+	}
+	defer h.gate.leave()
+	ctx, release := h.gate.bind(ctx)
+	defer release()
 	c := h.core
 	scope, err := cleanPath(path)
 	if err != nil {

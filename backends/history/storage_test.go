@@ -172,7 +172,7 @@ func TestAFailingHistoryLetsWorkGoOnAndLeavesAGap(t *testing.T) {
 	w.must(os.Rename(w.opts.Dir, w.opts.Dir+".away"))
 	w.write("/bolt/f", "written")
 	w.must(w.top.Sync(w.ctx, backends.All))
-	if w.h.Status().Error == "" {
+	if len(w.h.Warnings()) == 0 {
 		t.Error("the status hides the failure")
 	}
 	w.must(os.Rename(w.opts.Dir+".away", w.opts.Dir))

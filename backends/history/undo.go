@@ -17,6 +17,12 @@ import (
 // anything that the step changed has changed again, it changes nothing and names
 // the conflicts. Otherwise it is like [History.Restore].
 func (h *History) Undo(ctx context.Context, top backends.Backend, step uint64, dryRun bool) (Outcome, error) {
+	if err := h.gate.enter(); err != nil {
+		return Outcome{}, err
+	}
+	defer h.gate.leave()
+	ctx, release := h.gate.bind(ctx)
+	defer release()
 	c := h.core
 	h.restoring.Lock()
 	defer h.restoring.Unlock()

@@ -271,7 +271,7 @@ func TestBadInputSaysWhatIsWrong(t *testing.T) {
 	w := newWorkspace(t)
 	w.checkpoint("taken")
 	read := w.step(func() {})
-	checkpoint := func(name string) error { _, err := w.h.Checkpoint(w.ctx, name); return err }
+	checkpoint := func(name string) error { _, err := w.h.Checkpoint(name); return err }
 	restore := func(point, p string) error { _, err := w.h.Restore(w.ctx, w.top, point, p, false); return err }
 	undo := func(step uint64) error { _, err := w.h.Undo(w.ctx, w.top, step, false); return err }
 	for want, errs := range map[syscall.Errno][]error{

@@ -1,11 +1,65 @@
 package cli
 
 import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
 	"github.com/spf13/pflag"
 
+	"github.com/deepmount/deepmount/internal/client"
+	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/pathtext"
+	"github.com/deepmount/deepmount/internal/state"
 	"github.com/deepmount/deepmount/mount"
 )
 
-func historyCommands() []command { return nil }
+const aboutPoints = `A point is a checkpoint's name, a step's number for the workspace as that step
+left it, a number and ^ for the workspace as the step found it, or "now".`
 
-func addHistoryFlags(*pflag.FlagSet, *mount.Config) {}
+func historyCommands() []command {
+	return []command{logCommand(), diffCommand(), undoCommand(), checkpointCommand(), restoreCommand()}
+}
+
+func addHistoryFlags(flags *pflag.FlagSet, c *mount.Config) {
+	h := &c.History
+	flags.BoolVar(&h.Off, "no-history", h.Off, "keep no history")
+	flags.StringVar(&h.MaxSize, "history-max-size", h.MaxSize, "drop the oldest steps beyond this `SIZE` on disk (default 1GiB)")
+	flags.StringVar(&h.MaxAge, "history-max-age", h.MaxAge, "drop the steps older than this `AGE` (default 30d)")
+	flags.StringVar(&h.MaxMemory, "history-max-memory", h.MaxMemory, "keep memory routes' old content in this `SIZE` of RAM (default 64MiB)")
+	flags.Func("history-exclude", "leave what this `GLOB` matches out of the history (repeatable)", func(glob string) error {
+		h.Exclude = append(h.Exclude, glob)
+		return nil
+	})
+}
+
+// pastPath turns an argument into a workspace path, without asking whether it
+// exists now. A relative one starts where the user is, if that is in the workspace.
+func pastPath(c *client.Client, arg string) string {
+	host := arg
+	cwd, _ := os.Getwd()
+	if cwd, err := state.Canonical(cwd); err == nil && !filepath.IsAbs(arg) {
+		host = filepath.Join(cwd, arg)
+	}
+	if mounts.Within(host, c.Mountpoint) {
+		arg = "/" + strings.TrimPrefix(strings.TrimPrefix(host, c.Mountpoint), "/")
+	}
+	return pathtext.Escape(arg)
+}
+
+// openStream returns the body of a GET, which the caller closes.
+func openStream(ctx context.Context, c *client.Client, path string, query url.Values) (io.ReadCloser, error) {
+	request, err := client.NewRequest(ctx, http.MethodGet, path+"?"+query.Encode(), nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}

@@ -297,7 +297,6 @@ func (j *Journal) Changed() <-chan struct{} {
 
 // Health is how a journal is doing.
 type Health struct {
-	Size, RAM int64
 	// Failure is the last error, until a write succeeds.
 	Failure error
 	// Overfull is true if checkpoints alone need more than the size limit.
@@ -308,5 +307,5 @@ type Health struct {
 func (j *Journal) Health() Health {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return Health{Size: j.size + j.indexSize, RAM: j.ram.used(), Failure: j.failure, Overfull: j.pruneAt > j.limits.Size}
+	return Health{Failure: j.failure, Overfull: j.pruneAt > j.limits.Size}
 }

@@ -83,9 +83,3 @@ func (r *ram) get(ref Ref) ([]byte, error) {
 	}
 	return nil, ErrGone
 }
-
-func (r *ram) used() int64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.size
-}
