@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/deepmount/deepmount/internal/wholefile"
 )
@@ -20,7 +21,11 @@ type index struct {
 	children map[string]map[string]struct{} // the paths that exist in each directory
 	troubles map[address]string             // why an item is not shown
 	touched  map[string]struct{}            // directories that others have changed
+	lastNews time.Time                      // when another writer's change was last seen
 }
+
+// contention is far longer than the adapter takes to catch up with a change.
+const contention = 10 * time.Second
 
 func newIndex(s scope) *index {
 	return &index{
@@ -67,8 +72,9 @@ func (x *index) link(p string) bool {
 	if both.file.isFile() && both.file.key != "/" {
 		if parent || both.isDir() {
 			x.troubles[both.file.address] = "is hidden by a directory of the same name"
-		} else {
+		} else if x.troubles[both.file.address] != "" {
 			delete(x.troubles, both.file.address)
+			x.touched[dir] = struct{}{}
 		}
 	}
 	siblings := x.children[dir]
@@ -93,6 +99,7 @@ func (x *index) observe(a address, it *item) {
 	old := x.items[a]
 	if (old == nil) != (it == nil) || old != nil && old.stamp != it.stamp {
 		x.set(a, it, true)
+		x.lastNews = time.Now()
 	}
 }
 
@@ -127,15 +134,11 @@ func (x *index) record(found, left map[address]*item) {
 	for a, it := range found {
 		x.observe(a, it)
 	}
+	// Beside another writer, a change may do more than the adapter expects: it may
+	// move their files along, or leave a directory that they have filled.
+	contended := time.Since(x.lastNews) < contention
 	for a, it := range left {
-		x.set(a, it, false)
-	}
-	// A directory that was removed lives on if another writer has put files in it.
-	for a, it := range left {
-		if p, ok := x.scope.path(a); ok && it == nil && (len(x.children[p]) > 0 || x.pair(p).exists()) && a.isMeta() && found[a] != nil &&
-			(pair{meta: found[a]}).isDir() {
-			x.touched[path.Dir(p)] = struct{}{}
-		}
+		x.set(a, it, contended)
 	}
 }
 
@@ -196,6 +199,13 @@ func (x *index) list(dir string, deep bool) []place {
 		}
 	}
 	return places
+}
+
+// forgetNews follows the first scan, in which every item is new.
+func (x *index) forgetNews() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.touched, x.lastNews = map[string]struct{}{}, time.Time{}
 }
 
 // takeTouched returns the directories that others have changed since its last call.

@@ -150,7 +150,7 @@ func (p pair) entry(path string, parent bool) (e wholefile.Entry, ok bool) {
 	case p.isDir():
 		return m.entry(path), true
 	case parent:
-		return wholefile.Entry{Path: path, Mode: defaultDir, Version: nodeVersion(defaultDir, ""), Implicit: true}, true
+		return wholefile.Entry{Path: path, Mode: defaultDir, Version: nodeVersion(defaultDir, ""), Implicit: path != "/"}, true
 	case !p.exists():
 		return e, false
 	case !p.file.isFile():

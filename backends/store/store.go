@@ -56,7 +56,7 @@ func open(ctx context.Context, kind string, t table, opts Options) (backends.Bac
 		t.close()
 		return nil, err
 	}
-	d.index.takeTouched()
+	d.index.forgetNews()
 	fs := wholefile.New(d, wholefile.Options{
 		Info:        backends.Info{Kind: kind, Persistent: true, Remote: true, ReadOnly: opts.ReadOnly, SyncOnClose: opts.SyncOnClose},
 		MaxFileSize: MaxFileSize, Timeout: d.timeout, Extended: true, RescueDir: opts.RescueDir,

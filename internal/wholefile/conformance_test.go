@@ -6,6 +6,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/backendtest"
+	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
 )
 
 func TestConformance(t *testing.T) {
@@ -16,7 +17,7 @@ func TestConformance(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			opts.Info, opts.Extended, opts.MaxFileSize = backends.Info{Kind: "fake", Persistent: true}, true, 16<<20
 			var store *fake
-			reopen := func(*testing.T) backends.Backend { return New(store, opts) }
+			reopen := func(*testing.T) backends.Backend { return pathtest.Eager(New(store, opts), 1) }
 			backendtest.Run(t, backendtest.Config{
 				Open: func(t *testing.T) backends.Backend {
 					store = newFake()

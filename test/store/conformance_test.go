@@ -8,11 +8,12 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/backendtest"
 	"github.com/deepmount/deepmount/backends/store"
+	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
 )
 
 func conform(t *testing.T, url, layout string, operations int) {
 	opts := store.PostgresOptions{Layout: layout}
-	reopen := func(t *testing.T) backends.Backend { return connect(t, url, opts) }
+	reopen := func(t *testing.T) backends.Backend { return pathtest.Eager(connect(t, url, opts), 1) }
 	backendtest.Run(t, backendtest.Config{
 		Open: func(t *testing.T) backends.Backend {
 			opts.Namespace = newNamespace()

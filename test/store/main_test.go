@@ -8,16 +8,17 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/store"
+	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
 	"github.com/deepmount/deepmount/test/internal/postgres"
 )
 
@@ -65,27 +66,6 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// eventually fails the test unless got comes to print as want does.
-func eventually[T any](t testing.TB, what string, want T, got func() T) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-		last := got()
-		if fmt.Sprint(last) == fmt.Sprint(want) {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("%s: got %v, want %v", what, last, want)
-		}
-	}
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if fmt.Sprintf("%#v", got) != fmt.Sprintf("%#v", want) {
-		t.Fatalf("%s: got %#v, want %#v", what, got, want)
-	}
-}
-
 var namespaces atomic.Int64
 
 func newNamespace() string { return fmt.Sprintf("tests.n%d-", namespaces.Add(1)) }
@@ -128,4 +108,35 @@ func connect(t testing.TB, url string, opts store.PostgresOptions) backends.Back
 
 func in(namespace string) store.PostgresOptions {
 	return store.PostgresOptions{Options: store.Options{Namespace: namespace}}
+}
+
+// open is connect for a namespace, until the test ends.
+func open(t testing.TB, url, namespace string) *pathtest.Tree {
+	t.Helper()
+	return pathtest.New(t, connect(t, url, in(namespace)))
+}
+
+// onBothStores runs a test on PostgreSQL and on a LangGraph Server.
+func onBothStores(t *testing.T, test func(t *testing.T, url string)) {
+	t.Run("postgres", func(t *testing.T) { test(t, cluster.get(t).Database(t)) })
+	t.Run("langgraph", func(t *testing.T) { test(t, devServer.get(t).url) })
+}
+
+// reads returns a probe of a file's content, for Eventually.
+func reads(tree *pathtest.Tree, path string) func() string {
+	return func() string { return tree.Read(path) }
+}
+
+const missing = "<no such file or directory>"
+
+func find(t testing.TB, tree *pathtest.Tree, q backends.Query) (paths []string) {
+	t.Helper()
+	finder, _ := backends.As[backends.Finder](tree.Backend)
+	found, err := finder.Find(t.Context(), backends.Root, q)
+	check(t, err)
+	for _, f := range found {
+		paths = append(paths, f.Path)
+	}
+	slices.Sort(paths)
+	return paths
 }

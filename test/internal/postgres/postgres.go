@@ -136,6 +136,7 @@ func (c *Cluster) serve(cmd *exec.Cmd, port int) (*process, error) {
 	started, ended := make(chan error), make(chan struct{})
 	go func() {
 		runtime.LockOSThread() // the server gets its Pdeathsig when this thread ends
+		defer runtime.UnlockOSThread()
 		defer close(ended)
 		err := cmd.Start()
 		started <- err
