@@ -2,32 +2,169 @@ package mount
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/policy"
+	"github.com/deepmount/deepmount/backends/shell"
+	"github.com/deepmount/deepmount/internal/match"
+	"github.com/deepmount/deepmount/internal/state"
 	"github.com/deepmount/deepmount/tools"
 )
 
 // Exec says what grants the execute tool.
-type Exec struct{}
+type Exec struct {
+	// Mode is "shell", which isolates nothing, "sandbox", or the prefix of a
+	// route that runs commands. If it is empty, there is no execute tool.
+	Mode string `toml:"mode"`
+	// Timeout and MaxOutput are the tool's defaults; zero is 2 minutes and 100,000 bytes.
+	Timeout   Duration `toml:"timeout"`
+	MaxOutput Size     `toml:"max-output"`
+	// Env adds to a command's environment: NAME=VALUE, or NAME for this process's value.
+	Env []string `toml:"env"`
 
-type execState struct{}
+	// Paths are host paths that the sandbox shows read-only.
+	Paths []string `toml:"paths"`
+	// Network gives the sandbox the host's network.
+	Network bool `toml:"network"`
+	// MaxMemory and MaxProcesses limit each command in the sandbox; zero is no limit.
+	MaxMemory    Size `toml:"max-memory"`
+	MaxProcesses int  `toml:"max-processes"`
+
+	// Copy holds the prefixes that are copied into a route that runs commands.
+	Copy []string `toml:"copy"`
+}
+
+const (
+	modeShell   = "shell"
+	modeSandbox = "sandbox"
+)
+
+type execState struct {
+	executor backends.Executor
+	local    shell.Backend // the same, if commands run on this machine
+}
 
 // resolve makes relative paths relative to base.
-func (e *Exec) resolve(string) {}
+func (e *Exec) resolve(base string) {
+	e.Paths = slices.Clone(e.Paths)
+	for i, path := range e.Paths {
+		e.Paths[i] = resolvePath(base, path)
+	}
+}
+
+func (e *Exec) isLocal() bool { return e.Mode == modeShell || e.Mode == modeSandbox }
+
+func (e *Exec) environment() []string {
+	var env []string
+	for _, entry := range e.Env {
+		if strings.Contains(entry, "=") {
+			env = append(env, entry)
+		} else if value, ok := os.LookupEnv(entry); ok {
+			env = append(env, entry+"="+value)
+		}
+	}
+	return env
+}
 
 // checkExec refuses bad settings before anything is opened.
-func (w *Workspace) checkExec() error { return nil }
+func (w *Workspace) checkExec() error {
+	e := &w.config.Exec
+	switch {
+	case e.Mode != "" && !e.isLocal() && !strings.HasPrefix(e.Mode, "/"):
+		return fmt.Errorf("--exec is %q: use sandbox, shell, or the prefix of a remote sandbox's route", e.Mode)
+	case e.Timeout < 0 || e.MaxOutput < 0 || e.MaxMemory < 0 || e.MaxProcesses < 0:
+		return errors.New("a limit for commands is negative: use 0 for the default")
+	case e.Mode != modeSandbox && (len(e.Paths) > 0 || e.Network || e.MaxMemory > 0 || e.MaxProcesses > 0):
+		return errors.New("host paths, the network switch and the limits on memory and processes are the sandbox's: add --exec sandbox, or drop them")
+	case len(e.Copy) > 0 && (e.Mode == "" || e.isLocal()):
+		return errors.New("only a remote sandbox needs routes copied in: give its prefix to --exec, or drop --exec-copy")
+	case e.isLocal() && !w.mounted:
+		return fmt.Errorf("--exec %s runs commands in the mount, and serve has none: use deepmount mount, or a remote sandbox's prefix", e.Mode)
+	case e.Mode == "" || e.isLocal():
+		return nil
+	}
+	m, err := match.Parse(e.Mode)
+	if err != nil || m.IsRule() || !slices.ContainsFunc(w.config.Routes, func(r Route) bool { return r.Match == m.String() }) {
+		return fmt.Errorf("--exec is %q, and no route has that prefix: route a remote sandbox there with --route", e.Mode)
+	}
+	if e.Mode = m.String(); w.policy != nil {
+		w.warnings = append(w.warnings, "commands run inside the remote sandbox, where the permission rules do not bind them: keep what they protect out of "+e.Mode)
+	}
+	return nil
+}
 
 // wrapExec is the top of the stack. The mount does not exist yet.
-func (w *Workspace) wrapExec(_ context.Context, b backends.Backend) (backends.Backend, error) {
-	return b, nil
+func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backends.Backend, err error) {
+	e := w.config.Exec
+	opts := shell.Options{Mountpoint: w.config.Dir, Env: e.environment()}
+	switch e.Mode {
+	case "":
+		return b, nil
+	case modeShell:
+		w.exec.local, err = shell.NewHost(b, opts)
+	case modeSandbox:
+		w.exec.local, err = shell.NewSandbox(b, shell.SandboxOptions{
+			Options: opts, Scratch: filepath.Join(w.config.State, "sandbox"), Network: e.Network, Paths: e.Paths, Hide: w.secretPlaces(),
+			NoTmp: !w.policy.Allows(policy.Read|policy.Write, "/tmp/file"), MaxMemory: int64(e.MaxMemory), MaxProcesses: e.MaxProcesses,
+		})
+	default:
+		remote, err := w.remoteExecutor(ctx, e.Mode, e.Copy)
+		w.exec.executor = routeExecutor{remote, opts.Env}
+		return b, err
+	}
+	w.exec.executor = w.exec.local
+	return w.exec.local, err
+}
+
+// secretPlaces returns the host paths that no sandbox may see.
+func (w *Workspace) secretPlaces() []string {
+	places := []string{w.config.State, state.Spare()}
+	if home := state.Home(); home != "" {
+		places = append(places, home)
+	}
+	// The files behind a route would be a way around the rules.
+	for _, route := range w.config.Routes {
+		if k, s, err := parseSpec(route.Spec, "/"); err == nil && w.policy != nil {
+			places = append(places, k.paths(s)...)
+		}
+	}
+	return places
+}
+
+// routeExecutor runs commands in a route, with the configured environment.
+type routeExecutor struct {
+	backends.Executor
+	env []string
+}
+
+func (r routeExecutor) Execute(ctx context.Context, c backends.Command) (int, error) {
+	c.Env = slices.Concat(r.env, c.Env)
+	// A person's terminal is offered with every command, and few need it.
+	if _, terminal := c.Stdin.(*os.File); terminal && c.Script != "" {
+		c.Stdin = nil
+	}
+	return r.Executor.Execute(ctx, c)
 }
 
 // grantExecute gives the tools their executor, once the workspace is mounted.
-func (w *Workspace) grantExecute(*tools.Options) {}
+func (w *Workspace) grantExecute(opts *tools.Options) {
+	opts.Executor = w.exec.executor
+	opts.ExecuteTimeout, opts.MaxOutputBytes = time.Duration(w.config.Exec.Timeout), int(w.config.Exec.MaxOutput)
+}
 
 // stopCommands ends the running commands ahead of an unmount, which may yet be refused.
-func (w *Workspace) stopCommands() {}
+func (w *Workspace) stopCommands() {
+	if w.exec.local != nil {
+		w.exec.local.Stop()
+	}
+}
 
 // execMode names what grants execute, if anything does.
-func (w *Workspace) execMode() string { return "" }
+func (w *Workspace) execMode() string { return w.config.Exec.Mode }

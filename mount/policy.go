@@ -2,17 +2,59 @@ package mount
 
 import (
 	"context"
+	"fmt"
+	"strings"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/history"
+	"github.com/deepmount/deepmount/backends/policy"
 )
 
 // Policy holds the permission rules.
-type Policy struct{}
+type Policy struct {
+	// Rules are like "deny read,write:/secrets/**" or "allow read:/docs/**". The
+	// first that matches decides.
+	Rules []string `toml:"rules"`
+	// Default decides where no rule does. It is "allow", if empty, or "deny".
+	Default string `toml:"default"`
+}
+
+// compile returns nil if everything is allowed.
+func (p Policy) compile() (*policy.Policy, error) {
+	if p.Default != "" && p.Default != "allow" && p.Default != "deny" {
+		return nil, fmt.Errorf("the default policy is %q: use allow or deny", p.Default)
+	}
+	rules := make([]policy.Rule, len(p.Rules))
+	for i, text := range p.Rules {
+		verb, rest, _ := strings.Cut(text, " ")
+		if verb != "allow" && verb != "deny" {
+			return nil, fmt.Errorf(`rule %q must start with allow or deny: write it like "deny read,write:/secrets/**"`, text)
+		}
+		var err error
+		if rules[i], err = policy.ParseRule(verb == "allow", rest); err != nil {
+			return nil, err
+		}
+	}
+	return policy.Compile(rules, p.Default == "deny")
+}
 
 // checkPolicy refuses bad rules before anything is opened.
-func (w *Workspace) checkPolicy() error { return nil }
+func (w *Workspace) checkPolicy() (err error) {
+	w.policy, err = w.config.Policy.compile()
+	for _, text := range w.config.Policy.Rules {
+		if _, glob, _ := strings.Cut(text, ":"); w.mounted && strings.HasPrefix(glob, w.config.Dir+"/") {
+			w.warnings = append(w.warnings, fmt.Sprintf("rule %q seems to name a host path, but rules match workspace paths: write %s",
+				text, strings.TrimPrefix(glob, w.config.Dir)))
+		}
+	}
+	return err
+}
 
 // wrapPolicy puts the rules around the history.
 func (w *Workspace) wrapPolicy(_ context.Context, b backends.Backend) (backends.Backend, error) {
-	return b, nil
+	opts := policy.Options{Denied: w.recordDenied}
+	if _, hasPast := b.(backends.Wrapper); hasPast {
+		opts.Alias = history.Alias
+	}
+	return policy.New(b, w.policy, opts)
 }

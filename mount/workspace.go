@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/fusefs"
 	"github.com/deepmount/deepmount/internal/meter"
 	"github.com/deepmount/deepmount/tools"
@@ -31,6 +32,7 @@ type Workspace struct {
 	backend backends.Backend
 	fuse    *fusefs.Server // nil if not mounted
 	tools   *tools.Toolbox
+	policy  *policy.Policy // nil if everything is allowed
 	exec    execState
 	history historyState
 

@@ -51,14 +51,15 @@ func (h *host) Execute(ctx context.Context, c backends.Command) (int, error) {
 	if err := checkCommand(c); err != nil {
 		return 0, err
 	}
-	ctx, done := h.limit(ctx, c.Timeout)
+	b := h.current.Load()
+	ctx, done := b.limit(ctx, c.Timeout)
 	defer done()
 	s, err := openStreams(c)
 	if err != nil {
 		return 0, err
 	}
 	defer s.close()
-	l, err := h.start(func(control *os.File) *exec.Cmd {
+	l, err := b.start(func(control *os.File) *exec.Cmd {
 		args := append([]string{supervisorName, path.Join(h.mountpoint, path.Join("/", c.Dir))}, shellArgs(c)...)
 		cmd := &exec.Cmd{Path: "/proc/self/exe", Args: args, Env: environ(c, h.env), Stdout: s.stdout, Stderr: s.stderr}
 		if cmd.ExtraFiles = []*os.File{control}; c.Stdin != nil {
@@ -82,7 +83,7 @@ func (h *host) Execute(ctx context.Context, c backends.Command) (int, error) {
 	go func() {
 		select {
 		case <-l.exited:
-		case <-h.stopping.Done():
+		case <-b.stopping.Done():
 		}
 		_ = l.control.CloseWrite()
 	}()

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,27 +32,37 @@ const killWait = 5 * time.Second
 var errStopped = backends.Errorf(syscall.ESHUTDOWN, "the workspace is being unmounted, which ends its commands")
 
 // runner keeps track of commands, so that they can all be ended.
-type runner struct {
+type runner struct{ current atomic.Pointer[batch] }
+
+// batch is the commands between one Stop and the next.
+type batch struct {
 	stopping context.Context
 	stop     context.CancelFunc
 
-	mu      sync.Mutex // orders additions to leaders before the wait for them
+	mu      sync.RWMutex // orders additions to leaders before the wait for them
 	leaders sync.WaitGroup
 }
 
 func newRunner() *runner {
 	r := &runner{}
-	r.stopping, r.stop = context.WithCancel(context.Background())
+	r.current.Store(newBatch())
 	return r
 }
 
+func newBatch() *batch {
+	b := &batch{}
+	b.stopping, b.stop = context.WithCancel(context.Background())
+	return b
+}
+
 func (r *runner) Stop() {
-	r.mu.Lock()
-	r.stop()
-	r.mu.Unlock()
+	b := r.current.Swap(newBatch())
+	b.mu.Lock()
+	b.stop()
+	b.mu.Unlock()
 	done := make(chan struct{})
 	go func() {
-		r.leaders.Wait()
+		b.leaders.Wait()
 		close(done)
 	}()
 	awaitKilled(done)
@@ -65,9 +76,9 @@ func awaitKilled(done <-chan struct{}) {
 }
 
 // limit returns a context whose cause says why a command has to end.
-func (r *runner) limit(ctx context.Context, timeout time.Duration) (context.Context, func()) {
+func (b *batch) limit(ctx context.Context, timeout time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	detach := context.AfterFunc(r.stopping, func() { cancel(errStopped) })
+	detach := context.AfterFunc(b.stopping, func() { cancel(errStopped) })
 	expire := func() {}
 	if timeout > 0 {
 		ctx, expire = context.WithTimeout(ctx, timeout)
@@ -87,7 +98,7 @@ type leader struct {
 }
 
 // start runs the leader that build makes around its end of the control socket.
-func (r *runner) start(build func(control *os.File) *exec.Cmd) (*leader, error) {
+func (b *batch) start(build func(control *os.File) *exec.Cmd) (*leader, error) {
 	if err := withholdDescriptors(); err != nil {
 		return nil, err
 	}
@@ -99,13 +110,13 @@ func (r *runner) start(build func(control *os.File) *exec.Cmd) (*leader, error) 
 	l := &leader{cmd: build(theirs), control: control, exited: make(chan struct{})}
 	l.cmd.Dir, l.cmd.SysProcAttr = "/", &syscall.SysProcAttr{Setsid: true}
 
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.stopping.Err() != nil {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	if b.stopping.Err() != nil {
 		return nil, errors.Join(errStopped, control.Close())
 	}
 	started := make(chan error)
-	r.leaders.Go(func() {
+	b.leaders.Go(func() {
 		// A child that dies with its parent does so when the forking thread ends.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()

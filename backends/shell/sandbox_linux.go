@@ -104,7 +104,8 @@ func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) 
 	if err := checkCommand(c); err != nil {
 		return 0, err
 	}
-	ctx, done := s.limit(ctx, c.Timeout)
+	b := s.current.Load()
+	ctx, done := b.limit(ctx, c.Timeout)
 	defer done()
 	if err := s.collision(ctx); err != nil {
 		return 0, fmt.Errorf("the sandbox cannot start: %w", err)
@@ -113,7 +114,7 @@ func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) 
 	if err != nil {
 		return 0, err
 	}
-	code, err := s.run(ctx, c, st)
+	code, err := s.run(ctx, b, c, st)
 	st.close()
 	if over, ok := errors.AsType[overLimit](err); ok {
 		if c.Stderr != nil {
@@ -124,8 +125,8 @@ func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) 
 	return code, err
 }
 
-func (s *sandbox) run(ctx context.Context, c backends.Command, st *streams) (int, error) {
-	l, err := s.launch(ctx, c, st)
+func (s *sandbox) run(ctx context.Context, b *batch, c backends.Command, st *streams) (int, error) {
+	l, err := s.launch(ctx, b, c, st)
 	if err != nil {
 		return 0, err
 	}
@@ -145,7 +146,7 @@ func (s *sandbox) run(ctx context.Context, c backends.Command, st *streams) (int
 	return exitCode(l.cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
 }
 
-func (s *sandbox) launch(ctx context.Context, c backends.Command, st *streams) (*leader, error) {
+func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *streams) (*leader, error) {
 	options, err := s.options(ctx, c)
 	if err != nil {
 		return nil, err
@@ -171,7 +172,7 @@ func (s *sandbox) launch(ctx context.Context, c backends.Command, st *streams) (
 		// A session's leader gets its controlling terminal by opening one.
 		script = "true <>/proc/self/fd/0; " + script
 	}
-	return s.start(func(control *os.File) *exec.Cmd {
+	return b.start(func(control *os.File) *exec.Cmd {
 		return &exec.Cmd{
 			Path: s.program.Path, Env: []string{},
 			Args:  slices.Concat([]string{"bwrap", "--args", argsFD, "/bin/sh", "-c", script, "init"}, shellArgs(c)),

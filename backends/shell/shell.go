@@ -11,8 +11,8 @@ import "github.com/deepmount/deepmount/backends"
 type Backend interface {
 	backends.Backend
 	backends.Executor
-	// Stop ends every process of every command, and refuses new ones. Call it
-	// before unmounting, as the processes keep the mount busy. Close calls it.
+	// Stop ends every process of every command so far. Call it before
+	// unmounting, as they keep the mount busy. Close calls it.
 	Stop()
 }
 

@@ -155,7 +155,7 @@ func TestEndingTakesTheWholeTree(t *testing.T) {
 				t.Errorf("got %v, want %v; %d processes before, %d after", err, c.want, before, after)
 			}
 		}
-		if _, err := b.Execute(t.Context(), backends.Command{Script: "true"}); !errors.Is(err, syscall.ESHUTDOWN) {
+		if _, err := b.Execute(t.Context(), backends.Command{Script: "true"}); err != nil {
 			t.Errorf("after Stop: got %v", err)
 		}
 	})

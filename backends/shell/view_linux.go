@@ -34,7 +34,7 @@ type point struct {
 func newView(opts SandboxOptions) (*view, error) {
 	v := &view{}
 	for _, p := range systemPaths {
-		if target, err := os.Readlink(p); err == nil && filepath.Dir(p) == "/" && within("/usr", filepath.Join("/", target)) {
+		if target, err := os.Readlink(p); err == nil && filepath.Dir(p) == "/" && mounts.Within(filepath.Join("/", target), "/usr") {
 			v.links = append(v.links, point{p, backends.TypeSymlink, target})
 		} else if err := v.show(p); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -56,22 +56,17 @@ func newView(opts SandboxOptions) (*view, error) {
 	return v, nil
 }
 
-// within reports whether path is dir or lies below it.
-func within(dir, path string) bool {
-	return dir == "/" || path == dir || strings.HasPrefix(path, dir+"/")
-}
-
 func (v *view) add(p, mountpoint string) error {
 	if !filepath.IsAbs(p) {
 		return errors.New("give an absolute path")
 	}
 	real, err := filepath.EvalSymlinks(p)
 	switch {
-	case within(mountpoint, p) || within(mountpoint, real):
+	case mounts.Within(p, mountpoint) || mounts.Within(real, mountpoint):
 		return errors.New("it is in the workspace, which commands see already")
 	case err != nil:
 		return err
-	case real == "/" || real == "/etc" || within("/proc", real) || within("/dev", real):
+	case real == "/" || real == "/etc" || mounts.Within(real, "/proc") || mounts.Within(real, "/dev"):
 		return errors.New("the sandbox has its own; name just the files or directories that commands need")
 	case slices.Contains(v.hide, real):
 		return errors.New("it holds a workspace's own data")
@@ -99,7 +94,7 @@ func (v *view) show(p string) error {
 }
 
 func (v *view) shows(path string) bool {
-	return slices.ContainsFunc(slices.Concat(v.binds, v.links), func(p point) bool { return within(p.path, path) })
+	return slices.ContainsFunc(slices.Concat(v.binds, v.links), func(p point) bool { return mounts.Within(path, p.path) })
 }
 
 // searchPath puts the added directories' programs first, and then keeps of our
@@ -123,7 +118,7 @@ func (v *view) searchPath(added []string) string {
 func (v *view) points() []point {
 	points := []point{{path: "/etc", typ: backends.TypeDir}, {path: "/proc", typ: backends.TypeDir}, {path: "/dev", typ: backends.TypeDir}}
 	for _, p := range v.binds {
-		if !within("/etc", p.path) {
+		if !mounts.Within(p.path, "/etc") {
 			points = append(points, p)
 		}
 	}
@@ -136,7 +131,7 @@ func (v *view) points() []point {
 
 // inEtc returns what has to exist in the sandbox's /etc.
 func (v *view) inEtc() []point {
-	return slices.DeleteFunc(slices.Clone(v.binds), func(p point) bool { return !within("/etc", p.path) })
+	return slices.DeleteFunc(slices.Clone(v.binds), func(p point) bool { return !mounts.Within(p.path, "/etc") })
 }
 
 // options returns the mounts for bubblewrap, as of now: workspaces come and go.
@@ -150,7 +145,7 @@ func (v *view) options() ([]string, error) {
 		args = append(args, "--ro-bind", p.target, p.path)
 		covered := ""
 		for _, secret := range slices.Sorted(slices.Values(slices.Concat(workspaces, v.hide))) {
-			if !within(p.target, secret) || covered != "" && within(covered, secret) {
+			if !mounts.Within(secret, p.target) || covered != "" && mounts.Within(secret, covered) {
 				continue
 			}
 			at := p.path + strings.TrimPrefix(secret, p.target)

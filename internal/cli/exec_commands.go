@@ -1,13 +1,58 @@
 package cli
 
 import (
+	"encoding"
+	"errors"
+	"slices"
+
 	"github.com/spf13/pflag"
 
+	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/mount"
 )
 
-func execCommands() []command { return nil }
+func execCommands() []command { return []command{execCommand()} }
 
-func addExecFlags(*pflag.FlagSet, *mount.Config) {}
+func addExecFlags(flags *pflag.FlagSet, c *mount.Config) {
+	e := &c.Exec
+	flags.StringVar(&e.Mode, "exec", e.Mode, "grant execute; `MODE` is sandbox, shell (no isolation), or a remote sandbox's prefix")
+	textFlag(flags, &e.Timeout, "exec-timeout", "end a command after `DURATION`, unless the call gives a timeout (default 2m)")
+	textFlag(flags, &e.MaxOutput, "exec-max-output", "return at most `SIZE` of a command's output (default 100000)")
+	listFlag(flags, &e.Env, "exec-env", "give commands the variable `NAME[=VALUE]` (repeatable)")
+	listFlag(flags, &e.Paths, "exec-path", "show the host's `PATH` in the sandbox, read-only (repeatable)")
+	flags.BoolVar(&e.Network, "exec-network", e.Network, "give the sandbox the host's network")
+	textFlag(flags, &e.MaxMemory, "exec-max-memory", "limit a sandboxed command to `SIZE` of memory")
+	flags.IntVar(&e.MaxProcesses, "exec-max-processes", e.MaxProcesses, "limit a sandboxed command to `N` processes and threads")
+	listFlag(flags, &e.Copy, "exec-copy", "copy the route at `PREFIX` into the remote sandbox (repeatable)")
+}
 
-func addPolicyFlags(*pflag.FlagSet, *mount.Config) {}
+// addPolicyFlags keeps the rules in the order of the command line, ahead of the file's.
+func addPolicyFlags(flags *pflag.FlagSet, c *mount.Config) {
+	p, given := &c.Policy, 0
+	for _, verb := range []string{"allow", "deny"} {
+		flags.Func(verb, verb+" `OPS:GLOB`, such as read,write:/dir/**; the first rule that matches decides (repeatable)", func(text string) error {
+			_, err := policy.ParseRule(verb == "allow", text)
+			p.Rules = slices.Insert(p.Rules, given, verb+" "+text)
+			given++
+			return err
+		})
+	}
+	flags.Func("default-policy", "the `POLICY` where no rule matches: allow (the default) or deny", func(text string) error {
+		if p.Default = text; text != "allow" && text != "deny" {
+			return errors.New("use allow or deny")
+		}
+		return nil
+	})
+}
+
+func textFlag(flags *pflag.FlagSet, value encoding.TextUnmarshaler, name, usage string) {
+	flags.Func(name, usage, func(text string) error { return value.UnmarshalText([]byte(text)) })
+}
+
+// listFlag adds to what the config file has put in the list.
+func listFlag(flags *pflag.FlagSet, list *[]string, name, usage string) {
+	flags.Func(name, usage, func(text string) error {
+		*list = append(*list, text)
+		return nil
+	})
+}

@@ -24,7 +24,7 @@ func serve(t *testing.T) (do func(*http.Request) (*http.Response, error), served
 	if err != nil {
 		t.Fatal(err)
 	}
-	handler, served := Handler(tools.New(b, tools.Options{Executor: b})), make(chan struct{}, 100)
+	handler, served := Handler(tools.New(b, tools.Options{Executor: b}), 0), make(chan struct{}, 100)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		handler(w, r)
 		served <- struct{}{}
@@ -87,7 +87,7 @@ func TestLeavingEndsACommandThatTakesNoInput(t *testing.T) {
 
 func TestFailures(t *testing.T) {
 	do, _ := serve(t)
-	if code, err := Run(t.Context(), do, Start{Command: "sleep 600", Timeout: 0.01}, Streams{}); code != 124 || err == nil {
+	if code, err := Run(t.Context(), do, Start{Command: "sleep 600", Timeout: new(0.01)}, Streams{}); code != 124 || err == nil {
 		t.Errorf("a timeout: got %d, %v", code, err)
 	}
 	broken := errors.New("broken input")

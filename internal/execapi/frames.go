@@ -23,8 +23,9 @@ type Start struct {
 	Command string   `json:"command,omitzero"`
 	Cwd     string   `json:"cwd,omitzero"`
 	Env     []string `json:"env,omitzero"`
-	// Timeout is in seconds; zero is no limit.
-	Timeout float64 `json:"timeout,omitzero"`
+	// Timeout is in seconds, and zero is no limit. Without one, the workspace's
+	// default holds, except on a terminal.
+	Timeout *float64 `json:"timeout,omitzero"`
 	// Stdin says that input follows. It ends with the request.
 	Stdin bool `json:"stdin,omitzero"`
 	// Terminal asks for a terminal of this size. All output is then stdout.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"sync"
 	"time"
@@ -24,26 +25,26 @@ const (
 	maxTimeout = 365 * 24 * 60 * 60 // seconds
 )
 
-// Handler returns the route's handler.
-func Handler(box *tools.Toolbox) http.HandlerFunc {
+// Handler returns the route's handler. timeout is the default one.
+func Handler(box *tools.Toolbox, timeout time.Duration) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
 		_ = control.EnableFullDuplex() // HTTP/2 always is
 		w.Header().Set("Connection", "close")
 		w.Header().Set("Content-Type", "application/x-ndjson")
-		s := &session{box: box, in: bufio.NewScanner(r.Body), out: lines{w: w, flush: control.Flush}}
+		s := &session{box: box, control: control, in: bufio.NewScanner(r.Body), out: lines{w: w, flush: control.Flush}}
 		s.in.Buffer(nil, maxLine)
 
 		var start Start
 		err := s.next(&start)
-		if err == nil && (start.Timeout < 0 || start.Timeout > maxTimeout) {
-			err = fmt.Errorf("timeout is %v: give a number of seconds, or 0 for no limit", start.Timeout)
+		if err == nil {
+			s.timeout, err = start.timeout(timeout)
 		}
 		if err != nil {
 			w.WriteHeader(http.StatusBadRequest)
 			s.finish(1, &tools.Error{Code: tools.CodeInvalidArgument, Message: "the first line must say what to run: " + err.Error()})
 		} else if control.Flush() == nil {
-			s.finish(s.serve(toolapi.Context(r), start, func() { _ = control.SetWriteDeadline(time.Now().Add(time.Second)) }))
+			s.finish(s.serve(toolapi.Context(r), start))
 		}
 		// The request may still be open, and nothing may read it after the return.
 		_ = control.SetReadDeadline(time.Now())
@@ -51,9 +52,23 @@ func Handler(box *tools.Toolbox) http.HandlerFunc {
 	}
 }
 
+func (s Start) timeout(standard time.Duration) (time.Duration, error) {
+	switch {
+	case s.Timeout == nil && s.Terminal != nil:
+		return 0, nil
+	case s.Timeout == nil:
+		return standard, nil
+	case *s.Timeout < 0:
+		return 0, fmt.Errorf("timeout is %v: give a number of seconds, or 0 for no limit", *s.Timeout)
+	}
+	return time.Duration(math.Ceil(min(*s.Timeout, maxTimeout) * float64(time.Second))), nil
+}
+
 // session is one request.
 type session struct {
 	box     *tools.Toolbox
+	control *http.ResponseController
+	timeout time.Duration
 	in      *bufio.Scanner
 	out     lines
 	reading sync.WaitGroup
@@ -84,13 +99,20 @@ func (s *session) finish(code int, err error) {
 	_ = s.out.send(last) // a caller that has left needs no answer
 }
 
-// serve runs the command. unblock makes a write to a caller that does not read give up.
-func (s *session) serve(ctx context.Context, start Start, unblock func()) (int, error) {
+// outlet is a writer whose deadline the toolbox sets when it closes, so that a
+// caller that has stopped reading cannot hold up an unmount.
+type outlet struct {
+	sender
+	control *http.ResponseController
+}
+
+func (o outlet) SetWriteDeadline(t time.Time) error { return o.control.SetWriteDeadline(t) }
+
+func (s *session) serve(ctx context.Context, start Start) (int, error) {
 	ctx, s.fail = context.WithCancelCause(ctx)
 	var beating sync.WaitGroup
 	defer beating.Wait()
 	defer s.fail(nil)
-	defer context.AfterFunc(ctx, unblock)()
 	beating.Go(func() {
 		s.out.keepAlive(ctx)
 		s.fail(nil)
@@ -98,8 +120,8 @@ func (s *session) serve(ctx context.Context, start Start, unblock func()) (int, 
 
 	c := backends.Command{
 		Script: pathtext.Unescape(start.Command), Dir: start.Cwd,
-		Timeout: time.Duration(start.Timeout * float64(time.Second)),
-		Stdout:  sender(func(p []byte) error { return s.out.send(output{Stdout: p}) }),
+		Timeout: s.timeout,
+		Stdout:  outlet{func(p []byte) error { return s.out.send(output{Stdout: p}) }, s.control},
 		Stderr:  sender(func(p []byte) error { return s.out.send(output{Stderr: p}) }),
 	}
 	for _, pair := range start.Env {

@@ -1,3 +1,12 @@
 package server
 
-func (s *Server) addExecRoutes() {}
+import (
+	"time"
+
+	"github.com/deepmount/deepmount/internal/execapi"
+)
+
+func (s *Server) addExecRoutes() {
+	box := s.workspace.Tools()
+	s.handle(execapi.Route, execapi.Handler(box, 2*time.Minute))
+}

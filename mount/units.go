@@ -1,0 +1,39 @@
+package mount
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/deepmount/deepmount/internal/spec"
+)
+
+// Size is a number of bytes. As text, it may have a unit, as in "512M".
+type Size int64
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (s *Size) UnmarshalText(text []byte) (err error) {
+	var n int64
+	if string(text) != "0" {
+		n, err = spec.ParseSize(string(text))
+	}
+	*s = Size(n)
+	return err
+}
+
+// Duration is a length of time. As text, it is like "90s" or "2h", or a number of seconds.
+type Duration time.Duration
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (d *Duration) UnmarshalText(text []byte) error {
+	given := string(text)
+	if _, err := strconv.ParseFloat(given, 64); err == nil {
+		given += "s"
+	}
+	n, err := time.ParseDuration(given)
+	if err != nil || n < 0 {
+		return fmt.Errorf("%q is not a length of time: write it like 90s, 10m or 2h", text)
+	}
+	*d = Duration(n)
+	return nil
+}
