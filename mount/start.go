@@ -54,13 +54,12 @@ func start(ctx context.Context, c Config, mounted bool) (*Workspace, error) {
 	}
 	made := missing(append(places, c.State)...)
 	if err := w.open(ctx); err != nil {
-		if w.lock != nil && slices.Contains(made, c.State) {
-			defer removeMade(made, c.State)
-		} else {
-			defer removeMade(made, "")
-		}
-		return nil, errors.Join(err, w.release())
+		w.abandonSandboxes()
+		err = errors.Join(err, w.release())
+		w.removeMade(made)
+		return nil, err
 	}
+	w.warnOfSandboxes()
 	w.log.Info("started", "mountpoint", c.Dir, "mounted", mounted)
 	if mounted {
 		go w.finishOnUnmount()
@@ -70,9 +69,13 @@ func start(ctx context.Context, c Config, mounted bool) (*Workspace, error) {
 
 // removeMade takes away what a failed start made. A directory that has gained
 // someone else's files stays; the state directory has only ours.
-func removeMade(made []string, stateDir string) {
-	if stateDir != "" {
-		_ = os.RemoveAll(stateDir)
+func (w *Workspace) removeMade(made []string) {
+	if w.lock == nil {
+		// Another daemon may have won the race for the same directories.
+		return
+	}
+	if slices.Contains(made, w.config.State) {
+		_ = os.RemoveAll(w.config.State)
 	}
 	for _, path := range made {
 		_ = os.Remove(path)
