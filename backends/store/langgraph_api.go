@@ -31,6 +31,9 @@ func newAPI(rawURL, key string, timeout time.Duration) (*api, error) {
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
 		return nil, errors.New("a LangGraph Server needs an http or https URL, as in langgraph:http://localhost:2024")
 	}
+	if base.RawQuery != "" {
+		return nil, errors.New("a LangGraph Server's URL takes no query; write one ? and then & between options")
+	}
 	return &api{base: base, key: key, client: &http.Client{
 		Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: parallel, IdleConnTimeout: time.Minute,

@@ -51,6 +51,12 @@ type postgres struct {
 // and creates it if there is none. The URL is libpq's; the PG variables and the
 // password file fill in what it leaves out.
 func OpenPostgres(ctx context.Context, url string, opts PostgresOptions) (backends.Backend, error) {
+	// A bare @ or / would turn part of a password into a host or a database, whose
+	// names errors repeat.
+	location, _, _ := strings.Cut(url, "?")
+	if _, rest, _ := strings.Cut(location, "//"); strings.Contains(rest[strings.IndexAny(rest, "@/")+1:], "@") {
+		return nil, urlError(nil)
+	}
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		return nil, urlError(err)
@@ -60,9 +66,7 @@ func OpenPostgres(ctx context.Context, url string, opts PostgresOptions) (backen
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, opts.timeout())
 	params := config.ConnConfig.RuntimeParams
 	params["client_encoding"], params["application_name"] = "UTF8", cmp.Or(params["application_name"], "deepmount")
-	if !strings.Contains(url, "pool_max_conns") {
-		config.MaxConns = 4
-	}
+	config.MaxConns = 4
 	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 	if err != nil {
 		return nil, err
