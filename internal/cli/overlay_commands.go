@@ -1,3 +1,0 @@
-package cli
-
-func overlayCommands() []command { return nil }
