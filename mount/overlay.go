@@ -190,7 +190,7 @@ func (w *Workspace) Apply(ctx context.Context, prefix string, opts ApplyOptions)
 			changes, err = v.layer.Apply(ctx, opts.Force)
 		}
 		if w.fuse != nil {
-			err = errors.Join(err, w.fuse.Settle(ctx))
+			w.fuse.Settle(ctx)
 		}
 		return err
 	})

@@ -65,7 +65,8 @@ func TestJournalFormats(t *testing.T) {
 	for journal, want := range map[string]string{
 		string(v1): "", "deepmount journal 2 {}\n": "newer", "rubbish": "damaged", "deepmount journal 1 \"../outside\"\n": "invalid",
 	} {
-		r := newRig(t, defaultLimits(), "mkdir dir "+workName+"; echo torn >'dir/a file'")
+		r := newRig(t, defaultLimits(), "mkdir dir; echo torn >'dir/a file'")
+		r.sh("mkdir " + workName)
 		name := journalName(status{Attr: r.resolve("dir/a file")})
 		check(t, os.WriteFile(filepath.Join(r.path, workName, name), []byte(journal), 0o600))
 		b, err := Open(r.path)
