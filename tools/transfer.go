@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -134,14 +135,11 @@ func (t *Toolbox) download(ctx context.Context, path string, w io.Writer) (int64
 	return io.CopyBuffer(w, content, make([]byte, blockSize))
 }
 
-// readAll reads a file of at most size bytes.
+// readAll is [io.ReadAll] for content whose size is known.
 func readAll(r io.Reader, size int64) ([]byte, error) {
-	data := make([]byte, size)
-	n, err := io.ReadFull(r, data)
-	if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // a backend's error may wrap these
-		err = nil
-	}
-	return data[:n], err
+	data := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	_, err := data.ReadFrom(r)
+	return data.Bytes(), err
 }
 
 func checkAbsolute(given string, dialect Dialect) error {

@@ -53,14 +53,8 @@ func Serve(ctx context.Context, client toolapi.Client, in io.Reader, out io.Writ
 			return present(result, err), nil
 		})
 	}
-	// A line over the transport's limit ends the session, so that limit lies well
-	// above the workspace's, which gives an error to act on.
-	return server.Run(ctx, &mcp.IOTransport{Reader: io.NopCloser(in), Writer: keepOpen{out}, MaxLineLength: 4 * toolapi.MaxRequest})
+	return server.Run(ctx, stdio{in, out})
 }
-
-type keepOpen struct{ io.Writer }
-
-func (keepOpen) Close() error { return nil }
 
 // withDefaults adds this server's limits. The workspace checks the arguments.
 func withDefaults(tool string, raw json.RawMessage) any {

@@ -44,7 +44,7 @@ func ReadPage(r io.Reader, buf []byte, w Window) (Page, error) {
 			seen++
 		}
 		switch full := page.Cut || page.Lines == w.Limit; {
-		case err == io.EOF: //nolint:errorlint // a backend's error may wrap it
+		case err == io.EOF:
 			if !full && len(page.Text) > 0 && midLine {
 				page.Lines++
 			}

@@ -29,7 +29,7 @@ func (m *Matcher) Search(r io.Reader, buf []byte, context int, emit func(Line) b
 	s := search{Matcher: m, context: context, emit: emit, number: 1}
 	for held := 0; !s.stopped; {
 		n, err := r.Read(buf[held:])
-		if err == io.EOF { //nolint:errorlint // a backend's error may wrap it
+		if err == io.EOF {
 			s.block(buf[:held+n])
 			return nil
 		} else if err != nil {

@@ -80,3 +80,13 @@ func TestMCPOutlivesTheDaemon(t *testing.T) {
 	w.Start()
 	callMCP(t, session, "ls", nil, "/results/")
 }
+
+func TestMCPAnswersAPipeThatHasEnded(t *testing.T) {
+	w := harness.Mount(t)
+	w.Sh(`"$DEEPMOUNT" mcp >answers <<END
+{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"sh","version":"1"}}}
+{"jsonrpc":"2.0","method":"notifications/initialized"}
+{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"ls"}}
+END`)
+	equal(t, strings.Contains(w.Read("answers"), "/results/"), true)
+}
