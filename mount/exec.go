@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/policy"
@@ -79,7 +78,7 @@ func (w *Workspace) checkExec() error {
 	switch {
 	case e.Mode != "" && !e.isLocal() && !strings.HasPrefix(e.Mode, "/"):
 		return fmt.Errorf("--exec is %q: use sandbox, shell, or the prefix of a remote sandbox's route", e.Mode)
-	case e.Timeout < 0 || e.MaxOutput < 0 || e.MaxMemory < 0 || e.MaxProcesses < 0:
+	case e.Timeout.Duration < 0 || e.MaxOutput < 0 || e.MaxMemory < 0 || e.MaxProcesses < 0:
 		return errors.New("a limit for commands is negative: use 0 for the default")
 	case e.Mode != modeSandbox && (len(e.Paths) > 0 || e.Network || e.MaxMemory > 0 || e.MaxProcesses > 0):
 		return errors.New("host paths, the network switch and the limits on memory and processes are the sandbox's: add --exec sandbox, or drop them")
@@ -123,8 +122,8 @@ func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backend
 	return w.exec.local, err
 }
 
-// secretPlaces returns the host paths that no sandbox may see.
-func (w *Workspace) secretPlaces() []string {
+// secretPlaces returns what lists the host paths that no sandbox may see.
+func (w *Workspace) secretPlaces() func() []string {
 	places := []string{w.config.State, state.Spare()}
 	if home := state.Home(); home != "" {
 		places = append(places, home)
@@ -135,7 +134,18 @@ func (w *Workspace) secretPlaces() []string {
 			places = append(places, k.paths(s)...)
 		}
 	}
-	return places
+	for i, place := range places {
+		if real, err := state.Canonical(place); err == nil {
+			places[i] = real
+		}
+	}
+	return func() []string {
+		all := slices.Clone(places)
+		for _, other := range state.List(func(mountpoint string) bool { return mountpoint != w.config.Dir }) {
+			all = append(all, filepath.Dir(other.Socket))
+		}
+		return all
+	}
 }
 
 // routeExecutor runs commands in a route, with the configured environment.
@@ -156,7 +166,7 @@ func (r routeExecutor) Execute(ctx context.Context, c backends.Command) (int, er
 // grantExecute gives the tools their executor, once the workspace is mounted.
 func (w *Workspace) grantExecute(opts *tools.Options) {
 	opts.Executor = w.exec.executor
-	opts.ExecuteTimeout, opts.MaxOutputBytes = time.Duration(w.config.Exec.Timeout), int(w.config.Exec.MaxOutput)
+	opts.ExecuteTimeout, opts.MaxOutputBytes = w.config.Exec.Timeout.Duration, int(w.config.Exec.MaxOutput)
 }
 
 // stopCommands ends the running commands ahead of an unmount, which may yet be refused.

@@ -22,7 +22,8 @@ func (s *Size) UnmarshalText(text []byte) (err error) {
 }
 
 // Duration is a length of time. As text, it is like "90s" or "2h", or a number of seconds.
-type Duration time.Duration
+// It is a struct so that a TOML integer is not taken for nanoseconds.
+type Duration struct{ time.Duration }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Duration) UnmarshalText(text []byte) error {
@@ -34,6 +35,6 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	if err != nil || n < 0 {
 		return fmt.Errorf("%q is not a length of time: write it like 90s, 10m or 2h", text)
 	}
-	*d = Duration(n)
+	d.Duration = n
 	return nil
 }

@@ -35,9 +35,10 @@ type SandboxOptions struct {
 	Network bool
 	// Paths are host paths to show read-only, beside the system directories.
 	Paths []string
-	// Hide are host paths to cover up if they lie in one that is shown. The
-	// mounts of workspaces always are.
-	Hide []string
+	// Hide, if set, is asked before each command for host paths, without
+	// symlinks, to cover up if they lie in one that is shown. The mounts of
+	// workspaces always are.
+	Hide func() []string
 	// NoTmp says that the workspace's /tmp cannot be used. HOME and TMPDIR are
 	// then private to each command, as they are where there is no /tmp.
 	NoTmp bool

@@ -20,7 +20,7 @@ var systemPaths = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", 
 type view struct {
 	binds []point
 	links []point // such as /bin, where it is a symlink into /usr
-	hide  []string
+	hide  func() []string
 	path  string // the value of PATH
 }
 
@@ -32,19 +32,16 @@ type point struct {
 }
 
 func newView(opts SandboxOptions) (*view, error) {
-	v := &view{}
+	v := &view{hide: opts.Hide}
+	if v.hide == nil {
+		v.hide = func() []string { return nil }
+	}
 	for _, p := range systemPaths {
 		if target, err := os.Readlink(p); err == nil && filepath.Dir(p) == "/" && mounts.Within(filepath.Join("/", target), "/usr") {
 			v.links = append(v.links, point{p, backends.TypeSymlink, target})
 		} else if err := v.show(p); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-	}
-	for _, p := range append([]string{opts.Scratch}, opts.Hide...) {
-		if real, err := filepath.EvalSymlinks(p); err == nil {
-			p = real
-		}
-		v.hide = append(v.hide, p)
 	}
 	// Sorted, a directory comes before what it already shows.
 	for _, p := range slices.Sorted(slices.Values(opts.Paths)) {
@@ -68,7 +65,7 @@ func (v *view) add(p, mountpoint string) error {
 		return err
 	case real == "/" || real == "/etc" || mounts.Within(real, "/proc") || mounts.Within(real, "/dev"):
 		return errors.New("the sandbox has its own; name just the files or directories that commands need")
-	case slices.Contains(v.hide, real):
+	case slices.Contains(v.hide(), real):
 		return errors.New("it holds a workspace's own data")
 	case v.shows(p):
 		return nil
@@ -140,11 +137,12 @@ func (v *view) options() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	secrets := slices.Sorted(slices.Values(slices.Concat(workspaces, v.hide())))
 	var args []string
 	for _, p := range v.binds {
 		args = append(args, "--ro-bind", p.target, p.path)
 		covered := ""
-		for _, secret := range slices.Sorted(slices.Values(slices.Concat(workspaces, v.hide))) {
+		for _, secret := range secrets {
 			if !mounts.Within(secret, p.target) || covered != "" && mounts.Within(secret, covered) {
 				continue
 			}

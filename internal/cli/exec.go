@@ -8,7 +8,6 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
@@ -49,7 +48,7 @@ status is the command's, or 124 after a timeout. The workspace needs --exec.`,
 				}
 				call := tools.ExecuteArgs{Command: shellCommand(args), Cwd: pathtext.Escape(*cwd)}
 				if flags.Changed("timeout") {
-					call.Timeout = new(time.Duration(timeout).Seconds())
+					call.Timeout = new(timeout.Seconds())
 				}
 				if *asJSON {
 					return executeAsTool(ctx, e, c, call)

@@ -1,12 +1,8 @@
 package server
 
-import (
-	"time"
-
-	"github.com/deepmount/deepmount/internal/execapi"
-)
+import "github.com/deepmount/deepmount/internal/execapi"
 
 func (s *Server) addExecRoutes() {
 	box := s.workspace.Tools()
-	s.handle(execapi.Route, execapi.Handler(box, 2*time.Minute))
+	s.handle(execapi.Route, execapi.Handler(box, box.ExecuteTimeout()))
 }
