@@ -3,6 +3,7 @@ package mount
 import (
 	"context"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
@@ -64,7 +65,7 @@ type Calls struct {
 func (w *Workspace) Status() Status {
 	s := Status{
 		Mountpoint: w.config.Dir, PID: os.Getpid(), State: w.config.State, Version: version.Version,
-		Started: w.started, Mounted: w.mounted, Exec: w.execMode(), Warnings: w.warnings,
+		Started: w.started, Mounted: w.mounted, Exec: w.execMode(), Warnings: slices.Concat(w.warnings, w.historyWarnings()),
 	}
 	if w.fuse != nil {
 		s.Requests = w.fuse.Requests()
