@@ -25,7 +25,7 @@ linters:
         below-cli:
           files: ["!${base-path}/main.go", "!**/internal/cli/**", "!$test"]
           deny:
-            - {pkg: github.com/deepmount/deepmount/internal/cli, desc: nothing but main is above the CLI}
+            - {pkg: github.com/deepmount/deepmount/internal/cli$, desc: nothing but main is above the CLI}
         below-mount:
           files: ["!${base-path}/main.go", "!**/internal/cli/**", "!**/internal/server/**", "!**/internal/inspector/**", "!**/test/**", "!**/examples/**", "!$test"]
           deny:

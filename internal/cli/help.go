@@ -3,7 +3,11 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/pflag"
 )
 
 const (
@@ -37,9 +41,34 @@ func (c command) printHelp(w io.Writer) {
 		fmt.Fprintf(w, "\n%s\n", strings.TrimSpace(c.about))
 	}
 	if flags, _ := c.flags(); flags.HasFlags() {
-		fmt.Fprintf(w, "\nFlags:\n%s", flags.FlagUsagesWrapped(110))
+		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+		fmt.Fprint(table, "\nFlags:\n")
+		flags.VisitAll(func(f *pflag.Flag) {
+			synopsis, usage := describeFlag(f)
+			if f.Shorthand == "" {
+				synopsis = "    " + synopsis
+			}
+			fmt.Fprintf(table, "  %s\t%s\n", synopsis, usage)
+		})
+		_ = table.Flush()
 	}
 	if c.examples != "" {
 		fmt.Fprintf(w, "\nExamples:\n%s", indent(c.examples))
 	}
+}
+
+// describeFlag returns a flag as it is typed, and what it does.
+func describeFlag(f *pflag.Flag) (synopsis, usage string) {
+	value, usage := pflag.UnquoteUsage(f)
+	synopsis = "--" + f.Name
+	if f.Shorthand != "" {
+		synopsis = "-" + f.Shorthand + ", " + synopsis
+	}
+	if f.NoOptDefVal == "" {
+		synopsis += " " + value
+	}
+	if !slices.Contains([]string{"", "0", "0s", "false", "[]"}, f.DefValue) {
+		usage += " (default: " + f.DefValue + ")"
+	}
+	return synopsis, usage
 }

@@ -42,12 +42,8 @@ func printManual(w io.Writer) {
 			}
 			flags, _ := c.flags()
 			flags.VisitAll(func(f *pflag.Flag) {
-				value, usage := pflag.UnquoteUsage(f)
-				names := "--" + f.Name
-				if f.Shorthand != "" {
-					names = "-" + f.Shorthand + ", " + names
-				}
-				fmt.Fprintf(w, ".TP\n.B %s\n%s\n", roff(strings.TrimSpace(names+" "+value)), roff(usage))
+				synopsis, usage := describeFlag(f)
+				fmt.Fprintf(w, ".TP\n.B %s\n%s\n", roff(synopsis), roff(usage))
 			})
 			if c.examples != "" {
 				verbatim(c.examples)

@@ -61,7 +61,7 @@ var (
 	optionName = regexp.MustCompile(`^[A-Za-z][\w.-]*$`)
 	escapeOpt  = strings.NewReplacer("%", "%25", "&", "%26", "?", "%3F", "\x00", "%00")
 
-	urlPassword  = regexp.MustCompile(`(?s)(//[^/:@]*:).*@`)
+	urlPassword  = regexp.MustCompile(`(?s)(//[^/:]*:).*@`)
 	secretOption = regexp.MustCompile(`(?i)([?&\s][\w.-]*(?:password|secret|token|key)=)[^&]*`)
 )
 

@@ -24,7 +24,7 @@ func TestSecretsStayOutOfTextAndErrors(t *testing.T) {
 	for _, text := range []string{
 		"postgres://u:hunter2@h/d", "postgres://u:a@hunter2@h/d", "postgres://u:a/hunter2@h/d", "postgres://u:a?hunter2@h/d",
 		"postgres://h/d?password=hunter2&x=y", "postgres://h?sslpassword=hunter2", "langgraph:http://u:hunter2@h?api-key=hunter2",
-		"://u:hunter2@h", "postgres://u:a?b?hunter2@h", "postgres://h?password=hunter2%",
+		"://u:hunter2@h", "postgres://me@corp:hunter2@h/d", "postgres://u:a?b?hunter2@h", "postgres://h?password=hunter2%",
 	} {
 		s, err := Parse(text)
 		shown := s.String() + Redact(text)
