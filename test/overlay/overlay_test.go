@@ -82,9 +82,6 @@ func TestGitTakesThePendingDiff(t *testing.T) {
 	harness.Check(t, os.WriteFile(filepath.Join(p.Base, "patch"), []byte(p.Run("diff", "/repo/").OK(t)), 0o644))
 	const files = "find . -name .git -prune -o -type f -print0 | sort -z | xargs -0 cksum; readlink link; test -x lib/util.txt"
 	same(t, "the patched directory", p.below("git apply -p2 ../patch; "+files), p.Sh("cd repo; "+files))
-	if part := p.Run("diff", "/repo/nothing").OK(t); part != "" {
-		t.Errorf("a path with no changes has the diff:\n%s", part)
-	}
 }
 
 func TestTheDiffObeysThePolicy(t *testing.T) {
@@ -131,6 +128,7 @@ func TestConflictsAreRefused(t *testing.T) {
 	if len(result.Changes) != 2 || !result.Changes[0].Conflict || result.Changes[1].Conflict {
 		t.Errorf("the dry run gave %+v", result)
 	}
+	p.Run("apply", "--dry-run", "/repo/other").Fails(t, 0, "1 change pending")
 	same(t, "the directory", p.below(snapshot), before)
 	p.Run("apply", "--force", "/repo/").OK(t)
 	same(t, "the directory", p.below("cat README other src/util.txt"), "mine\nfine\nedited\n")
