@@ -21,13 +21,17 @@ func (s *Size) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// Duration is a length of time. As text, it is like "90s" or "2h", or a number of seconds.
+// Duration is a length of time. As text, it is like "90s", "2h" or "30d", or a number of seconds.
 // It is a struct so that a TOML integer is not taken for nanoseconds.
 type Duration struct{ time.Duration }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Duration) UnmarshalText(text []byte) error {
 	given := string(text)
+	if age, err := spec.ParseAge(given); err == nil {
+		d.Duration = age
+		return nil
+	}
 	if _, err := strconv.ParseFloat(given, 64); err == nil {
 		given += "s"
 	}
