@@ -2,36 +2,39 @@ package mount
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history"
+	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/internal/globs"
 	"github.com/deepmount/deepmount/internal/spec"
 	"github.com/deepmount/deepmount/tools"
 )
 
-// History bounds the record of changes. Empty fields have their defaults.
+// History bounds the record of changes. Zero fields have their defaults.
 type History struct {
 	// Off records nothing.
 	Off bool `toml:"off"`
-	// MaxSize bounds the history on disk; "1GiB" by default.
-	MaxSize string `toml:"max-size"`
-	// MaxAge bounds the age of steps; "30d" by default.
-	MaxAge string `toml:"max-age"`
-	// MaxMemory bounds the RAM that holds memory routes' old content; "64MiB" by default.
-	MaxMemory string `toml:"max-memory"`
+	// MaxSize bounds the history on disk; 1 GiB by default.
+	MaxSize Size `toml:"max-size"`
+	// MaxAge bounds the age of steps; 30 days by default.
+	MaxAge Duration `toml:"max-age"`
+	// MaxMemory bounds the RAM that holds memory routes' old content; 64 MiB by default.
+	MaxMemory Size `toml:"max-memory"`
 	// Exclude holds globs for the paths to leave out, along with all below them.
 	// One that does not start with a slash matches at any depth.
 	Exclude []string `toml:"exclude"`
 }
 
 type historyState struct {
-	opts    history.Options
+	exclude func(path string) bool
 	wrapper *history.History // nil if off
 }
 
@@ -41,25 +44,11 @@ func (w *Workspace) History() *history.History { return w.history.wrapper }
 
 // checkHistory refuses bad settings before anything is opened.
 func (w *Workspace) checkHistory() (err error) {
-	c, opts := w.config.History, &w.history.opts
-	if c.MaxSize != "" {
-		if opts.MaxSize, err = spec.ParseSize(c.MaxSize); err != nil {
-			return fmt.Errorf("history's max-size: %w", err)
-		} else if opts.MaxSize < 1<<20 {
-			return fmt.Errorf("history's max-size is %s, and must be at least 1MiB; to keep none, turn history off", c.MaxSize)
-		}
+	c := w.config.History
+	if c.MaxSize != 0 && c.MaxSize < 1<<20 {
+		return fmt.Errorf("history's max-size is %s, and must be at least 1MiB; to keep none, turn history off", spec.FormatSize(int64(c.MaxSize)))
 	}
-	if c.MaxMemory != "" {
-		if opts.MaxMemory, err = spec.ParseSize(c.MaxMemory); err != nil {
-			return fmt.Errorf("history's max-memory: %w", err)
-		}
-	}
-	if c.MaxAge != "" {
-		if opts.MaxAge, err = spec.ParseAge(c.MaxAge); err != nil {
-			return fmt.Errorf("history's max-age: %w", err)
-		}
-	}
-	opts.Exclude, err = compileExcludes(c.Exclude)
+	w.history.exclude, err = compileExcludes(c.Exclude)
 	return err
 }
 
@@ -79,7 +68,7 @@ func compileExcludes(texts []string) (func(path string) bool, error) {
 		patterns = append(patterns, pattern.Tree())
 	}
 	if len(patterns) == 0 {
-		return nil, nil //nolint:nilnil // A nil function excludes nothing.
+		return nil, nil
 	}
 	return func(path string) bool {
 		return slices.ContainsFunc(patterns, func(p *globs.Pattern) bool { return p.Match(path) })
@@ -88,12 +77,24 @@ func compileExcludes(texts []string) (func(path string) bool, error) {
 
 // wrapHistory puts the history around the router.
 func (w *Workspace) wrapHistory(_ context.Context, b backends.Backend) (backends.Backend, error) {
-	if w.config.History.Off {
+	c := w.config.History
+	if c.Off {
 		return b, nil
 	}
-	opts := w.history.opts
-	opts.Dir = filepath.Join(w.config.State, "history")
-	opts.AllPersistent = !slices.ContainsFunc(w.routes, func(r route) bool { return !r.store.Info().Persistent })
+	opts := history.Options{
+		Dir: filepath.Join(w.config.State, "history"), Exclude: w.history.exclude,
+		MaxSize: int64(c.MaxSize), MaxAge: time.Duration(c.MaxAge), MaxMemory: int64(c.MaxMemory),
+		AllPersistent: !slices.ContainsFunc(w.routes, func(r route) bool { return !r.store.Info().Persistent }),
+	}
+	if w.policy != nil {
+		opts.PolicyID = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %t", w.config.Policy.Rules, w.config.Policy.Default == "deny")))
+		opts.Allows = func(path string, write bool) bool {
+			if write {
+				return w.policy.Allows(policy.Write, path)
+			}
+			return w.policy.Allows(policy.Read, history.Alias(path))
+		}
+	}
 	wrapper, err := history.Open(b, opts)
 	if err != nil {
 		return nil, err
@@ -182,7 +183,7 @@ func abridged(value any) json.RawMessage {
 		v.Matches = v.Matches[:min(items, len(v.Matches))]
 		value = v
 	}
-	data, _ := json.Marshal(value) //nolint:errchkjson // What has no JSON form is recorded without.
+	data, _ := json.Marshal(value) // What has no JSON form is recorded without.
 	return data
 }
 

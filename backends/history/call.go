@@ -95,7 +95,7 @@ func (c *Recording) End(result Result) {
 	// may quote any route. Its script is taken to quote only what it changes.
 	private := !r.opts.AllPersistent && ended.Kind == KindTool && (ended.inRAM || !ended.onDisk || ended.Exited || c.call.Command != "")
 	r.journal.UpdateStep(&ended.Step, &[journal.Texts]journal.Text{
-		journal.TextCommand:   {Data: []byte(clip(c.call.Command, maxText)), InRAM: ended.inRAM || private && (ended.Failed || ended.ExitCode != 0)},
+		journal.TextCommand:   {Data: []byte(clip(c.call.Command, maxText)), InRAM: ended.inRAM},
 		journal.TextError:     {Data: []byte(clip(result.Error, maxBrief)), InRAM: private},
 		journal.TextArguments: {Data: clipJSON(c.call.Arguments), InRAM: private},
 		journal.TextResult:    {Data: clipJSON(result.Value), InRAM: private},
@@ -118,7 +118,7 @@ func clip(text string, limit int) string {
 // clipJSON turns a long value into a string that shows its ends.
 func clipJSON(value json.RawMessage) []byte {
 	if len(value) > maxText {
-		value, _ = json.Marshal(clip(string(value), maxText)) //nolint:errchkjson // A string always can be.
+		value, _ = json.Marshal(clip(string(value), maxText)) // A string always can be.
 	}
 	return value
 }

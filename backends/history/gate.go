@@ -14,7 +14,7 @@ var errClosed = backends.Errorf(syscall.ENOTCONN, "the workspace has been unmoun
 // gate lets Close wait for the methods that History adds to the backend
 // contract, whose callers cannot know that the workspace is ending.
 type gate struct {
-	closing context.Context //nolint:containedctx // It stands for the history's life.
+	closing context.Context // It stands for the history's life.
 	cancel  context.CancelFunc
 
 	mu     sync.Mutex

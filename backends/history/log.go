@@ -199,7 +199,7 @@ func (f *filter) list(s *journal.Step) listed {
 // news returns the running steps that have changed and a page of new ones, and the last ID seen.
 func (f *filter) news(running map[uint64]string) (found []listed, last uint64) {
 	consider := func(s *journal.Step) {
-		look, _ := json.Marshal(s) //nolint:errchkjson // It holds only numbers and strings.
+		look, _ := json.Marshal(s) // It holds only numbers and strings.
 		if string(look) != running[s.ID] && f.matches(s) {
 			found = append(found, f.list(s))
 		}

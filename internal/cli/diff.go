@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/term"
 
 	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/internal/client"
@@ -29,7 +28,7 @@ func diffCommand() command {
 		summary: "Show what changed, as a patch that git apply takes",
 		about: aboutPoints + `
 FROM is by default the latest checkpoint, or else the start of the history, and
-TO is now. Given only the prefix of an overlay route, it shows what is pending
+TO is now. Given only a path on an overlay route, it shows what is pending
 there. Lines that start with # name what a patch cannot show.`,
 		examples: "deepmount diff\ndeepmount diff --step 12\ndeepmount diff before-refactor 12 /src\ndeepmount diff /repo/ | git apply --check",
 		setup: func(flags *pflag.FlagSet) runFunc {
@@ -51,8 +50,7 @@ there. Lines that start with # name what a patch cannot show.`,
 				if err != nil {
 					return err
 				}
-				file, _ := e.stdout.(*os.File)
-				onTerminal := file != nil && term.IsTerminal(int(file.Fd()))
+				onTerminal := toolRun{}.onTerminal(e.stdout)
 				if onTerminal && !*asJSON {
 					query.Set("binary", "brief")
 				}
@@ -109,9 +107,14 @@ func isPoint(ctx context.Context, c *client.Client, arg string) bool {
 
 func isOverlay(ctx context.Context, c *client.Client, path string) bool {
 	var status mount.Status
-	return c.Call(ctx, http.MethodGet, "/v1/status", nil, &status) == nil && slices.ContainsFunc(status.Routes, func(r mount.RouteStatus) bool {
-		return r.Backend == "overlay" && strings.Trim(r.Match, "/") == strings.Trim(path, "/")
-	})
+	var nearest mount.RouteStatus
+	_ = c.Call(ctx, http.MethodGet, "/v1/status", nil, &status)
+	for _, r := range status.Routes {
+		if strings.HasPrefix("/"+strings.TrimPrefix(path, "/")+"/", r.Match) && len(r.Match) > len(nearest.Match) {
+			nearest = r
+		}
+	}
+	return nearest.Backend == "overlay"
 }
 
 func isKnownPath(ctx context.Context, c *client.Client, path string) bool {

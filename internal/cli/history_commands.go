@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 
 	"github.com/deepmount/deepmount/internal/client"
 	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/pathtext"
 	"github.com/deepmount/deepmount/internal/state"
 	"github.com/deepmount/deepmount/mount"
 )
@@ -28,27 +26,23 @@ func historyCommands() []command {
 func addHistoryFlags(flags *pflag.FlagSet, c *mount.Config) {
 	h := &c.History
 	flags.BoolVar(&h.Off, "no-history", h.Off, "keep no history")
-	flags.StringVar(&h.MaxSize, "history-max-size", h.MaxSize, "drop the oldest steps beyond this `SIZE` on disk (default 1GiB)")
-	flags.StringVar(&h.MaxAge, "history-max-age", h.MaxAge, "drop the steps older than this `AGE` (default 30d)")
-	flags.StringVar(&h.MaxMemory, "history-max-memory", h.MaxMemory, "keep memory routes' old content in this `SIZE` of RAM (default 64MiB)")
-	flags.Func("history-exclude", "leave what this `GLOB` matches out of the history (repeatable)", func(glob string) error {
-		h.Exclude = append(h.Exclude, glob)
-		return nil
-	})
+	textFlag(flags, &h.MaxSize, "history-max-size", "drop the oldest steps beyond this `SIZE` on disk (default 1GiB)")
+	textFlag(flags, &h.MaxAge, "history-max-age", "drop the steps older than this `AGE` (default 30d)")
+	textFlag(flags, &h.MaxMemory, "history-max-memory", "keep memory routes' old content in this `SIZE` of RAM (default 64MiB)")
+	listFlag(flags, &h.Exclude, "history-exclude", "leave what this `GLOB` matches out of the history (repeatable)")
 }
 
 // pastPath turns an argument into a workspace path, without asking whether it
 // exists now. A relative one starts where the user is, if that is in the workspace.
 func pastPath(c *client.Client, arg string) string {
 	host := arg
-	cwd, _ := os.Getwd()
-	if cwd, err := state.Canonical(cwd); err == nil && !filepath.IsAbs(arg) {
+	if cwd, err := state.Canonical("."); err == nil && mounts.Within(cwd, c.Mountpoint) && !filepath.IsAbs(arg) {
 		host = filepath.Join(cwd, arg)
 	}
 	if mounts.Within(host, c.Mountpoint) {
 		arg = "/" + strings.TrimPrefix(strings.TrimPrefix(host, c.Mountpoint), "/")
 	}
-	return pathtext.Escape(arg)
+	return nameText(arg)
 }
 
 // openStream returns the body of a GET, which the caller closes.

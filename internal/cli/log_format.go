@@ -50,7 +50,7 @@ func printSafeJSON(w io.Writer, value any) error {
 // formatStep says how many changes it leaves out only if asked to.
 func formatStep(s *history.Step, countRest bool) string {
 	var out strings.Builder
-	when, layout := s.Time.Local(), time.DateTime //nolint:gosmopolitan // People read it.
+	when, layout := s.Time.Local(), time.DateTime
 	if when.Format(time.DateOnly) == time.Now().Format(time.DateOnly) {
 		layout = time.TimeOnly
 	}

@@ -3,7 +3,7 @@ package diff
 
 import (
 	"bytes"
-	"crypto/sha1" //nolint:gosec // Git names blobs by SHA-1.
+	"crypto/sha1"
 	"fmt"
 	"io"
 	"strings"
@@ -142,7 +142,7 @@ func blobID(f File) string {
 	if f.Mode == 0 {
 		return strings.Repeat("0", 2*sha1.Size)
 	}
-	h := sha1.New() //nolint:gosec // See the import.
+	h := sha1.New()
 	h.Write(fmt.Appendf(nil, "blob %d\x00", len(f.Data)))
 	h.Write(f.Data)
 	return fmt.Sprintf("%x", h.Sum(nil))
