@@ -73,7 +73,9 @@ func (a *applier) do(ctx context.Context, t *task, action func(ctx context.Conte
 		err = errors.New("it was left, since what it holds could not be put back")
 	}
 	if err == nil {
-		err = a.at(ctx, path.Dir(t.path), func(dir backends.Attr) error { return action(ctx, t, dir.ID, path.Base(t.path)) })
+		err = a.at(ctx, path.Dir(t.path), func(dir backends.Attr) error {
+			return a.unlocking(ctx, dir, func() error { return action(ctx, t, dir.ID, path.Base(t.path)) })
+		})
 		a.changed = append(a.changed, t.path)
 	}
 	if err != nil {
@@ -82,6 +84,21 @@ func (a *applier) do(ctx context.Context, t *task, action func(ctx context.Conte
 			a.needed[t.want.live] = true
 		}
 	}
+}
+
+// unlocking calls f, and if a directory's mode stands in its way, as it does on
+// a disk route, once more with the directory opened for the while.
+func (a *applier) unlocking(ctx context.Context, dir backends.Attr, f func() error) error {
+	err := f()
+	if !errors.Is(err, syscall.EACCES) || openMode(dir.Mode) == dir.Mode {
+		return err
+	}
+	if _, refused := a.top.SetAttr(ctx, dir.ID, backends.Update{Perm: new(openMode(dir.Mode).Perm())}); refused != nil {
+		return err
+	}
+	err = f()
+	_, errBack := a.top.SetAttr(context.WithoutCancel(ctx), dir.ID, backends.Update{Perm: new(dir.Mode.Perm())})
+	return errors.Join(err, errBack)
 }
 
 // at calls f with the node at a path.

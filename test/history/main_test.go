@@ -78,5 +78,8 @@ func lacks(t testing.TB, text string, parts ...string) {
 	}
 }
 
+// not starts a script that uses it: unlike "!", it stops the script when its command succeeds.
+const not = `not() { ! "$@"; }; `
+
 // inventory is a script that describes the current directory exactly.
 const inventory = `find . -mindepth 1 \( -type d -printf '%p %M\n' -o -printf '%p %M %n %l\n' \) | sort; find . -type f -exec sha256sum {} + | sort`

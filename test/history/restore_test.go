@@ -11,10 +11,10 @@ import (
 
 const (
 	build = `mkdir -p src/deep locked; seq 50000 > src/big; echo text > src/deep/f; printf '\0\1\2' > 'bin ary'; echo run > run; chmod 755 run
-		ln -s src/big link; ln src/deep/f hard; echo x > locked/x; chmod 555 locked; echo odd > $'odd\n\xff"'
+		ln -s src/big link; ln src/deep/f hard; echo x > locked/x; chmod 555 locked; echo ro > ro; chmod 444 ro; echo odd > $'odd\n\xff"'
 		sqlite3 db 'pragma journal_mode=wal; create table t(x); insert into t values (1)' > /dev/null`
 	wreck = `sed -i 's/^777$/changed/' src/big; echo more >> hard; printf '\0\3' | dd of='bin ary' conv=notrunc status=none; chmod 644 run
-		ln -sfn run link; mv src lib; chmod 755 locked; rm -r locked; mkdir new; echo new > new/f; rm odd*
+		ln -sfn run link; mv src lib; chmod 755 locked; rm -r locked; mkdir new; echo new > new/f; rm odd*; sed -i s/ro/rw/ ro
 		sqlite3 db 'insert into t values (2)'`
 )
 
@@ -30,13 +30,13 @@ func TestRealWorkCanBeSeenComparedAndRestored(t *testing.T) {
 	}
 	w := harness.Mount(t, harness.LocalRoutes...)
 	onEachRoute(w, build)
-	w.Sh("! [ -e .deepmount/at/good ]; cp -r . ../copy; chmod -R u+w ../copy") // a miss that must not be cached
+	w.Sh(not + "not [ -e .deepmount/at/good ]; cp -r . ../copy; chmod -R u+w ../copy") // a miss that must not be cached
 	w.Run("checkpoint", "good").OK(t)
 	good := w.Sh(inventory)
 	onEachRoute(w, wreck)
 	bad := w.Sh(inventory)
 
-	w.Sh(`diff -r --no-dereference .deepmount/at/good ../copy; ! touch .deepmount/at/good/new; ! rm .deepmount/at/good/bolt/run`)
+	w.Sh(not + `diff -r --no-dereference .deepmount/at/good ../copy; not touch .deepmount/at/good/new; not rm .deepmount/at/good/bolt/run`)
 	equal(t, w.Sh("ls -A; ls .deepmount/at"), "bolt\ndisk\nmemory\ngood\n")
 	w.Sh(`"$DEEPMOUNT" diff good > ../patch; cd ../copy; git apply ../patch; diff -r --no-dereference . "$OLDPWD"`)
 
@@ -55,7 +55,7 @@ func TestRealWorkCanBeSeenComparedAndRestored(t *testing.T) {
 
 	w.Run("undo").OK(t)
 	equal(t, w.Sh(inventory), bad)
-	w.Sh(`cd disk/new; "$DEEPMOUNT" restore good ../run; [ -x ../run ]; ! [ -x ../../bolt/run ]`)
+	w.Sh(not + `cd disk/new; "$DEEPMOUNT" restore good ../run; [ -x ../run ]; not [ -x ../../bolt/run ]`)
 }
 
 func TestWhatWasAcknowledgedCanBeUndoneAfterAKill(t *testing.T) {

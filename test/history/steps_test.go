@@ -37,7 +37,7 @@ func TestACommandIsOneStepWithAllItsProcesses(t *testing.T) {
 
 func TestTheLogSaysWhoChangedAFile(t *testing.T) {
 	w := harness.Mount(t, slices.Concat(harness.LocalRoutes, []string{"--deny", "write:/disk/locked"})...)
-	w.Sh("echo one > disk/f; sed -i s/one/two/ disk/f; echo three >> disk/f; ! touch disk/locked; mv disk/f disk/g")
+	w.Sh(not + "echo one > disk/f; sed -i s/one/two/ disk/f; echo three >> disk/f; mv disk/f disk/g; not touch disk/locked")
 	w.Run("read", "/disk/g").OK(t)
 	w.Run("edit", "/disk/g", "absent", "x").Fails(t, 1)
 	harness.Check(t, os.WriteFile(w.Base+"/disk/g", []byte("behind"), 0o644))
@@ -171,5 +171,5 @@ func TestSettings(t *testing.T) {
 	w.Args = []string{"--no-history"}
 	w.Remount()
 	w.Run("log").Fails(t, 1, "history is off")
-	w.Sh("! [ -e .deepmount ]")
+	w.Sh(not + "not [ -e .deepmount ]")
 }
