@@ -5,10 +5,10 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history"
@@ -83,7 +83,7 @@ func (w *Workspace) wrapHistory(_ context.Context, b backends.Backend) (backends
 	}
 	opts := history.Options{
 		Dir: filepath.Join(w.config.State, "history"), Exclude: w.history.exclude,
-		MaxSize: int64(c.MaxSize), MaxAge: time.Duration(c.MaxAge), MaxMemory: int64(c.MaxMemory),
+		MaxSize: int64(c.MaxSize), MaxAge: c.MaxAge.Duration, MaxMemory: int64(c.MaxMemory),
 		AllPersistent: !slices.ContainsFunc(w.routes, func(r route) bool { return !r.store.Info().Persistent }),
 	}
 	if w.policy != nil {
@@ -123,15 +123,23 @@ func (w *Workspace) observer() tools.Observer {
 	if w.history.wrapper == nil {
 		return nil
 	}
-	return callObserver{w.history.wrapper}
+	o := callObserver{history: w.history.wrapper}
+	if mode := w.execMode(); strings.HasPrefix(mode, "/") {
+		o.commandRoute = path.Clean(mode)
+	}
+	return o
 }
 
-type callObserver struct{ history *history.History }
+type callObserver struct {
+	history *history.History
+	// commandRoute is the route that runs the commands, if one does.
+	commandRoute string
+}
 
 func (o callObserver) Begin(ctx context.Context, call tools.Call) (context.Context, tools.Step) {
 	c := history.Call{Tool: call.Tool, Thread: call.ThreadID, CallID: call.CallID, Paths: call.Paths, Arguments: abridged(call.Args)}
 	if args, ok := call.Args.(tools.ExecuteArgs); ok {
-		c.Command = args.Command
+		c.Command, c.Behind = args.Command, o.commandRoute
 	}
 	ctx, recording := o.history.Begin(ctx, c)
 	return ctx, observedCall{recording}

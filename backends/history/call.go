@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,6 +24,9 @@ type Call struct {
 	Tool, Thread, CallID string
 	// Command is the script, if the call runs one.
 	Command string
+	// Behind is the directory of a route that runs the script itself. What that
+	// route reports meanwhile belongs to the call.
+	Behind string
 	// Paths are the workspace paths that the call names.
 	Paths     []string
 	Arguments json.RawMessage
@@ -63,6 +67,9 @@ func (r *recorder) begin(ctx context.Context, record journal.Step, c Call) (cont
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := r.open(record, &texts)
+	if s.behind = c.Behind; s.behind != "" {
+		r.remote = append(r.remote, s)
+	}
 	return context.WithValue(ctx, stepKey{}, s), &Recording{r, s, c}
 }
 
@@ -87,6 +94,10 @@ func (c *Recording) End(result Result) {
 	if c.call.Command != "" || s.Exited {
 		maps.DeleteFunc(r.commands, func(_ uint32, other *step) bool { return other == s })
 		maps.DeleteFunc(r.threads, func(_ uint32, other *step) bool { return other == s })
+	}
+	if s.behind != "" {
+		r.remote = slices.DeleteFunc(r.remote, func(other *step) bool { return other == s })
+		r.journal.Add(new(journal.GapChange(0, "commands ran behind the mount in "+s.behind+", where only the changes to files in use are seen")))
 	}
 	ended := *s
 	r.mu.Unlock()

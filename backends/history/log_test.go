@@ -109,6 +109,20 @@ func TestKernelCallsBelongToTheirProcessOrItsCommand(t *testing.T) {
 	eventually(t, "the burst to end", func() bool { return !w.steps(history.Query{Limit: 1})[0].Running })
 }
 
+func TestWhatARouteReportsBelongsToItsOwnCommand(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("/disk/f", "1")
+	w.checkpoint("c")
+	step := w.call(history.Call{Command: "edit", Behind: "/disk"}, history.Result{}, func() {
+		w.must(os.WriteFile(w.dir+"/disk/f", []byte("2"), 0o644))
+		eventually(t, "the change", func() bool { return w.steps(history.Query{Limit: 1})[0].ChangeCount > 0 })
+	})
+	equal(t, "skipped", w.undo(step).Skipped, []history.Problem{{Path: "/disk/f", Reason: "it was changed behind the mount"}})
+	if warnings := fmt.Sprint(w.restore("c", "").Warnings); !strings.Contains(warnings, "commands ran behind the mount in /disk") {
+		t.Errorf("the warnings are %s", warnings)
+	}
+}
+
 func TestFollowSendsAStepAgainWhenItEnds(t *testing.T) {
 	w := newWorkspace(t)
 	old := w.step(func() {})
@@ -176,7 +190,7 @@ func TestThePolicyBindsThePast(t *testing.T) {
 		t.Errorf("shown: %s", shown)
 	}
 	equal(t, "denied", w.steps(history.Query{Before: denied + 1})[0].Denied, []history.Denial{{Op: "write", Path: "/bolt/fixed"}})
-	equal(t, "skipped", w.restore("c", "").Skipped, []history.Problem{{"/bolt/fixed", "the policy denies it"}, {"/bolt/secrets", "the policy denies it"}})
+	equal(t, "skipped", w.restore("c", "").Skipped, []history.Problem{{Path: "/bolt/fixed", Reason: "the policy denies it"}, {Path: "/bolt/secrets", Reason: "the policy denies it"}})
 	w.expect("/bolt/free", "1")
 }
 

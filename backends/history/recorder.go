@@ -23,6 +23,7 @@ type recorder struct {
 	threads  map[uint32]*step // by thread id
 	bursts   map[uint32]*step // by pid
 	commands map[uint32]*step // by the pid from which a command's processes descend
+	remote   []*step          // the commands that run behind the mount
 	touches  map[backends.ID]*touch
 	expiry   *time.Timer
 	stopped  bool

@@ -33,6 +33,7 @@ type step struct {
 	changed       bool
 	// renamed is true once a process's name has been read a second time.
 	renamed bool
+	behind  string // as in Call
 	// seen holds the latest external change to each path.
 	seen map[string]journal.Op
 }
@@ -218,7 +219,9 @@ func (r *recorder) noteExternal(c backends.Change) {
 	}
 	delete(r.touches, c.ID)
 	s := r.bursts[externalPID]
-	if !r.resume(s) {
+	if i := slices.IndexFunc(r.remote, func(s *step) bool { return journal.Within(c.Path, s.behind) }); i >= 0 {
+		s = r.remote[i]
+	} else if !r.resume(s) {
 		s = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID})
 	}
 	if r.lastToChange != s || s.seen == nil {

@@ -96,7 +96,7 @@ func TestAMemoryRoutesContentNeverReachesTheDisk(t *testing.T) {
 		t.Errorf("a step on a persistent route is %+v, %v", step, err)
 	}
 	equal(t, "warnings", w.restore("c", "").Warnings, []string{"unmounting emptied the memory routes /"})
-	equal(t, "skipped", w.restore("1", "/a").Skipped, []history.Problem{{"/a", "it was on a memory route, which has been unmounted since"}})
+	equal(t, "skipped", w.restore("1", "/a").Skipped, []history.Problem{{Path: "/a", Reason: "it was on a memory route, which has been unmounted since"}})
 }
 
 func TestTheOldestStepsMakeRoom(t *testing.T) {

@@ -61,7 +61,7 @@ func TestUndoRefusesWhatLaterStepsChanged(t *testing.T) {
 	second := w.step(func() { w.write("/a", "2"); w.write("/d/new", ""); w.must(w.remove("/old")) })
 	before := w.tree("")
 	reason := fmt.Sprintf("step %d changed it", second)
-	equal(t, "conflicts", w.undo(first).Conflicts, []history.Problem{{"/a", reason}, {"/d/new", reason}, {"/old", reason}})
+	equal(t, "conflicts", w.undo(first).Conflicts, []history.Problem{{Path: "/a", Reason: reason}, {Path: "/d/new", Reason: reason}, {Path: "/old", Reason: reason}})
 	w.expectTree("after a refusal", "", before)
 }
 
@@ -85,7 +85,7 @@ func TestUndoRefusesWhatWasEditedWhileUnmounted(t *testing.T) {
 	time.Sleep(2100 * time.Millisecond) // history allows for clocks that far apart
 	w.must(os.WriteFile(filepath.Join(w.dir, "disk/a"), []byte("person"), 0o644))
 	w.open()
-	equal(t, "conflicts", w.undo(step).Conflicts, []history.Problem{{"/disk/a", "it was changed while history was not recording"}})
+	equal(t, "conflicts", w.undo(step).Conflicts, []history.Problem{{Path: "/disk/a", Reason: "it was changed while history was not recording"}})
 }
 
 func TestRestoreOfOnePathBringsBackItsParents(t *testing.T) {
@@ -129,9 +129,9 @@ func TestWhatCannotBeRestoredIsNamed(t *testing.T) {
 	}
 	out := w.restore("c", "")
 	equal(t, "skipped", out.Skipped, []history.Problem{
-		{"/bolt/deleted", "its old content was too large to keep"},
-		{"/disk/shared", "it was changed behind the mount"},
-		{"/m0", "its old content is no longer kept"},
+		{Path: "/bolt/deleted", Reason: "its old content was too large to keep"},
+		{Path: "/disk/shared", Reason: "it was changed behind the mount"},
+		{Path: "/m0", Reason: "its old content is no longer kept"},
 	})
 	equal(t, "warnings", len(out.Warnings), 1)
 	w.expect("/bolt/moved", big)
