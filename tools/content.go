@@ -101,7 +101,7 @@ func (t *Toolbox) open(ctx context.Context, n *node) (content io.Reader, done fu
 		}
 	}
 	state, release := t.files.use(n.ID)
-	r := &longReader{ctx: ctx, b: t.b, state: state, rewrites: state.rewrites.Load()}
+	r := &longReader{ctx: ctx, b: t.b, state: state, rewrites: state.rewrites.Load(), shared: t.place(n.ID).Info.Remote}
 	if r.attr, err = t.b.Stat(ctx, n.ID); err != nil {
 		release()
 		return nil, nil, err
@@ -122,6 +122,7 @@ type longReader struct {
 	attr     backends.Attr
 	state    *fileState
 	rewrites int64
+	shared   bool // other machines may rewrite the file, unknown to state
 	rest     io.Reader
 }
 
@@ -130,7 +131,7 @@ func (r *longReader) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := r.rest.Read(p)
-	if len(r.state.writer) > 0 || r.state.rewrites.Load() != r.rewrites {
+	if r.shared || len(r.state.writer) > 0 || r.state.rewrites.Load() != r.rewrites {
 		now, err := r.b.Stat(r.ctx, r.attr.ID)
 		if err != nil {
 			return 0, err

@@ -14,7 +14,12 @@ import (
 	"github.com/deepmount/deepmount/internal/text"
 )
 
-const maxEdit = 128 << 20
+const (
+	maxEdit = 128 << 20
+	// maxRereads is how often a failed match is doubted because the file changed.
+	// Without a bound, a live log would keep the error waiting.
+	maxRereads = 20
+)
 
 // EditArgs are the arguments of edit_file.
 type EditArgs struct {
@@ -41,18 +46,20 @@ func (t *Toolbox) EditFile(ctx context.Context, args EditArgs) (EditResult, erro
 		if !utf8.ValidString(args.OldString) || !utf8.ValidString(args.NewString) {
 			return result, fail(CodeInvalidArgument, "old_string and new_string have to be valid UTF-8")
 		}
+		tries := 0
 		err = t.change(ctx, paths[0], func(tr *trail) (err error) {
 			if !tr.exists() {
 				return syscall.ENOENT
 			}
-			result, err = t.edit(ctx, tr.last(), args)
+			tries++
+			result, err = t.edit(ctx, tr.last(), args, tries > maxRereads)
 			return err
 		})
 		return result, err
 	})
 }
 
-func (t *Toolbox) edit(ctx context.Context, n node, args EditArgs) (EditResult, error) {
+func (t *Toolbox) edit(ctx context.Context, n node, args EditArgs, final bool) (EditResult, error) {
 	if err := t.checkFile(ctx, n, mayRead|mayWrite); err != nil {
 		return EditResult{}, err
 	}
@@ -73,9 +80,8 @@ func (t *Toolbox) edit(ctx context.Context, n node, args EditArgs) (EditResult, 
 	}
 	data, count, err := substitute(data, args)
 	if err != nil {
-		// What was read may have been half of another writer's work. A file that
-		// grew is not read again, or a live log would keep the error waiting.
-		if now, statErr := t.b.Stat(ctx, n.ID); statErr == nil && now.Version != n.Version && now.Size <= n.Size {
+		// What was read may have been half of another writer's work.
+		if now, statErr := t.b.Stat(ctx, n.ID); !final && statErr == nil && now.Version != n.Version {
 			err = errRaced
 		}
 		return EditResult{}, err

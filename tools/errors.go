@@ -52,6 +52,7 @@ func fail(code Code, format string, args ...any) *Error {
 
 var errnoMeanings = map[syscall.Errno]Error{
 	syscall.ENOENT:       {Code: CodeNotFound, Message: "not found; use ls or glob to see what exists"},
+	syscall.ESTALE:       {Code: CodeNotFound, Message: "not found: it was deleted or replaced just now"},
 	syscall.EACCES:       {Code: CodePermissionDenied, Message: "permission denied"},
 	syscall.EPERM:        {Code: CodePermissionDenied, Message: "permission denied"},
 	syscall.EROFS:        {Code: CodePermissionDenied, Message: "permission denied: this part of the workspace is read-only"},

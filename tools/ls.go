@@ -113,7 +113,7 @@ func isAbsent(err error) bool {
 		return false
 	}
 	errno := backends.Errno(err)
-	return errno == syscall.ENOENT || errno == syscall.ENOTDIR || errno == syscall.EACCES
+	return errno == syscall.ENOENT || errno == syscall.ESTALE || errno == syscall.ENOTDIR || errno == syscall.EACCES
 }
 
 // target returns the attributes of what a symlink leads to, if that may be read,

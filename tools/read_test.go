@@ -5,8 +5,11 @@ import (
 	"encoding/base64"
 	"runtime"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 
+	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -87,6 +90,27 @@ func TestHugeLogTakesConstantMemory(t *testing.T) {
 type writerFunc func([]byte) (int, error)
 
 func (w writerFunc) Write(p []byte) (int, error) { return w(p) }
+
+// A remote store may learn only while reading that a file is newer than it said.
+func TestRemoteFileThatChangedIsReadAgain(t *testing.T) {
+	store := &remote{Backend: newMemory()}
+	f := setup(t, config{root: store})
+	replaceAtNextRead := func(content string) {
+		id := must(store.Lookup(ctx, backends.Root, "a")).ID
+		store.onRead = sync.OnceValue(func() error {
+			return errorOf(store.Replace(ctx, id, strings.NewReader(content), backends.AnyVersion))
+		})
+	}
+	long := strings.Repeat("a", 300_000)
+	f.files("/a", long)
+	replaceAtNextRead(long + "b")
+	equal(t, must(f.read("/a")).FileData.Content, long+"b")
+	replaceAtNextRead(long + "bc")
+	check(f.edit("/a", "bc", "d"))
+	equal(t, f.content("/a"), long+"d")
+	store.onRead = func() error { return syscall.ESTALE }
+	equal(t, hits(must(f.Grep(ctx, tools.GrepArgs{Pattern: "a"}))), "")
+}
 
 func TestLongDownloadIsNeverAMixture(t *testing.T) {
 	f := setup(t, config{})
