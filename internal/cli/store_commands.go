@@ -1,3 +1,89 @@
 package cli
 
-func storeCommands() []command { return nil }
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/check"
+	"github.com/deepmount/deepmount/internal/spec"
+	"github.com/deepmount/deepmount/mount"
+)
+
+func storeCommands() []command {
+	return []command{checkCommand(), compactCommand(), migrateCommand()}
+}
+
+// parseStore reads the SPEC of a store that outlives a mount.
+func parseStore(text string) (spec.Spec, error) {
+	s, err := spec.Parse(strings.TrimSpace(text))
+	if err != nil {
+		return s, usageError{err}
+	}
+	if s.Kind == "memory" {
+		return s, usagef("memory keeps nothing outside a running workspace: name a store such as bolt:results.db, or reach a mounted route with disk:DIR")
+	}
+	return s, nil
+}
+
+// openExisting opens a store read only, and so never creates one.
+func openExisting(ctx context.Context, s spec.Spec) (backends.Backend, error) {
+	s.Options = maps.Clone(s.Options)
+	s.Options["ro"] = ""
+	return mount.OpenSpec(ctx, s.Text())
+}
+
+// untilInterrupt lets a command clean up after a first signal. A second ends it.
+func untilInterrupt(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+// meter shows progress: on a terminal as one line, elsewhere as a line now and then.
+type meter struct {
+	w        io.Writer
+	terminal bool
+	last     time.Time
+	shown    bool
+}
+
+func newMeter(w io.Writer) *meter {
+	file, ok := w.(*os.File)
+	return &meter{w: w, terminal: ok && term.IsTerminal(int(file.Fd())), last: time.Now()}
+}
+
+func (m *meter) show(files, bytes int64) {
+	interval, layout := 5*time.Second, "%s, %s so far\n"
+	if m.terminal {
+		interval, layout = 100*time.Millisecond, "\r%s, %s so far\x1b[K"
+	}
+	if time.Since(m.last) >= interval {
+		fmt.Fprintf(m.w, layout, counted(files, "file", "files"), spec.FormatSize(bytes))
+		m.last, m.shown = time.Now(), true
+	}
+}
+
+func (m *meter) clear() {
+	if m.terminal && m.shown {
+		fmt.Fprint(m.w, "\r\x1b[K")
+	}
+}
+
+func printPathProblems(w io.Writer, label string, problems []check.Problem, warnings []string) {
+	for _, p := range problems {
+		fmt.Fprintf(w, "%s: %q: %s\n", label, p.Path, p.Error)
+	}
+	for _, warning := range warnings {
+		fmt.Fprintln(w, "warning:", warning)
+	}
+}

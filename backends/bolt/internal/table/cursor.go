@@ -67,10 +67,10 @@ func (c *cursor) next() bool {
 // binary search that a damaged key has misled ends next to that key.
 func (c *cursor) misled(key []byte) bool {
 	p, at := c.leaf()
-	sound := at == 0 || keyIntact(p.key(at-1))
+	sound := at == 0 || p.intact(at-1)
 	if sound && c.settle() {
 		p, at = c.leaf()
-		sound = keyIntact(p.key(at)) && bytes.Compare(p.key(at), key) > 0
+		sound = p.intact(at) && bytes.Compare(p.key(at), key) > 0
 	}
 	return !sound
 }

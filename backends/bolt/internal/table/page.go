@@ -113,6 +113,22 @@ func (p page) value(i int) []byte {
 func (p page) isBucket(i int) bool { return p[headerSize+i*elementSize]&bucketFlag != 0 }
 func (p page) child(i int) uint64  { return native.Uint64(p[headerSize+i*elementSize+8:]) }
 
+// intact reports whether a leaf's element shows its own key. With a damaged
+// offset it might show another, which passes its checksum.
+func (p page) intact(i int) bool {
+	key, value, end := p.bounds(i)
+	placed := i == 0
+	if !placed {
+		_, _, before := p.bounds(i - 1)
+		placed = key == before
+	}
+	if !placed && i+1 < p.count() {
+		after, _, _ := p.bounds(i + 1)
+		placed = end == after
+	}
+	return placed && keyIntact(p[key:value])
+}
+
 // search returns the first element whose key is not below key.
 func (p page) search(key []byte) int {
 	return sort.Search(p.count(), func(i int) bool { return bytes.Compare(p.key(i), key) >= 0 })

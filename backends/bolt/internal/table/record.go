@@ -55,7 +55,7 @@ type Record struct {
 // only from within [Snapshot.Scan], and the key may not be kept.
 func (r Record) Key() (key []byte, intact bool) {
 	sealed := r.leaf.key(r.at)
-	return sealed[:max(0, len(sealed)-keySumSize)], keyIntact(sealed)
+	return sealed[:max(0, len(sealed)-keySumSize)], r.leaf.intact(r.at)
 }
 
 // Len returns the length of the value without reading it, and so unchecked. It

@@ -112,7 +112,7 @@ func (s *Snapshot) Scan(from []byte, visit func(Record) bool) (err error) {
 	defer guard(&err, debug.SetPanicOnFault(true))
 	c := cursor{snap: s}
 	c.seek(from)
-	if leaf, at := c.leaf(); at > 0 && !keyIntact(leaf.key(at-1)) && !visit(Record{s, leaf, at - 1}) {
+	if leaf, at := c.leaf(); at > 0 && !leaf.intact(at-1) && !visit(Record{s, leaf, at - 1}) {
 		return nil
 	}
 	for ok := c.settle(); ok; ok = c.next() {
