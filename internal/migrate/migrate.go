@@ -86,9 +86,10 @@ type item struct {
 	// dir is the target's directory, and temp dst's name there until it is published.
 	dir  backends.ID
 	temp string
-	// finish marks a directory that is to get its attributes, and unlinked a file
-	// that should have been a link.
-	finish, unlinked bool
+	// ready marks a file that is to get its name, or a directory its attributes.
+	ready bool
+	// unlinked marks a copy that should have been a link.
+	unlinked bool
 }
 
 // linked is the target's copy of a file with several names. It holds a reference.
@@ -212,7 +213,7 @@ func (m *migration) copyDir(ctx context.Context, it *item) error {
 	// A setgid parent may have added its bit.
 	ours := created || it.dst.Mode.Perm()&^syscall.S_ISGID == unfinished
 	// One that an earlier run finished gets its times back, should files be added.
-	it.finish = err == nil && (ours || it.dst.Mode == it.src.Mode && it.dst.Mtime.Equal(it.src.Mtime))
+	it.ready = err == nil && (ours || it.dst.Mode == it.src.Mode && it.dst.Mtime.Equal(it.src.Mtime))
 	return err
 }
 
@@ -233,7 +234,12 @@ func (m *migration) stage(ctx context.Context, it *item) error {
 	if err != nil {
 		return err
 	}
-	it.temp = temp
+	if it.temp = temp; it.dst.Mode != it.src.Mode && modeComesLast(it.src.Mode) {
+		if _, err := m.to.SetAttr(ctx, it.dst.ID, backends.Update{Perm: new(it.src.Mode.Perm())}); err != nil && !errors.Is(err, syscall.ENOTSUP) {
+			return err
+		}
+	}
+	it.ready = true
 	return m.remember(ctx, it, temp)
 }
 
@@ -262,9 +268,9 @@ func (m *migration) publish(ctx context.Context) error {
 	for m.queuedBytes = 0; len(m.queue) > 0; m.queue = m.queue[1:] {
 		it := m.queue[0]
 		var err error
-		if it.finish {
+		if it.ready && it.src.Mode.IsDir() {
 			err = m.finishDir(ctx, it)
-		} else if it.temp != "" {
+		} else if it.ready {
 			err = m.publishFile(ctx, it)
 		}
 		if err := m.note(ctx, it.path, err); err != nil {
@@ -307,7 +313,7 @@ func (m *migration) finishDir(ctx context.Context, it *item) error {
 			return err
 		}
 	}
-	update := backends.Update{Perm: &it.src.Mode, Atime: &it.src.Atime, Mtime: &it.src.Mtime}
+	update := backends.Update{Perm: new(it.src.Mode.Perm()), Atime: &it.src.Atime, Mtime: &it.src.Mtime}
 	if _, err := m.to.SetAttr(ctx, it.dst.ID, update); err != nil && !errors.Is(err, syscall.ENOTSUP) {
 		return err
 	}

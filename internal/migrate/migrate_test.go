@@ -54,11 +54,11 @@ func source() backends.Backend {
 	text := add(b, "dir/text", file("text"))
 	add(b, "dir/fifo", backends.Node{Mode: backends.TypeFIFO | 0o600})
 	add(b, "link", backends.Node{Mode: backends.TypeSymlink | 0o777, Target: "dir/text"})
-	add(b, "caf\xe9", file(""))
+	add(b, "caf\xe9", backends.Node{Mode: backends.TypeFile | 0o4555})
 	must(b.Link(ctx, text, backends.Root, "twin"))
 	sparse := add(b, "sparse", file("start"))
-	must(b.WriteAt(ctx, sparse, []byte("middle"), 1<<20))
-	must(b.SetAttr(ctx, sparse, backends.Update{Size: new(int64(3 << 20))}))
+	must(b.WriteAt(ctx, sparse, []byte("middle"), 1<<17))
+	must(b.SetAttr(ctx, sparse, backends.Update{Size: new(int64(1 << 18))}))
 	for _, node := range []backends.ID{sub, text} {
 		must(0, b.SetXattr(ctx, node, "user.note", []byte("kept")))
 		must(b.SetAttr(ctx, node, backends.Update{Atime: new(time.Unix(5, 6)), Mtime: new(time.Unix(7, 8))}))
@@ -84,7 +84,7 @@ func dump(b backends.Backend) map[string]string {
 				must(io.Copy(sum, nodes.NewReader(ctx, b, a.ID)))
 				content = fmt.Sprint(sum.Sum64())
 			}
-			all[name] = fmt.Sprintln(a.Mode, a.Nlink, a.UID, a.GID, a.Size, a.Used < 1<<20, a.Atime, a.Mtime, must(b.Xattrs(ctx, a.ID)), content)
+			all[name] = fmt.Sprintln(a.Mode, a.Nlink, a.UID, a.GID, a.Size, a.Used < 1<<18, a.Atime, a.Mtime, must(b.Xattrs(ctx, a.ID)), content)
 		}
 	}
 	walk("/")
@@ -111,7 +111,7 @@ func TestCopiesEverythingOnce(t *testing.T) {
 	from, to := source(), empty()
 	var last Result
 	r := must(Run(ctx, from, to, func(r Result) { last = r }))
-	if r.Copied != 6 || r.Directories != 2 || r.Bytes > 1<<20 || len(r.Failed)+len(r.Lost) > 0 || last.Copied != 6 {
+	if r.Copied != 6 || r.Directories != 2 || r.Bytes >= 1<<18 || len(r.Failed)+len(r.Lost) > 0 || last.Copied != 6 {
 		t.Errorf("got %+v, after progress %+v", r, last)
 	}
 	same(t, to, from)
@@ -148,8 +148,8 @@ func TestKeepsWhatTheTargetHas(t *testing.T) {
 	add(to, "dir/empty", file("not a directory"))
 	add(to, "link", backends.Node{Mode: backends.TypeSymlink | 0o777, Target: "dir/else"})
 	sparse := add(to, "sparse", file("start"))
-	must(to.WriteAt(ctx, sparse, []byte("middle"), 1<<20))
-	must(to.WriteAt(ctx, sparse, []byte("x"), 3<<20-1)) // where the source has a hole
+	must(to.WriteAt(ctx, sparse, []byte("middle"), 1<<17))
+	must(to.WriteAt(ctx, sparse, []byte("x"), 1<<18-1)) // where the source has a hole
 	before := dump(to)
 
 	r := must(run(from, to))

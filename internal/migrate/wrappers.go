@@ -30,6 +30,19 @@ func (s metered) ReadAt(ctx context.Context, id backends.ID, p []byte, off int64
 // reported when the copy is compared.
 type lenient struct{ backends.Backend }
 
+// modeComesLast reports whether a file must be filled before it gets its mode:
+// on a disk, setting an xattr needs write permission, and writing clears setuid.
+func modeComesLast(mode backends.Mode) bool {
+	return mode.IsFile() && mode&0o6600 != 0o600
+}
+
+func (t lenient) Create(ctx context.Context, dir backends.ID, name string, n backends.Node) (backends.Attr, error) {
+	if modeComesLast(n.Mode) {
+		n.Mode = backends.TypeFile | 0o600
+	}
+	return t.Backend.Create(ctx, dir, name, n)
+}
+
 func (t lenient) SetXattr(ctx context.Context, id backends.ID, name string, value []byte) error {
 	err := t.Backend.SetXattr(ctx, id, name, value)
 	switch backends.Errno(err) {

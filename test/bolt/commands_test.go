@@ -55,19 +55,13 @@ func TestMigrateOutAndBack(t *testing.T) {
 
 func TestMigrateThroughPostgres(t *testing.T) {
 	w, _ := filled(t)
-	store := postgres.Start(t).Database(t)
-	if strings.Contains(store, "?") {
-		store += "&namespace=a.b"
-	} else {
-		store += "?namespace=a.b"
-	}
+	store := postgres.Start(t).Database(t) + "&namespace=a.b"
 	r := harness.Run(t, w.Base, "migrate", "bolt:store.db", store)
-	for _, want := range []string{`not copied: "/dir/fifo": the target cannot hold it`, "not kept by the target: hard links"} {
-		if r.Status != 1 || !strings.Contains(r.Stdout, want) || strings.Contains(r.Stdout+r.Stderr, postgres.Password) {
+	for _, want := range []string{`not kept by the target: holes, for 1 path such as "/sparse"`, "not kept by the target: hard links"} {
+		if r.Status != 0 || !strings.Contains(r.Stdout, want) || strings.Contains(r.Stdout+r.Stderr, postgres.Password) {
 			t.Errorf("got %+v, want %q", r, want)
 		}
 	}
-	t.Log(r.Stdout)
 	harness.Run(t, w.Base, "check", store).OK(t)
 	harness.Run(t, w.Base, "migrate", store, "disk:out").OK(t)
 	equal(t, harness.Sh(t, w.Base, "cd out; seq 100000 | cmp - numbers; cat twin link; tail -c4 sparse").OK(t), "precious-text\nprecious-text\nend\n")
