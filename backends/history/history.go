@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -52,11 +53,14 @@ type Options struct {
 type History struct {
 	backends.Backend
 
-	rec  *recorder
-	gate gate
-	core *core
-	// Each lets one of its kind of call run at a time.
-	restoring, naming sync.Mutex
+	rec       *recorder
+	gate      gate
+	core      *core
+	restoring sync.Mutex // lets one undo or restore run at a time
+
+	// names holds the checkpoints, so that making one need not wait for the index.
+	naming sync.Mutex
+	names  map[string]bool
 }
 
 var _ backends.Wrapper = (*History)(nil)
@@ -88,6 +92,15 @@ func Open(inner backends.Backend, opts Options) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
+	names := map[string]bool{}
+	err = j.View(func(v *journal.View) {
+		for _, cp := range v.Checkpoints() {
+			names[cp.Name] = true
+		}
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%w; delete %s to start a new history", err, opts.Dir), j.Close())
+	}
 	if j.Crashed {
 		j.AddGap("deepmount was not unmounted cleanly: changes of its last moments may be missing, and memory routes were emptied")
 	}
@@ -96,7 +109,7 @@ func Open(inner backends.Backend, opts Options) (*History, error) {
 	if feed, ok := backends.As[backends.Watcher](inner); ok {
 		feed.Watch(rec.noteExternal)
 	}
-	h := &History{Backend: newPastDir(rec), rec: rec, core: c}
+	h := &History{Backend: newPastDir(rec), rec: rec, core: c, names: names}
 	h.gate.closing, h.gate.cancel = context.WithCancel(context.Background())
 	return h, nil
 }

@@ -40,27 +40,23 @@ func (h *History) Checkpoint(name string) (Checkpoint, error) {
 	}
 	h.naming.Lock()
 	defer h.naming.Unlock()
-	if taken, err := h.hasCheckpoint(name); err != nil {
-		return Checkpoint{}, err
-	} else if taken {
+	if h.names[name] {
 		return Checkpoint{}, backends.Errorf(syscall.EEXIST, "checkpoint %s exists: choose another name, or delete it first", name)
 	}
-	var s *step
+	var cp journal.Checkpoint
+	var err error
 	h.rec.seal(func() {
-		s = h.rec.open(journal.Step{Kind: KindCheckpoint, Name: name, Done: true}, nil)
+		s := h.rec.open(journal.Step{Kind: KindCheckpoint, Name: name, Done: true}, nil)
 		h.rec.settled = map[string]bool{}
+		cp = journal.Checkpoint{Name: name, Step: s.ID, Seq: s.End, Time: s.Time}
+		err = h.core.journal.SetCheckpoint(cp)
 	})
-	cp := journal.Checkpoint{Name: name, Step: s.ID, Seq: s.End, Time: s.Time}
-	return exportCheckpoint(cp), h.core.journal.SetCheckpoint(cp)
+	h.names[name] = err == nil
+	return exportCheckpoint(cp), err
 }
 
 func exportCheckpoint(cp journal.Checkpoint) Checkpoint {
 	return Checkpoint{Name: cp.Name, Step: cp.Step, Time: time.Unix(0, cp.Time)}
-}
-
-func (h *History) hasCheckpoint(name string) (found bool, err error) {
-	err = h.core.journal.View(func(v *journal.View) { _, found = v.Checkpoint(name) })
-	return found, err
 }
 
 // DeleteCheckpoint forgets a name, and lets go of what was kept only for it.
@@ -71,12 +67,12 @@ func (h *History) DeleteCheckpoint(name string) error {
 	defer h.gate.leave()
 	h.naming.Lock()
 	defer h.naming.Unlock()
-	if found, err := h.hasCheckpoint(name); err != nil {
-		return err
-	} else if !found {
+	if !h.names[name] {
 		return errNoCheckpoint(name)
 	}
-	return h.core.journal.SetCheckpoint(journal.Checkpoint{Name: name})
+	err := h.core.journal.SetCheckpoint(journal.Checkpoint{Name: name})
+	h.names[name] = err != nil
+	return err
 }
 
 // Checkpoints returns them all, oldest first.

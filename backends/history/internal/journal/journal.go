@@ -265,24 +265,13 @@ func (j *Journal) amend(r amendRecord) {
 	j.finishRecord()
 }
 
-// SetCheckpoint stores a checkpoint durably, or deletes it if its Step is zero.
+// SetCheckpoint stores and flushes a checkpoint, or deletes it if its Step is zero.
 func (j *Journal) SetCheckpoint(c Checkpoint) error {
 	j.mu.Lock()
+	defer j.mu.Unlock()
 	c.layout(j.log.begin(frameCheckpoint))
 	j.finishRecord()
-	err := j.flush()
-	j.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	return j.fold()
-}
-
-// Revision returns a number that grows with every record.
-func (j *Journal) Revision() uint64 {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.revision
+	return j.flush()
 }
 
 // Changed returns a channel that is closed when the next record is stored.
