@@ -1,7 +1,6 @@
 package mount
 
 import (
-	"fmt"
 	"strconv"
 	"time"
 
@@ -26,19 +25,13 @@ func (s *Size) UnmarshalText(text []byte) (err error) {
 type Duration struct{ time.Duration }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
-func (d *Duration) UnmarshalText(text []byte) error {
+func (d *Duration) UnmarshalText(text []byte) (err error) {
 	given := string(text)
-	if age, err := spec.ParseAge(given); err == nil {
-		d.Duration = age
-		return nil
-	}
 	if _, err := strconv.ParseFloat(given, 64); err == nil {
 		given += "s"
 	}
-	n, err := time.ParseDuration(given)
-	if err != nil || n < 0 {
-		return fmt.Errorf("%q is not a length of time: write it like 90s, 10m or 2h", text)
+	if d.Duration, err = time.ParseDuration(given); err != nil || d.Duration != 0 {
+		d.Duration, err = spec.ParseAge(given)
 	}
-	d.Duration = n
-	return nil
+	return err
 }

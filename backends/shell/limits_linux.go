@@ -43,15 +43,15 @@ func (s *sandbox) setLimits(pid int) error {
 	return nil
 }
 
-// watch returns nil once the sandbox has exited, or the reason to kill it.
-func (s *sandbox) watch(ctx context.Context, pid int, exited <-chan struct{}) error {
+// watch returns nil once the command has ended, or the reason to kill it.
+func (s *sandbox) watch(ctx context.Context, pid int, ended <-chan struct{}) error {
 	var tick <-chan time.Time
 	if s.opts.MaxMemory > 0 || s.opts.MaxProcesses > 0 {
 		tick = time.Tick(watchInterval)
 	}
 	for {
 		select {
-		case <-exited:
+		case <-ended:
 			return nil
 		case <-ctx.Done():
 			return context.Cause(ctx)

@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,11 @@ import (
 
 // initScript is process 1 of a sandbox, with which all others end. Its stderr
 // is the control socket, as is bubblewrap's, and the command's is descriptor 3.
-const initScript = `printf '\001' >&2; read -r line <&2 || exit; trap : INT QUIT; (exec 2>&3 3>&-; exec "$@"); exit $?`
+// If the command leaves no process, it sends the status as a marked line, so
+// that the call need not wait while the kernel takes the namespaces apart.
+const initScript = `printf '\001' >&2; read -r line <&2 || exit; trap : INT QUIT
+(exec 2>&3 3>&-; exec "$@"); status=$?
+kill -0 -1 2>&- || printf '\n\001%d\n' $status >&2; exit $status`
 
 // The descriptors that bubblewrap gets after the command's stderr.
 const (
@@ -138,12 +143,32 @@ func (s *sandbox) run(ctx context.Context, b *batch, c backends.Command, st *str
 		return 0, err
 	}
 	defer func() { _ = first.Release() }()
-	if err := s.watch(ctx, first.Pid, l.exited); err != nil {
-		_ = first.Kill() // fails if it has ended
+	var code int
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		code = awaitStatus(l)
+	}()
+	err = s.watch(ctx, first.Pid, ended)
+	_ = first.Kill() // fails if it has ended
+	if err != nil {
 		awaitKilled(l.exited)
 		return 0, err
 	}
-	return exitCode(l.cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+	return code, nil
+}
+
+// awaitStatus returns once no process of the command is left.
+func awaitStatus(l *leader) int {
+	for lines := bufio.NewScanner(l.control); lines.Scan(); {
+		if text, marked := strings.CutPrefix(lines.Text(), string(ready)); marked {
+			if code, err := strconv.Atoi(text); err == nil {
+				return code
+			}
+		}
+	}
+	<-l.exited
+	return exitCode(l.cmd.ProcessState.Sys().(syscall.WaitStatus))
 }
 
 func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *streams) (*leader, error) {
