@@ -21,7 +21,7 @@ var publicEtc = []string{
 	"ld.so.cache", "ld.so.conf", "ld.so.conf.d", "ld-musl-*.path", "localtime", "timezone", "locale.alias",
 	"os-release", "debian_version", "protocols", "services", "mime.types", "magic", "inputrc", "terminfo",
 	"fonts", "python3*", "perl", "java*", "R", "texmf", "ImageMagick-*", "papersize", "chromium.d",
-	"ssl/openssl.cnf", "ssl/cert.pem", "ca-certificates/extracted", "crypto-policies/back-ends",
+	"ssl/openssl.cnf", "ssl/cert.pem", "ssl/certs/ca-certificates.crt", "ca-certificates/extracted", "crypto-policies/back-ends",
 	"pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust/extracted/pem/*.pem",
 }
 

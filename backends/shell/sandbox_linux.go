@@ -249,18 +249,19 @@ func (s *sandbox) options(ctx context.Context, c backends.Command) ([]string, er
 	if err != nil {
 		return nil, err
 	}
-	shm := []string{"--tmpfs", "/dev/shm"}
-	if s.opts.MaxMemory > 0 && s.program.Has("--size") {
-		shm = append([]string{"--size", strconv.FormatInt(s.opts.MaxMemory, 10)}, shm...)
-	}
 	args := slices.Concat(
 		s.program.Isolation(s.opts.Network),
 		[]string{"--uid", strconv.Itoa(s.user.uid), "--gid", strconv.Itoa(s.user.gid), "--hostname", hostname, "--seccomp", seccompFD},
 		[]string{"--bind", s.opts.Mountpoint, "/", "--ro-bind", etc, "/etc"}, shown,
-		// Root owns the entries of /proc, and a chmod of one would reach the host.
-		[]string{"--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"}, s.devices.options(), shm,
-		[]string{"--remount-ro", "/dev", "--chdir", path.Join("/", c.Dir)},
+		[]string{"--proc", "/proc", "--dev", "/dev", "--chdir", path.Join("/", c.Dir)}, s.devices.options(),
 	)
+	if os.Geteuid() == 0 {
+		// Root owns the entries of /proc, and a chmod of one would reach the host.
+		args = append(args, "--remount-ro", "/proc")
+	}
+	if s.opts.MaxMemory > 0 && s.program.Has("--size") {
+		args = append(args, "--size", strconv.FormatInt(s.opts.MaxMemory, 10), "--tmpfs", "/dev/shm", "--remount-ro", "/dev")
+	}
 	temp := "/dev/shm"
 	if attr, err := s.stored(ctx, "/tmp"); err == nil && attr.Mode.IsDir() && !s.opts.NoTmp && !s.Info().ReadOnly {
 		temp = "/tmp"

@@ -13,8 +13,14 @@ import (
 	"github.com/deepmount/deepmount/internal/mounts"
 )
 
-// systemPaths are shown if the host has them. Those in /etc are too large to copy.
-var systemPaths = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives", "/etc/ssl/certs"}
+// systemPaths returns what is shown if the host has it. What lies in /etc is too large to copy.
+func systemPaths(network bool) []string {
+	paths := []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives"}
+	if network {
+		paths = append(paths, "/etc/ssl/certs")
+	}
+	return paths
+}
 
 // view is the part of the host that a sandbox sees.
 type view struct {
@@ -36,7 +42,7 @@ func newView(opts SandboxOptions) (*view, error) {
 	if v.hide == nil {
 		v.hide = func() []string { return nil }
 	}
-	for _, p := range systemPaths {
+	for _, p := range systemPaths(opts.Network) {
 		if target, err := os.Readlink(p); err == nil && filepath.Dir(p) == "/" && mounts.Within(filepath.Join("/", target), "/usr") {
 			v.links = append(v.links, point{p, backends.TypeSymlink, target})
 		} else if err := v.show(p); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -36,6 +36,9 @@ func TestExecCommand(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", script, got, want)
 		}
 	}
+	if log := w.Run("log", "--json").OK(t); !strings.Contains(log, "exit 42") {
+		t.Errorf("the history lacks the commands:\n%s", log)
+	}
 	harness.Eventually(t, "yes has ended with its reader", func() bool { return w.processes() == 0 })
 }
 

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/deepmount/deepmount/test/internal/harness"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -39,6 +41,7 @@ func TestSystemProgramsWork(t *testing.T) {
 			"multiprocessing.Lock(); getpass.getuser(); socket.gethostbyname('localhost'); print(tempfile.gettempdir())\n"))
 		w.prints("/usr/bin/python3 /results/run.py", "/tmp\n")
 		w.prints(`echo 'int main() { return 7; }' >a.c && cc a.c && ./a.out; echo $?`, "7\n")
+		w.prints("test -s /etc/ssl/certs/ca-certificates.crt && script -qec tty /dev/null", "/dev/pts/0\r\n")
 		w.prints("git init -q r && tar c r | tar x -C /results && git -C /results/r status --short && echo a b | awk '{print $2}'", "b\n")
 	})
 }
@@ -108,7 +111,8 @@ func TestHostIsOutOfReach(t *testing.T) {
 		w.fails("kill -0 "+strconv.Itoa(neighbour.Process.Pid), "No such process")
 		w.prints("grep -c "+canary[:7]+"[0-9] /proc/1/environ /proc/self/environ; echo /proc/[0-9]*; grep CapEff /proc/self/status",
 			"/proc/1/environ:0\n/proc/self/environ:0\n/proc/1 /proc/2\nCapEff:\t0000000000000000\n")
-		w.prints("grep -c ' /proc proc ro,' /proc/mounts; grep Seccomp: /proc/self/status", "1\nSeccomp:\t2\n")
+		// This asks for the id of the command's own process keyring, and creates none.
+		w.prints(fmt.Sprintf(`perl -e 'syscall(%d, 0, -2, 0); print $!'`, unix.SYS_KEYCTL), "Function not implemented")
 	})
 }
 
@@ -122,6 +126,7 @@ mkdir "$SCRATCH/dev"; mount -t tmpfs -o dev none "$SCRATCH/dev"; mknod -m 666 "$
 	w := mount(t, "--exec", "sandbox")
 	w.fails("cat /etc/shadow", "No such file")
 	w.fails("cat /etc/services", "No such file")
+	w.prints("grep -c ' /proc proc ro,' /proc/mounts", "1\n")
 	w.prints("chmod 600 /dev/null /dev/stdin; stat -c %a /dev/null", "600\n")
 	if info, err := os.Stat("/dev/null"); err != nil || info.Mode().Perm() != 0o666 {
 		t.Errorf("outside, /dev/null is now %v, %v", info.Mode(), err)

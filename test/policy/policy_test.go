@@ -136,6 +136,27 @@ func TestToolsAndCommandsObeyTheSameRules(t *testing.T) {
 	}
 }
 
+func TestHistoryObeysTheRules(t *testing.T) {
+	for _, rules := range [][]string{rules, {"--default-policy", "deny", "--allow", "rw:/*/open/**"}} {
+		w := harness.Mount(t, "-r", "/bolt/=bolt:bolt.db")
+		w.Sh("cd bolt; " + fill + "; $DEEPMOUNT checkpoint before; echo changed | tee open/f p/drop/key")
+		w.Args = append(w.Args, rules...)
+		w.Remount()
+		past := w.Path(".deepmount/at/before/bolt")
+		refused(t, past, "cat p/secrets/.env", "cat p/drop/key")
+		if got := harness.Sh(t, past, "cat open/f; grep -r "+canary+" . || true").OK(t); got != "public\n" {
+			t.Errorf("the past shows:\n%s", got)
+		}
+		if diff := w.Run("diff", "before").OK(t); strings.Contains(diff, canary) || !strings.Contains(diff, "-public") {
+			t.Errorf("the diff is:\n%s", diff)
+		}
+		refused(t, w.Dir, "cat bolt/p/drop/key")
+		if log := w.Run("log").OK(t); !strings.Contains(log, "denied read /bolt/p") {
+			t.Errorf("the log lacks the attempt:\n%s", log)
+		}
+	}
+}
+
 func TestOrdinaryWorkUnderDefaultDeny(t *testing.T) {
 	w := mountWith(t, "mkdir -p a/project a/other; echo "+canary+" >a/note",
 		"--default-policy", "deny", "--deny", "rw:**/.env", "--allow", "rw:/*/a/project/**", "--exec", "sandbox")
