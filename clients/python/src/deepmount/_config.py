@@ -1,0 +1,35 @@
+"""Turns the arguments of `mount` into the daemon's configuration, which the daemon checks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from deepagents import FilesystemPermission
+
+
+def rules(permissions: Sequence[FilesystemPermission]) -> list[str]:
+    for permission in permissions:
+        if permission.mode not in ("allow", "deny"):
+            raise ValueError(
+                f"deepmount cannot enforce mode={permission.mode!r} on {permission.paths}: a "
+                "running command cannot stop to ask. Use 'allow' or 'deny', and "
+                "create_deep_agent(interrupt_on=...) to have a person approve tool calls"
+            )
+    return [
+        f"{permission.mode} {','.join(permission.operations)}:{path}"
+        for permission in permissions
+        if permission.operations  # with none, it matches nothing
+        for path in permission.paths
+    ]
+
+
+def merge(own: Mapping[str, Any], extra: Mapping[str, Any], table: str = "") -> dict[str, Any]:
+    """Adds the caller's `config` to the keys that the other arguments set."""
+    merged = {key: value for key, value in own.items() if value not in (None, [], {})}
+    for key, value in extra.items():
+        if key not in merged:
+            merged[key] = value
+        elif isinstance(merged[key], Mapping) and isinstance(value, Mapping):
+            merged[key] = merge(merged[key], value, f"{table}{key}.")
+        else:
+            raise ValueError(f"config sets {table}{key}, which another argument sets too")
+    return merged
