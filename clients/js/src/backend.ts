@@ -1,0 +1,220 @@
+import type {
+  BackendProtocolV2,
+  DeleteResult,
+  EditResult,
+  ExecuteResponse,
+  FileDownloadResponse,
+  FileInfo,
+  FileOperationError,
+  FileUploadResponse,
+  GlobResult,
+  GrepResult,
+  LsResult,
+  ReadRawResult,
+  ReadResult,
+  SandboxBackendProtocolV2,
+  WriteResult,
+} from "deepagents";
+
+import { type Calls, checked } from "./calls.js";
+import type { Status } from "./daemon.js";
+import { History } from "./history.js";
+import { type Response, decode } from "./transport.js";
+
+interface Page {
+  file_data: { content: string; encoding: "utf-8" | "base64"; modified_at: string };
+  mime_type: string;
+  truncated: boolean;
+  total_lines: number;
+  start_line: number;
+  end_line: number;
+  next_offset: number;
+  no_lines_requested: boolean;
+}
+
+// Has the daemon follow the conventions of Deep Agents for JavaScript.
+const dialect = "js";
+
+// Deep Agents' read_file tool knows an empty file by this very text.
+const EMPTY = "System reminder: File exists but has empty contents";
+
+const TRANSFER_CODES: Record<string, FileOperationError> = {
+  file_not_found: "file_not_found",
+  permission_denied: "permission_denied",
+  is_directory: "is_directory",
+  invalid_path: "invalid_path",
+  not_a_directory: "invalid_path",
+};
+
+/** Returns the protocol's code for a failed upload or download, and throws if it has none. */
+function transferError(response: Response): FileOperationError | null {
+  const code = response.ok ? undefined : TRANSFER_CODES[decode(response).code ?? ""];
+  if (!code) checked(response);
+  return code ?? null;
+}
+
+function contentOf({ content, encoding }: Page["file_data"]): string | Uint8Array {
+  return encoding === "base64" ? new Uint8Array(Buffer.from(content, "base64")) : content;
+}
+
+/** A running workspace as a Deep Agents backend. `mount` and `connect` make one. */
+export class Backend extends History implements BackendProtocolV2 {
+  /** The workspace's directory on this machine. */
+  readonly path: string;
+  /** @internal */
+  protected readonly calls: Calls;
+  readonly #release: () => Promise<void>;
+  #released?: Promise<void>;
+
+  /** @internal */
+  constructor(path: string, calls: Calls, release: () => Promise<void>) {
+    super(calls);
+    this.path = path;
+    this.calls = calls;
+    this.#release = release;
+  }
+
+  /** Disconnects, and flushes and unmounts the workspace if `mount` started it. */
+  close(): Promise<void> {
+    this.calls.transport.close();
+    return (this.#released ??= this.#release());
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** Returns what `deepmount status --json` prints. */
+  async status(): Promise<Status> {
+    return decode<Status>(checked(await this.calls.send("GET", "/v1/status")));
+  }
+
+  async ls(path: string): Promise<LsResult> {
+    const args = { path, dialect };
+    const { error, entries } = await this.calls.tool<{ entries: FileInfo[] }>("ls", args);
+    return error ? { error } : { files: entries };
+  }
+
+  async read(filePath: string, offset = 0, limit = 500): Promise<ReadResult> {
+    const args = { file_path: filePath, offset, limit, dialect };
+    const page = await this.calls.tool<Page>("read_file", args);
+    if (!page.file_data) return { error: page.error };
+    const content = contentOf(page.file_data);
+    const mimeType = page.mime_type;
+    if (typeof content !== "string" || page.no_lines_requested) return { content, mimeType };
+    if (!page.start_line) return { content: EMPTY, mimeType };
+    // The tool would count what follows the file's last newline as a line over the limit.
+    const justFits = !page.next_offset && page.end_line === page.start_line + limit - 1;
+    return {
+      content: justFits ? content.replace(/\n$/, "") : content,
+      mimeType,
+      totalLines: page.total_lines,
+      startLine: page.start_line,
+      endLine: page.end_line,
+      nextOffset: page.next_offset,
+    };
+  }
+
+  async readRaw(filePath: string): Promise<ReadRawResult> {
+    const args = { file_path: filePath, limit: 2 ** 31 - 1, dialect };
+    const { error, file_data, mime_type, truncated } = await this.calls.tool<Page>(
+      "read_file",
+      args,
+    );
+    if (!file_data || !mime_type) return { error };
+    if (truncated) return { error: `${filePath} is too large for readRaw: use downloadFiles` };
+    const { modified_at } = file_data;
+    const content = contentOf(file_data);
+    return { data: { content, mimeType: mime_type, created_at: modified_at, modified_at } };
+  }
+
+  /** Writes text or, if the name is that of an image or other media, bytes given as base64. */
+  async write(filePath: string, content: string): Promise<WriteResult> {
+    const { error } = await this.calls.tool("write_file", {
+      file_path: filePath,
+      content,
+      dialect,
+    });
+    return error ? { error } : { path: filePath, filesUpdate: null };
+  }
+
+  async edit(
+    filePath: string,
+    oldString: string,
+    newString: string,
+    replaceAll = false,
+  ): Promise<EditResult> {
+    const { error, occurrences } = await this.calls.tool<EditResult>("edit_file", {
+      file_path: filePath,
+      old_string: oldString,
+      new_string: newString,
+      replace_all: replaceAll,
+      dialect,
+    });
+    return error ? { error } : { path: filePath, filesUpdate: null, occurrences };
+  }
+
+  async delete(filePath: string): Promise<DeleteResult> {
+    const { error } = await this.calls.tool("delete", { file_path: filePath });
+    return error ? { error } : { path: filePath, filesUpdate: null };
+  }
+
+  async glob(pattern: string, path = "/"): Promise<GlobResult> {
+    const { error, matches, truncated } = await this.calls.tool<{
+      matches: FileInfo[];
+      truncated: boolean;
+    }>("glob", { pattern, path, dialect });
+    return { error, files: matches, truncated };
+  }
+
+  async grep(
+    pattern: string,
+    path?: string | null,
+    glob?: string | null,
+    maxCount?: number | null,
+  ): Promise<GrepResult> {
+    const args = { pattern, path, glob, max_count: maxCount, dialect };
+    const { error, matches, truncated } = await this.calls.tool<GrepResult>("grep", args);
+    return { error, matches, truncated };
+  }
+
+  async uploadFiles(files: [string, Uint8Array][]): Promise<FileUploadResponse[]> {
+    const results = [];
+    for (const [path, content] of files) {
+      const response = await this.calls.send("PUT", "/v1/files", { path, dialect }, content);
+      results.push({ path, error: transferError(response) });
+    }
+    return results;
+  }
+
+  async downloadFiles(paths: string[]): Promise<FileDownloadResponse[]> {
+    const results = [];
+    for (const path of paths) {
+      const response = await this.calls.send("GET", "/v1/files", { path, dialect });
+      const error = transferError(response);
+      results.push({ path, content: error ? null : new Uint8Array(response.body), error });
+    }
+    return results;
+  }
+}
+
+/** The backend of a workspace that grants `execute`. */
+export class Sandbox extends Backend implements SandboxBackendProtocolV2 {
+  readonly id: string = `deepmount:${this.path}`;
+
+  /** Runs a shell command. Aborting the agent's run ends it. `timeout` is in seconds. */
+  async execute(command: string, options: { timeout?: number } = {}): Promise<ExecuteResponse> {
+    const {
+      error,
+      output = "",
+      exit_code = null,
+      truncated = false,
+    } = await this.calls.tool<{
+      output: string;
+      exit_code: number;
+      truncated: boolean;
+    }>("execute", { command, timeout: options.timeout });
+    if (error) return { output: `Error: ${error}`, exitCode: 1, truncated: false };
+    return { output, exitCode: exit_code, truncated };
+  }
+}
