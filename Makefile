@@ -24,6 +24,7 @@ lint:
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
 	go mod tidy -diff
 	$(BIN)/golangci-lint run
+	npm --prefix test/inspector run --silent lint
 
 test-unit:
 	$(GO_TEST) -race -timeout 20m $(UNIT)

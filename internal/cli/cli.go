@@ -51,7 +51,7 @@ func groups() []group {
 	return []group{
 		{"Workspaces", []command{mountCommand(), serveCommand(), unmountCommand(), statusCommand()}},
 		{"The agent's tools", slices.Concat(toolCommands(), execCommands())},
-		{"Debugging a run", slices.Concat(historyCommands(), overlayCommands(), uiCommands())},
+		{"Debugging a run", slices.Concat(historyCommands(), overlayCommands(), []command{uiCommand()})},
 		{"Upkeep", slices.Concat(doctorCommands(), storeCommands(), []command{completionCommand(), manCommand()})},
 	}
 }

@@ -128,3 +128,6 @@ func (c *Client) Call(ctx context.Context, method, path string, in, out any) err
 	}
 	return json.NewDecoder(response.Body).Decode(out)
 }
+
+// Transport returns the connection to the socket, for a proxy.
+func (c *Client) Transport() http.RoundTripper { return c.http.Transport }

@@ -1,3 +1,0 @@
-package cli
-
-func uiCommands() []command { return nil }
