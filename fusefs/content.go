@@ -138,10 +138,5 @@ func (fs *filesystem) sync(h *fuse.InHeader) fuse.Status {
 	if fs.place(id).Info.Persistent {
 		fs.loop.assist()
 	}
-	fs.mu.Lock()
-	if in := fs.inodes[id]; in != nil {
-		in.written = false
-	}
-	fs.mu.Unlock()
 	return fs.status(id, fs.backend.Sync(ctx, id))
 }

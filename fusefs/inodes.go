@@ -22,7 +22,7 @@ type inode struct {
 	mode    backends.Mode
 	// expiring is set while a timer is due to drop the cached content.
 	expiring bool
-	// written is set from a write until the next sync.
+	// written is set once the kernel has changed the content.
 	written bool
 	// lingers is set once the node has stayed open through a whole hold.
 	lingers bool

@@ -20,7 +20,7 @@ func Copy(ctx context.Context, from backends.Backend, id backends.ID, to backend
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	node := backends.Node{Mode: src.Mode, UID: src.UID, GID: src.GID, Rdev: src.Rdev}
+	node := backends.Node{Mode: src.Mode | 0o600, UID: src.UID, GID: src.GID, Rdev: src.Rdev}
 	if src.Mode.IsSymlink() {
 		if node.Target, err = from.Readlink(ctx, id); err != nil {
 			return backends.Attr{}, err
@@ -44,6 +44,9 @@ func Copy(ctx context.Context, from backends.Backend, id backends.ID, to backend
 
 func fill(ctx context.Context, from backends.Backend, src backends.Attr, to backends.Backend, dst backends.ID) (backends.Attr, error) {
 	update := backends.Update{Atime: &src.Atime, Mtime: &src.Mtime}
+	if !src.Mode.IsSymlink() {
+		update.Perm = new(src.Mode.Perm()) // last, since it may forbid the rest
+	}
 	if src.Mode.IsFile() {
 		update.Size = &src.Size
 		if err := copyData(ctx, from, src, to, dst); err != nil {

@@ -3,6 +3,7 @@
 package trim
 
 import (
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ var (
 	timer = sync.OnceValue(func() *time.Timer {
 		return time.AfterFunc(delay, func() {
 			freed.Store(0)
+			runtime.GC() // pools keep their buffers through one collection
 			debug.FreeOSMemory()
 		})
 	})

@@ -91,7 +91,7 @@ const scenes = {
   async long() {
     await sees(".row", "100000");
     await press("End");
-    await sees("main h2", "Step 1 ");
+    await sees("main h2", "Step 1 ·");
     await page.locator("#timeline").evaluate((list) => (list.scrollTop = list.scrollHeight / 2));
     await sees(".row .number", /^49995$/);
     assert.ok((await page.locator(".row").count()) < 40, "only the rows in view exist");
