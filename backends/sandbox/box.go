@@ -12,6 +12,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/nodes"
 	"github.com/deepmount/deepmount/internal/retry"
+	"github.com/deepmount/deepmount/internal/shellquote"
 )
 
 const (
@@ -186,7 +187,7 @@ func (b *box) send(ctx context.Context, s *script, deliver func(context.Context,
 			return nil, err
 		}
 		defer b.discard(path)
-		line = "sh " + quote(path) + " </dev/null"
+		line = "sh " + shellquote.Word(path) + " </dev/null"
 	}
 	err = deliver(ctx, func() error {
 		output, err := b.provider.Run(ctx, line)

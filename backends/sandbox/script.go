@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/deepmount/deepmount/internal/shellquote"
 )
 
 var (
@@ -40,12 +42,10 @@ func (s *script) add(command string, args ...string) {
 func appendCommand(text []byte, command string, args ...string) []byte {
 	text = append(text, command...)
 	for _, arg := range args {
-		text = append(append(text, ' '), quote(arg)...)
+		text = append(append(text, ' '), shellquote.Word(arg)...)
 	}
 	return append(text, '\n')
 }
-
-func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 
 // printfFormat returns a format with which printf prints data.
 func printfFormat(data []byte) string {
@@ -64,7 +64,7 @@ func printfFormat(data []byte) string {
 // first deletes the trash. Nothing in it runs unless all of it has arrived.
 func (s *script) text(scratch string, trash []string) (program []byte, mark string) {
 	mark = rand.Text()
-	program = fmt.Appendf(nil, "{\nmark=%s scratch=%s\n", mark, quote(scratch))
+	program = fmt.Appendf(nil, "{\nmark=%s scratch=%s\n", mark, shellquote.Word(scratch))
 	for line := range strings.Lines(frameScript + s.library) {
 		if !strings.HasPrefix(line, "#") {
 			program = append(program, line...)

@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/deepmount/deepmount/internal/shellquote"
 )
 
 // home is where commands start.
@@ -210,8 +212,6 @@ type result struct {
 	status         int // -1 if the sandbox ended
 }
 
-func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
-
 // run waits for a program, and as the real services do, for the end of its output.
 func (b *Box) run(stdin []byte, argv ...string) result {
 	b.running.Add(1)
@@ -225,7 +225,7 @@ func (b *Box) run(stdin []byte, argv ...string) result {
 
 	script := "exec"
 	for _, arg := range argv {
-		script += " " + quote(arg)
+		script += " " + shellquote.Word(arg)
 	}
 	file := filepath.Join(b.Root, "run", strconv.Itoa(n))
 	defer func() {

@@ -14,9 +14,10 @@ import (
 // TestBenchRemote counts round trips with default settings, on a cache that has aged out.
 func TestBenchRemote(t *testing.T) {
 	const (
-		latency = 50 * time.Millisecond
-		rounds  = 3
-		target  = 3
+		latency  = 50 * time.Millisecond
+		cacheAge = 2100 * time.Millisecond
+		rounds   = 3
+		target   = 3
 	)
 	jobs := []struct{ name, script string }{
 		{"`ls -l` of 1,000 files", "ls -l box"},
@@ -40,14 +41,16 @@ func TestBenchRemote(t *testing.T) {
 		fmt.Printf(" %s |", s.Kind)
 	}
 	fmt.Println("\n|---|---|---|---|---|---|---|")
+	used := slices.Repeat([]time.Time{time.Now()}, len(services))
 	for n, job := range jobs {
 		trips, times := make([][]int, len(services)), make([][]time.Duration, len(services))
 		for range rounds {
-			time.Sleep(2100 * time.Millisecond)
 			for i, s := range services {
+				time.Sleep(time.Until(used[i].Add(cacheAge)))
 				before, start := s.Trips(), time.Now()
 				runs[i](job.script)
 				trips[i], times[i] = append(trips[i], s.Trips()-before), append(times[i], time.Since(start))
+				used[i] = time.Now()
 			}
 		}
 		fmt.Printf("| %s |", job.name)

@@ -3,6 +3,7 @@ package remote_test
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -139,4 +140,36 @@ func TestListingTakesFewRoundTrips(t *testing.T) {
 			t.Errorf("ls -l took %d round trips", trips)
 		}
 	})
+}
+
+func TestOtherPlacesForARoute(t *testing.T) {
+	t.Parallel()
+	s := standin.Start(t, "deno", standin.Options{})
+	w := harness.New(t, "-r", "/=deno:", "-r", "**/*.log=deno:?dir=/tmp/logs", "-r", "/memories/=memory", "--exec", "/", "--exec-copy", "/memories/")
+	w.Command, w.Env = "serve", s.Env()
+	w.Start()
+	for _, file := range []string{"/home/user/f", "/memories/m", "/home/user/run.log"} {
+		tool(t, w, "write_file", map[string]any{"file_path": file, "content": "in " + file})
+	}
+	holds(t, tool(t, w, "execute", map[string]any{"command": "cat /home/user/f /memories/m"}), "in /home/user/f", "in /memories/m")
+	holds(t, tool(t, w, "grep", map[string]any{"pattern": "in /", "path": "/home"}), "/home/user/f", "/home/user/run.log")
+	equal(t, "sandboxes", len(s.Boxes()), 2)
+}
+
+func TestMigrateOutOfASandbox(t *testing.T) {
+	t.Parallel()
+	s := standin.Start(t, "daytona", standin.Options{})
+	w := prepare(t, s, "?keep")
+	w.Start()
+	w.Write("box/d/f", "result")
+	w.Unmount()
+	migrate := func(from string) harness.Result {
+		cmd := exec.Command(harness.Binary(), "migrate", from, "disk:out")
+		cmd.Dir, cmd.Env = w.Base, append(os.Environ(), s.Env()...)
+		return harness.Exec(t, cmd)
+	}
+	migrate("daytona:").Fails(t, 1, "daytona:ID?dir=")
+	migrate("daytona:" + s.Boxes()[0].ID + "?dir=/box").OK(t)
+	equal(t, "the copy", harness.Sh(t, w.Base, "cat out/d/f").OK(t), "result")
+	equal(t, "sandboxes left", len(s.Boxes()), 1)
 }
