@@ -104,10 +104,10 @@ func TestInteractiveShell(t *testing.T) {
 		for _, step := range [][2]string{
 			{"", prompt},
 			{"echo $TERM $(stty size) $(ls)\r", "vt100 30 100 results tmp"},
-			{"sh -c 'echo $((40 + 2)); exec sleep 600'\r", "42"}, {"\x1a", "Stopped"},
-			{"kill -9 %1; sh -c 'echo $((40 + 3)); exec sleep 600'\r", "43"}, {"\x03", prompt},
+			{"sh -c 'echo step $((40 + 2)); exec sleep 600'\r", "step 42"}, {"\x1a", "Stopped"},
+			{"kill -9 %1; sh -c 'echo step $((40 + 3)); exec sleep 600'\r", "step 43"}, {"\x03", prompt},
 			{"echo status $?\r", "status 130"},
-			{"until [ \"$(stty size)\" = '40 120' ]; do echo $((40 + 4)); sleep 0.05; done; exit 9\r", "44"},
+			{"until [ \"$(stty size)\" = '40 120' ]; do echo step $((40 + 4)); sleep 0.05; done; exit 9\r", "step 44"},
 		} {
 			_, err := terminal.WriteString(step[0])
 			harness.Check(t, err)

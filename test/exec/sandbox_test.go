@@ -116,20 +116,24 @@ func TestHostIsOutOfReach(t *testing.T) {
 	})
 }
 
-// The test has an /etc/shadow and a /dev/null of its own.
+// The test has an /etc/shadow and a /dev of its own.
 func TestRootsFilesAreOutOfReach(t *testing.T) {
-	if !harness.Isolated(t, `echo `+canary+` >"$SCRATCH/shadow"; chmod 600 "$SCRATCH/shadow"
-mount --bind "$SCRATCH/shadow" /etc/shadow; mount --bind "$SCRATCH/shadow" /etc/services
-mkdir "$SCRATCH/dev"; mount -t tmpfs -o dev none "$SCRATCH/dev"; mknod -m 666 "$SCRATCH/dev/null" c 1 3; mount --bind "$SCRATCH/dev/null" /dev/null`) {
+	if !harness.Isolated(t, `cd "$SCRATCH"; echo `+canary+` >shadow; chmod 600 shadow
+mount --bind shadow /etc/shadow; mount --bind shadow /etc/services
+for option in dev nodev; do mkdir $option; mount -t tmpfs -o $option none $option; done
+cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/fuse dev; mount --bind dev /dev`) {
 		return
 	}
-	w := mount(t, "--exec", "sandbox")
-	w.fails("cat /etc/shadow", "No such file")
-	w.fails("cat /etc/services", "No such file")
-	w.prints("grep -c ' /proc proc ro,' /proc/mounts", "1\n")
-	w.prints("chmod 600 /dev/null /dev/stdin; stat -c %a /dev/null", "600\n")
-	if info, err := os.Stat("/dev/null"); err != nil || info.Mode().Perm() != 0o666 {
-		t.Errorf("outside, /dev/null is now %v, %v", info.Mode(), err)
+	for _, volume := range []string{"dev", "nodev"} {
+		w := mount(t, "--exec", "sandbox", "--state", filepath.Join(os.Getenv("SCRATCH"), volume, "state"))
+		w.fails("cat /etc/shadow", "No such file")
+		w.fails("cat /etc/services", "No such file")
+		w.prints("grep -c ' /proc proc ro,' /proc/mounts", "1\n")
+		w.prints("chmod 600 /dev/null /dev/stdin; stat -c %a /dev/null", "600\n")
+		w.Unmount()
+		if got := harness.Sh(t, "/dev", "stat -c %a null; find . -name 'deepmount-*'").OK(t); got != "666\n" {
+			t.Errorf("with the state on a %s volume, /dev now has %q", volume, got)
+		}
 	}
 }
 
