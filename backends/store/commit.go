@@ -41,7 +41,7 @@ func (d *driver) Commit(ctx context.Context, changes []wholefile.Change) ([]whol
 	}
 	var c *commit
 	err := d.inTurn(ctx, func() error {
-		err := d.table.update(ctx, slices.Sorted(maps.Keys(namespaces)), func(tx txn) error {
+		err := d.table.update(ctx, slices.Sorted(maps.Keys(namespaces)), func(ctx context.Context, tx txn) error {
 			c = &commit{
 				driver: d, txn: tx, results: make([]wholefile.Result, len(changes)),
 				left: map[address]*item{}, queued: map[address]*queuedWrite{},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -23,6 +24,10 @@ type driver struct {
 	turn chan struct{}
 	// behind is true if the index has not taken in the last scan. turn guards it.
 	behind bool
+	// firstScan and lastScan are how long those took. turn guards them.
+	firstScan, lastScan time.Duration
+	// scanError is the outcome of the last poll.
+	scanError atomic.Pointer[error]
 	// look asks for a scan, and news for the adapter to hear of touched directories.
 	look, news chan struct{}
 	stop       context.CancelFunc
@@ -117,7 +122,7 @@ func (d *driver) Read(ctx context.Context, path string) (wholefile.Entry, []byte
 }
 
 func (d *driver) Search(ctx context.Context, dir string, q backends.Query) ([]wholefile.Match, error) {
-	if err := d.sync(ctx); err != nil {
+	if _, err := d.sync(ctx); err != nil {
 		return nil, err
 	}
 	var places []place
@@ -178,9 +183,6 @@ func (d *driver) Check(path string, typ backends.Mode) error {
 func errForeign(a address) error {
 	return backends.Errorf(syscall.EPERM, "the key %q holds an item that is not a file; use another name", a.key)
 }
-
-// Ping is a scan, so that a store counts as back once the index is up to date.
-func (d *driver) Ping(ctx context.Context) error { return d.sync(ctx) }
 
 func (d *driver) Report() backends.Report {
 	details := d.table.details()

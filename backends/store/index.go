@@ -113,18 +113,15 @@ func (x *index) observeAll(items []*item) int {
 	return len(x.items)
 }
 
-// missing returns the addresses in the index that are not among items.
-func (x *index) missing(items []*item) []address {
-	present := byAddress(items)
+// addresses returns those of all items.
+func (x *index) addresses() map[address]struct{} {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	var gone []address
+	all := make(map[address]struct{}, len(x.items))
 	for a := range x.items {
-		if present[a] == nil {
-			gone = append(gone, a)
-		}
+		all[a] = struct{}{}
 	}
-	return gone
+	return all
 }
 
 // record takes in a commit: what it found, and then what it left. Nil is no item.

@@ -117,7 +117,18 @@ func (l *langgraph) scan(ctx context.Context, _ bool) (scan, error) {
 		metas, err = l.each(ctx, metaPrefix+string(l.scope), headOnly)
 		items = append(items, metas...)
 	}
-	return scan{items: items, total: len(items), paged: true}, err
+	deleted := func(ctx context.Context, known map[address]struct{}) ([]address, error) {
+		for _, it := range items {
+			delete(known, it.address)
+		}
+		// An item may only have slipped between two pages.
+		survivors, err := l.get(ctx, slices.Collect(maps.Keys(known)), false)
+		for _, it := range survivors {
+			delete(known, it.address)
+		}
+		return slices.Collect(maps.Keys(known)), err
+	}
+	return scan{items: items, total: len(items), deleted: deleted}, err
 }
 
 // forEach calls do with each of a list, a few at a time.
@@ -163,8 +174,10 @@ func (l *langgraph) search(ctx context.Context, under address, q backends.Query)
 	})
 }
 
-func (l *langgraph) update(_ context.Context, _ []string, do func(txn) error) error {
-	return do(langgraphTxn{l})
+// update outlasts any deadline for as long as the server answers, since stopping
+// would leave the work half done.
+func (l *langgraph) update(ctx context.Context, _ []string, do func(context.Context, txn) error) error {
+	return do(context.WithoutCancel(ctx), langgraphTxn{l})
 }
 
 func (l *langgraph) watch(context.Context, func())         {}

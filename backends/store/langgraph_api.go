@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -16,8 +17,12 @@ import (
 	"github.com/deepmount/deepmount/internal/retry"
 )
 
-// pageSize is how many items a search asks for. A server may give fewer.
-const pageSize = 1000
+const (
+	// pageSize is how many items a search asks for. A server may give fewer.
+	pageSize = 1000
+	// longestCall limits one request with its retries, however slowly it flows.
+	longestCall = 2 * time.Minute
+)
 
 // api is the store part of the LangGraph Server API. Every call can be repeated.
 type api struct {
@@ -37,7 +42,7 @@ func newAPI(rawURL, key string, timeout time.Duration) (*api, error) {
 	return &api{base: base, key: key, client: &http.Client{
 		Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: parallel, IdleConnTimeout: time.Minute,
-			TLSHandshakeTimeout: timeout, ResponseHeaderTimeout: timeout,
+			DialContext: (&net.Dialer{Timeout: timeout}).DialContext, TLSHandshakeTimeout: timeout, ResponseHeaderTimeout: timeout,
 		},
 		// A redirect would take the key to another server.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -102,6 +107,8 @@ func (a *api) call(ctx context.Context, method, path string, query url.Values, i
 			return err
 		}
 	}
+	ctx, cancel := context.WithTimeout(ctx, longestCall)
+	defer cancel()
 	target := a.base.JoinPath(path)
 	target.RawQuery = query.Encode()
 	resp, err := retry.Policy{}.Do(ctx, func() (*http.Response, error) {
@@ -114,6 +121,9 @@ func (a *api) call(ctx context.Context, method, path string, query url.Values, i
 			req.Header.Set("X-Api-Key", a.key)
 		}
 		resp, err := a.client.Do(req)
+		if errors.Is(err, context.DeadlineExceeded) {
+			cancel() // a server that hangs has had its time
+		}
 		if err != nil {
 			return nil, errors.Unwrap(err) // without the URL
 		}

@@ -120,7 +120,8 @@ func (p *postgres) attempt(ctx context.Context, do func(*pgx.Conn) error) error 
 		}
 		refusal, _ := errors.AsType[*pgconn.PgError](err)
 		clash := errors.Is(err, errRaced) || refusal != nil && strings.HasPrefix(refusal.Code, "40")
-		if _, final := errors.AsType[commitError](err); final || ctx.Err() != nil || !(clash && tries < 8 || broken && tries < 2) {
+		again := clash && tries < 8 || broken && tries < 2
+		if _, final := errors.AsType[commitError](err); final || !again || ctx.Err() != nil {
 			return postgresError(err)
 		}
 	}
@@ -131,7 +132,7 @@ type commitError struct{ error }
 
 func (e commitError) Unwrap() error { return e.error }
 
-func (p *postgres) update(ctx context.Context, namespaces []string, do func(txn) error) error {
+func (p *postgres) update(ctx context.Context, namespaces []string, do func(context.Context, txn) error) error {
 	locks, notes := make([]int64, len(namespaces)), make([]string, len(namespaces))
 	for i, namespace := range namespaces {
 		locks[i], notes[i] = int64(p.hash(namespace)), p.sender+" "+formatVersion(p.hash(namespace))
@@ -151,7 +152,7 @@ func (p *postgres) update(ctx context.Context, namespaces []string, do func(txn)
 		begin.Queue(`SELECT pg_notify($1, note) FROM unnest($2::text[]) note`, channel, notes)
 		err := conn.SendBatch(ctx, &begin).Close()
 		if err == nil {
-			err = do(postgresTxn{p, conn})
+			err = do(ctx, postgresTxn{p, conn})
 		}
 		if err != nil {
 			_, _ = conn.Exec(ctx, `ROLLBACK`) // the pool drops a connection on which this fails

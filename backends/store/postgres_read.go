@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -24,22 +26,47 @@ const (
 // from $2 on, or all. Of a small value it also tells if it is plainly no file.
 // Large values are not touched, so the cost is that of walking the keys.
 const scanSQL = `
-	SELECT txid_current_snapshot()::text, count(*), min({expires}),
+	SELECT txid_current_snapshot()::text, count(*), min(expires),
 		array_agg({namespace}) FILTER (WHERE recent), array_agg(key) FILTER (WHERE recent), array_agg(xid::text::bigint) FILTER (WHERE recent),
 		array_agg(CASE WHEN starts_with({namespace}, $3) THEN value::text
 			WHEN pg_column_size(value) > 500 THEN '' WHEN value ? 'content' THEN '' ELSE '{}' END) FILTER (WHERE recent)
 	FROM (
-		SELECT *, xmin AS xid, $2::text IS NULL OR age(xmin) <= age(($2::text::bigint % 4294967296)::text::xid) AS recent
-		FROM {table} WHERE ($1::text[] IS NULL OR {namespace} = ANY($1)) AND {live}
+		SELECT {namespace}, key, value, {expires} AS expires, xmin AS xid,
+			$2::text IS NULL OR age(xmin) <= (SELECT age(($2::text::bigint % 4294967296)::text::xid)) AS recent
+		FROM {table} WHERE ` + inScopeSQL + ` OFFSET 0
 	) s`
+
+// inScopeSQL is true of the live rows of the namespaces in $1, or of all.
+const inScopeSQL = `($1::text[] IS NULL OR {namespace} = ANY($1)) AND {live}`
+
+func (p *postgres) namespaces() []string {
+	if p.scope == "" {
+		return nil
+	}
+	return []string{p.spell(string(p.scope)), p.spell(metaPrefix + string(p.scope))}
+}
+
+// deleted has to list every key, as a deleted row leaves no trace.
+func (p *postgres) deleted(ctx context.Context, known map[address]struct{}) ([]address, error) {
+	err := p.attempt(ctx, func(conn *pgx.Conn) error {
+		rows, err := conn.Query(ctx, p.sql(`SELECT {namespace}, key FROM {table} WHERE `+inScopeSQL), p.namespaces())
+		if err != nil {
+			return err
+		}
+		var namespace, key string
+		_, err = pgx.ForEachRow(rows, []any{&namespace, &key}, func() error {
+			delete(known, address{p.spell(namespace), key})
+			return nil
+		})
+		return err
+	})
+	return slices.Collect(maps.Keys(known)), err
+}
 
 // scan first asks whether any transaction in the cluster has ended since the last
 // scan. While none has, that is all that polling costs.
 func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
-	var namespaces []string
-	if p.scope != "" {
-		namespaces = []string{p.spell(string(p.scope)), p.spell(metaPrefix + string(p.scope))}
-	}
+	found.deleted = p.deleted
 	err = p.attempt(ctx, func(conn *pgx.Conn) error {
 		var since *string
 		if !all {
@@ -57,7 +84,7 @@ func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
 		var expiry *time.Time
 		var spelled, keys, values []string
 		var stamps []int64
-		err := conn.QueryRow(ctx, p.sql(scanSQL), namespaces, since, p.spell(metaPrefix)).Scan(&snapshot, &found.total, &expiry, &spelled, &keys, &stamps, &values)
+		err := conn.QueryRow(ctx, p.sql(scanSQL), p.namespaces(), since, p.spell(metaPrefix)).Scan(&snapshot, &found.total, &expiry, &spelled, &keys, &stamps, &values)
 		if err != nil {
 			return err
 		}

@@ -16,8 +16,8 @@ import (
 // MaxFileSize is the size beyond which a file fails with EFBIG.
 const MaxFileSize = 64 << 20
 
-// firstScanTime limits the reading of all keys, when a store is opened.
-const firstScanTime = 2 * time.Minute
+// longestScan limits the reading of all keys.
+const longestScan = 2 * time.Minute
 
 // Options are common to both kinds of store.
 type Options struct {
@@ -50,12 +50,14 @@ func open(ctx context.Context, kind string, t table, opts Options) (backends.Bac
 		table: t, scope: scope(opts.Namespace), index: newIndex(scope(opts.Namespace)), timeout: opts.timeout(), behind: true,
 		turn: make(chan struct{}, 1), look: make(chan struct{}, 1), news: make(chan struct{}, 1),
 	}
-	ctx, cancel := context.WithTimeout(ctx, firstScanTime)
+	ctx, cancel := context.WithTimeout(ctx, longestScan)
 	defer cancel()
-	if err := d.sync(ctx); err != nil {
+	began := time.Now()
+	if err := d.catchUp(ctx); err != nil {
 		t.close()
 		return nil, err
 	}
+	d.firstScan = time.Since(began)
 	d.index.forgetNews()
 	fs := wholefile.New(d, wholefile.Options{
 		Info:        backends.Info{Kind: kind, Persistent: true, Remote: true, ReadOnly: opts.ReadOnly, SyncOnClose: opts.SyncOnClose},

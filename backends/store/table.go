@@ -19,7 +19,7 @@ type table interface {
 	// as under's does and that may satisfy q. An empty namespace is any.
 	search(ctx context.Context, under address, q backends.Query) ([]*item, error)
 	// update runs do, maybe more than once, as one transaction if the store has them.
-	update(ctx context.Context, namespaces []string, do func(txn) error) error
+	update(ctx context.Context, namespaces []string, do func(context.Context, txn) error) error
 	// watch calls changed when it hears of a change, until ctx ends.
 	watch(ctx context.Context, changed func())
 	// interval is the pause between scans.
@@ -35,11 +35,10 @@ type scan struct {
 	items []*item
 	// idle is true if nothing can have changed.
 	idle bool
-	// total counts all items, so that a deletion shows. If it is len(items), they
-	// are all there are.
+	// total counts all items, so that a deletion shows.
 	total int
-	// paged is true if an item may have slipped between two pages.
-	paged bool
+	// deleted returns those of the known items that are gone. It may change known.
+	deleted func(ctx context.Context, known map[address]struct{}) ([]address, error)
 }
 
 // A txn changes a table. What it has read, no one else changes meanwhile, as far

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -28,8 +29,8 @@ func (d *driver) start(fs *wholefile.FS) {
 	})
 }
 
-// poll scans at intervals, and whenever another daemon says so. It rests longer
-// after a slow scan, so that a large store is not kept busy.
+// poll scans at intervals, and whenever another daemon says so. After a slow scan
+// it rests longer, so that a large store is not kept busy.
 func (d *driver) poll(ctx context.Context, fs *wholefile.FS) {
 	var took time.Duration
 	for {
@@ -37,14 +38,13 @@ func (d *driver) poll(ctx context.Context, fs *wholefile.FS) {
 		case <-ctx.Done():
 			return
 		case <-d.look:
-		case <-time.After(max(d.table.interval(), min(2*took, d.timeout))):
+		case <-time.After(max(d.table.interval(), 2*took)):
 		}
-		began := time.Now()
-		scanCtx, cancel := context.WithTimeout(ctx, d.timeout+min(2*took, time.Minute))
-		err := d.sync(scanCtx)
-		cancel()
-		took = time.Since(began)
+		var err error
+		took, err = d.sync(ctx)
+		d.scanError.Store(&err)
 		if err != nil {
+			took = 0
 			fs.Suspect()
 		} else if retry.Sleep(ctx, min(took/2, time.Second)) != nil {
 			return
@@ -52,40 +52,46 @@ func (d *driver) poll(ctx context.Context, fs *wholefile.FS) {
 	}
 }
 
-// sync brings the index up to date.
-func (d *driver) sync(ctx context.Context) error {
-	return d.inTurn(ctx, func() error {
-		found, err := d.table.scan(ctx, d.behind)
-		if err != nil || found.idle {
-			return err
-		}
-		d.behind = true
-		if known := d.index.observeAll(found.items); known != found.total {
-			if err := d.dropDeleted(ctx, found); err != nil {
-				return err
-			}
-		}
-		d.behind = false
-		return nil
-	})
+// Ping also fails while polls do, so that a route never goes blind unnoticed.
+func (d *driver) Ping(ctx context.Context) error {
+	if err := d.scanError.Load(); err != nil && *err != nil {
+		signal(d.look)
+		return *err
+	}
+	_, err := d.table.get(ctx, []address{{cmp.Or(string(d.scope), "deepmount"), "/"}}, false)
+	return err
 }
 
-// dropDeleted finds the items that a scan's count shows to be gone.
-func (d *driver) dropDeleted(ctx context.Context, found scan) (err error) {
-	if len(found.items) != found.total {
-		if found, err = d.table.scan(ctx, true); err != nil {
+// sync brings the index up to date, and tells how long the scan took. One that
+// runs out of time earns the next more, as the store may be large and not hung.
+func (d *driver) sync(ctx context.Context) (took time.Duration, err error) {
+	err = d.inTurn(ctx, func() error {
+		ctx, cancel := context.WithTimeout(ctx, d.timeout+min(2*max(d.firstScan, d.lastScan), longestScan))
+		defer cancel()
+		began := time.Now()
+		err := d.catchUp(ctx)
+		took = time.Since(began)
+		d.lastScan = took
+		return err
+	})
+	return took, err
+}
+
+// catchUp is one scan, for a caller whose turn it is.
+func (d *driver) catchUp(ctx context.Context) error {
+	found, err := d.table.scan(ctx, d.behind)
+	if err != nil || found.idle {
+		return err
+	}
+	d.behind = true
+	if known := d.index.observeAll(found.items); known != found.total {
+		gone, err := found.deleted(ctx, d.index.addresses())
+		if err != nil {
 			return err
 		}
-		d.index.observeAll(found.items)
+		d.index.record(atAddresses(gone, nil), nil)
 	}
-	missing := d.index.missing(found.items)
-	var survivors []*item
-	if found.paged {
-		if survivors, err = d.table.get(ctx, missing, false); err != nil {
-			return err
-		}
-	}
-	d.index.record(atAddresses(missing, survivors), nil)
+	d.behind = false
 	return nil
 }
 

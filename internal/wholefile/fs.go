@@ -54,6 +54,8 @@ type FS struct {
 
 	down      error
 	suspect   bool
+	hung      context.Context // ends when the store is next found to hang
+	hang      context.CancelCauseFunc
 	conflicts []string
 	listeners []func(backends.Change)
 
@@ -84,6 +86,7 @@ func New(driver Driver, opts Options) *FS {
 		dirty: map[*node]struct{}{}, graves: map[string]*node{}, recheck: map[*node]struct{}{},
 		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
 	}
+	f.hung, f.hang = context.WithCancelCause(context.Background())
 	f.root = f.describe(Entry{Path: "/", Mode: backends.TypeDir | 0o755})
 	f.register(f.root)
 	go f.background(ctx)

@@ -76,12 +76,25 @@ func (f *FS) call(ctx context.Context, size int64, do func(context.Context) erro
 	return err
 }
 
-// ask is call, unless the store is known to be down.
+// ask is call for a read. It fails at once if the store is known to be down, and
+// as soon as another call finds that the store hangs.
 func (f *FS) ask(ctx context.Context, size int64, do func(context.Context) error) error {
-	if err := f.failing(); err != nil {
-		return err
+	f.mu.Lock()
+	down, hung := f.down, f.hung
+	f.mu.Unlock()
+	if down != nil {
+		return down
 	}
-	return f.call(ctx, size, do)
+	err := f.call(ctx, size, func(ctx context.Context) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(hung, cancel)()
+		return do(ctx)
+	})
+	if err != nil && hung.Err() != nil {
+		return context.Cause(hung)
+	}
+	return err
 }
 
 func (f *FS) failing() error {
@@ -90,9 +103,13 @@ func (f *FS) failing() error {
 	return f.down
 }
 
-// setDown makes calls fail at once until the store is back. mu is held.
+// setDown makes calls fail at once until it is called with nil. mu is held.
 func (f *FS) setDown(err error) {
 	f.down = err
+	if errors.Is(err, syscall.ETIMEDOUT) {
+		f.hang(err)
+		f.hung, f.hang = context.WithCancelCause(context.Background())
+	}
 	f.nudge()
 }
 
@@ -194,7 +211,7 @@ func (f *FS) probe(ctx context.Context) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.down = err
+	f.setDown(err)
 	return err
 }
 

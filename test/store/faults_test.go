@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/store"
 	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
@@ -71,11 +73,15 @@ func TestAHungServerFailsItsCallsAndIsForgiven(t *testing.T) {
 	c := cluster.get(t)
 	direct, r, opts := c.Database(t), startRelay(t, c), in("n")
 	seed(t, direct, "n", map[string]string{"/unread": `{"content": "x"}`})
-	opts.Timeout = 3 * time.Second
+	opts.Timeout = 5 * time.Second
 	tree := pathtest.New(t, connect(t, onPort(t, direct, r.port), opts))
+	idle := pathtest.New(t, connect(t, onPort(t, direct, r.port), opts))
 
 	r.hold.Lock()
 	tree.Write("/accepted", "precious")
+	finder, _ := backends.As[backends.Finder](idle.Backend)
+	_, err := finder.Find(t.Context(), backends.Root, backends.Query{Literal: "x"})
+	pathtest.Equal(t, "a search", backends.Errno(err), syscall.ETIMEDOUT)
 	pathtest.Equal(t, "Sync", backends.Errno(tree.Sync(t.Context(), backends.All)), syscall.ETIMEDOUT)
 	pathtest.Equal(t, "a further write", backends.Errno(tree.TryWrite("/more", "")), syscall.ETIMEDOUT)
 	if got := tree.Read("/unread"); !strings.Contains(got, "does not answer") {
@@ -107,6 +113,24 @@ func TestListingCostsTheSameInALargeStore(t *testing.T) {
 	}
 }
 
+func TestPollingAnIdleStoreReadsNoTable(t *testing.T) {
+	t.Parallel()
+	c := postgres.Start(t) // in which no other test writes
+	direct, r, opts := c.Database(t), startRelay(t, c), in("n")
+	for _, statement := range []string{`ALTER SYSTEM SET autovacuum = off`, `SELECT pg_reload_conf()`} {
+		check(t, postgres.Exec(direct, statement))
+	}
+	opts.Poll, opts.Timeout = time.Millisecond, time.Hour
+	pathtest.New(t, connect(t, onPort(t, direct, r.port), opts))
+	conn, err := pgx.Connect(t.Context(), direct)
+	check(t, err)
+	defer func() { check(t, conn.Close(t.Context())) }()
+	_, err = conn.Exec(t.Context(), `BEGIN; LOCK store`)
+	check(t, err)
+	before := r.received.Load()
+	pathtest.Eventually(t, "many polls, with the table locked", true, func() bool { return r.received.Load() > before+5000 })
+}
+
 // fillStore adds files of about 1 KB as stock Python writes them, 100 to a
 // directory. One in a thousand holds the word "needle".
 func fillStore(t testing.TB, url, namespace string, files int) {
@@ -131,6 +155,7 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 	}{
 		"password authentication failed": {url: strings.Replace(empty, postgres.Password, postgres.Password+"x", 1)},
 		"percent-encoded":                {url: strings.Replace(empty, postgres.Password, postgres.Password+"%zz", 1)},
+		"cannot be used":                 {url: strings.Replace(empty, postgres.Password, "12/"+postgres.Password, 1)},
 		"bad sslmode":                    {url: empty + "d"},
 		"is not a LangGraph Store":       {url: other},
 		"read-only route makes none":     {c.Database(t), store.PostgresOptions{Options: store.Options{ReadOnly: true}}},
