@@ -33,6 +33,8 @@ type batch struct {
 	piece   int64 // the largest footprint of a value
 	// taken is closed when the batch stops taking changes.
 	taken chan struct{}
+	// measured is true once store.spare has been worked out for this batch.
+	measured bool
 	// stored is guarded by store.committer.
 	stored bool
 }

@@ -16,7 +16,13 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/trim"
 )
+
+func TestMain(m *testing.M) {
+	trim.Freed(1 << 30) // so that its timer does not belong to one test's fake clock
+	m.Run()
+}
 
 // rig is a store under test. Its helpers fail the test on any error.
 type rig struct {

@@ -70,7 +70,8 @@ func (s *store) admitRemoval() error {
 }
 
 func (s *store) fits(bytes, piece int64) bool {
-	if s.pending.empty() { // once for each batch
+	if !s.pending.measured || s.pending.empty() {
+		s.pending.measured = true
 		disk, _ := s.file.DiskFree() // unknown counts as full
 		s.spare = disk - nearDiskFull
 		if s.maxSize > 0 {

@@ -21,6 +21,8 @@ const (
 	tightSweep = 16
 	// sweepChunks is the most chunks that one commit sweeps.
 	sweepChunks = 4096
+	// sweepRounds is the most sweeps that go ahead of one batch.
+	sweepRounds = 3
 )
 
 // hold keeps a content in the trash, safe from sweeping. s.mu is held.
@@ -67,7 +69,8 @@ func (s *store) reuseTrash(need int64, full bool) {
 		contents = tightSweep
 	}
 	s.mu.RUnlock()
-	for worthwhile {
+	// Unless nothing can be stored, growing is better than holding the batch up.
+	for round := 0; worthwhile && (full || round < sweepRounds); round++ {
 		missing := need + callCost - s.file.Room(s.file.Snapshot(), min(need, table.Footprint(chunkSize))) + s.tail()
 		worthwhile = missing > 0 && s.sweep(missing+minSweep, contents)
 	}
@@ -91,8 +94,9 @@ func (s *store) sweep(goal int64, contents int) bool {
 		k := parseKey(raw)
 		if c := contentID(k.number()); intact && k.kind == kindTrash && s.sweepable(c) {
 			deletions, size, err := sweepContent(snap, r, c, goal-freed, sweepChunks-len(changes))
-			if s.stuck[c] = true; err == nil {
-				delete(s.stuck, c)
+			if err != nil {
+				s.stuck[c] = true
+			} else {
 				changes, swept, freed = append(changes, deletions...), append(swept, c), freed+size
 			}
 		}

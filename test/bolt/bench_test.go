@@ -104,6 +104,7 @@ func TestBenchBoltScale(t *testing.T) {
 		t.Run(layout.name, func(t *testing.T) {
 			stores := []*scaled{newScaled(t, 100_000, layout.perDir), newScaled(t, 1_000_000, layout.perDir)}
 			runtime.GC()
+			runtime.GC() // empties the pools
 			var memory runtime.MemStats
 			runtime.ReadMemStats(&memory)
 			times := make([][2][]time.Duration, len(scaleWork))
