@@ -61,27 +61,32 @@ func TestBenchCostOfHistory(t *testing.T) {
 		}},
 		{"new 64 MiB file", "", func(dir string) { saveFile(t, dir+"/big", data, 64) }},
 	}
-	fmt.Printf("\nThe cost of history\n\n| | route | off, ms | on, ms | ratio | target |\n|---|---|--:|--:|--:|--:|\n")
+	table := "\nThe cost of history\n\n| | route | off, ms | on, ms | ratio | target |\n|---|---|--:|--:|--:|--:|\n"
 	for _, spec := range []string{"memory", "bolt:store.db"} {
 		times := make([][2][]float64, len(workloads))
 		for round := range 6 {
 			on := (round + round/2) % 2 // each goes first in turn
 			// A new workspace each time, so that no content is found to be saved already.
-			w := harness.Mount(t, "-r", "/="+spec, fmt.Sprint("--no-history=", on == 0))
-			for i, workload := range workloads {
-				if i == 1 {
-					dropPages(t, w.Path("src"))
+			t.Run(fmt.Sprint(spec, round), func(t *testing.T) {
+				w := harness.Mount(t, "-r", "/="+spec, fmt.Sprint("--no-history=", on == 0))
+				for i, workload := range workloads {
+					if i == 1 {
+						dropPages(t, w.Path("src"))
+					}
+					syscall.Sync()
+					times[i][on] = append(times[i][on], milliseconds(func() { workload.run(w.Dir) }))
 				}
-				syscall.Sync()
-				times[i][on] = append(times[i][on], milliseconds(func() { workload.run(w.Dir) }))
-			}
-			w.Unmount()
+			})
+		}
+		if t.Failed() {
+			return
 		}
 		for i, workload := range workloads {
 			off, on := middle(times[i][0]), middle(times[i][1])
-			fmt.Printf("| %s | %s | %.0f | %.0f | %.2f | %s |\n", workload.name, strings.TrimSuffix(spec, ":store.db"), off, on, on/off, workload.target)
+			table += fmt.Sprintf("| %s | %s | %.0f | %.0f | %.2f | %s |\n", workload.name, strings.TrimSuffix(spec, ":store.db"), off, on, on/off, workload.target)
 		}
 	}
+	fmt.Println(table)
 }
 
 // dropPages makes the next read of each file reach the daemon.
