@@ -16,9 +16,11 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	sdk "github.com/aws/aws-sdk-go-v2/service/bedrockagentcore"
+	"github.com/aws/aws-sdk-go-v2/service/bedrockagentcore/schemas"
 	"github.com/aws/aws-sdk-go-v2/service/bedrockagentcore/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/transport/http/protocol/restjson1"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
@@ -133,7 +135,10 @@ func (p *provider) Connect(ctx context.Context, id string, _ time.Duration) (tim
 func (p *provider) invoke(ctx context.Context, tool types.ToolName, arguments types.ToolArguments) (text []byte, failed bool, err error) {
 	request := sdk.InvokeCodeInterpreterInput{Name: tool, Arguments: &arguments}
 	request.CodeInterpreterIdentifier, request.SessionId = split(*p.id.Load())
-	reply, err := p.client.InvokeCodeInterpreter(ctx, &request)
+	reply, err := p.client.InvokeCodeInterpreter(ctx, &request, func(o *sdk.Options) {
+		// The client's own protocol has one decoder, on which parallel streams would race.
+		o.Protocol = restjson1.New(schemas.AmazonBedrockAgentCore)
+	})
 	if err != nil {
 		return nil, false, classify(err)
 	}
