@@ -63,7 +63,7 @@ func (s *store) admitRemoval() error {
 		return nil
 	case s.pending.memory >= 2*maxMemory:
 		return errBacklog
-	case !s.fits(callCost+s.headroom()/2, 0) && !(s.pending.empty() && s.frozen.empty()):
+	case !s.fits(callCost+s.headroom()/2, 0) && (!s.pending.empty() || !s.frozen.empty()):
 		return shortage{}
 	}
 	return nil
