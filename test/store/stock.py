@@ -54,7 +54,9 @@ class ServerStore(BaseStore):
 
 def item(found: Any) -> Item:
     """Turn the SDK's item into the store's."""
-    return Item(**{name: found[name] for name in ("value", "key", "namespace", "created_at", "updated_at")})
+    return Item(
+        **{name: found[name] for name in ("value", "key", "namespace", "created_at", "updated_at")}
+    )
 
 
 def call(store: BaseStore, labels: str, method: str, *args: Any) -> Any:

@@ -24,10 +24,15 @@ IDLE = 3.0
 
 FILL = """
 INSERT INTO store (prefix, key, value, updated_at)
-SELECT 'bench', '/p' || i / 10000 || '/d' || i / 100 || '/f' || i || CASE mod(i, 100) WHEN 0 THEN '.py' ELSE '.md' END,
+SELECT 'bench',
+    concat('/p', i / 10000, '/d', i / 100, '/f', i,
+        CASE mod(i, 100) WHEN 0 THEN '.py' ELSE '.md' END),
     jsonb_build_object(
-        'content', repeat(md5(i::text) || chr(10), 30) || CASE mod(i, 1000) WHEN 0 THEN 'needle' ELSE '' END,
-        'encoding', 'utf-8', 'created_at', '2025-01-01T00:00:00+00:00', 'modified_at', '2025-01-01T00:00:00+00:00'),
+        'content', concat(repeat(md5(i::text) || chr(10), 30),
+            CASE mod(i, 1000) WHEN 0 THEN 'needle' END),
+        'encoding', 'utf-8',
+        'created_at', '2025-01-01T00:00:00+00:00',
+        'modified_at', '2025-01-01T00:00:00+00:00'),
     now() - i * interval '1 ms'
 FROM generate_series(0, %s - 1) i
 """
@@ -66,7 +71,7 @@ def stock_call(url: str, call: Callable[[Any], Any], limit: float) -> tuple[floa
 
 def compare(url: str, ours: deepmount.Backend, files: int) -> list[str]:
     """Return a table row for each call."""
-    limit = STOCK_LIMIT if files > 10_000 else 0  # noqa: PLR2004
+    limit = STOCK_LIMIT if files > 10_000 else 0
     rows = []
     for name, call in CALLS.items():
         our_times, their_times, finished = [], [], True
@@ -74,10 +79,14 @@ def compare(url: str, ours: deepmount.Backend, files: int) -> list[str]:
             took, found = timed(partial(call, ours, n))
             our_times.append(took)
             if finished:
-                took, expected = stock_call(url, lambda stock, n=n, call=call: call(stock, n), limit)
+                took, expected = stock_call(
+                    url, lambda stock, n=n, call=call: call(stock, n), limit
+                )
                 their_times.append(took)
                 finished = expected is not None
-            if not found or (finished and {f["path"] for f in found} != {f["path"] for f in expected}):
+            if not found or (
+                finished and {f["path"] for f in found} != {f["path"] for f in expected}
+            ):
                 raise AssertionError(f"{name}: the two backends disagree")
         mine, theirs = statistics.median(our_times), statistics.median(their_times)
         over = "" if finished else "over "
@@ -109,12 +118,17 @@ def cpu(pids: list[int]) -> float:
 
 def idle_load(conn: psycopg.Connection[Any], daemon: int) -> str:
     """Return the share of a core that polling takes, in the server and the daemon."""
-    sessions = "SELECT pid FROM pg_stat_activity WHERE application_name = 'deepmount' AND datname = current_database()"
+    sessions = (
+        "SELECT pid FROM pg_stat_activity "
+        "WHERE application_name = 'deepmount' AND datname = current_database()"
+    )
     groups = [[pid for (pid,) in conn.execute(sessions)], [daemon]]
     time.sleep(1)
     before = [cpu(pids) for pids in groups]
     time.sleep(IDLE)
-    return " + ".join(f"{(cpu(pids) - start) / IDLE:.2%}" for pids, start in zip(groups, before, strict=True))
+    return " + ".join(
+        f"{(cpu(pids) - start) / IDLE:.2%}" for pids, start in zip(groups, before, strict=True)
+    )
 
 
 def small_files(directory: Path) -> None:
@@ -135,7 +149,10 @@ def measure(scratch: Path, url: str, files: int) -> tuple[list[str], str]:
         at = scratch / f"{name}{files}"
         return deepmount.mount(at, routes={"/": url + "&namespace=bench"}, state=f"{at}.state")
 
-    with psycopg.connect(url, autocommit=True) as conn, PostgresStore.from_conn_string(url) as store:
+    with (
+        psycopg.connect(url, autocommit=True) as conn,
+        PostgresStore.from_conn_string(url) as store,
+    ):
         store.setup()
         conn.execute(FILL, [files])
         conn.execute("VACUUM ANALYZE store")
@@ -145,9 +162,13 @@ def measure(scratch: Path, url: str, files: int) -> tuple[list[str], str]:
             rows = compare(url, ours, files)
             idle = idle_load(conn, ours.status()["pid"])
             written = delay(lambda key: stock.write(key, "x"), ours.path / "stock", exists=True)
-            deleted = delay(lambda key: store.delete(("bench",), key), ours.path / "stock", exists=False)
+            deleted = delay(
+                lambda key: store.delete(("bench",), key), ours.path / "stock", exists=False
+            )
             with mount("other") as other:
-                notified = delay(lambda key: other.write(key, "x"), ours.path / "daemon", exists=True)
+                notified = delay(
+                    lambda key: other.write(key, "x"), ours.path / "daemon", exists=True
+                )
             writing, _ = timed(lambda: small_files(ours.path / "small"))
     return rows, (
         f"| {files:,} | {opening * 1000:.0f} | {notified:.0f} | {written:.0f} | {deleted:.0f} "
@@ -157,13 +178,16 @@ def measure(scratch: Path, url: str, files: int) -> tuple[list[str], str]:
 
 def main(scratch: str, small: str, large: str) -> None:
     """Print the tables."""
-    results = [measure(Path(scratch), url, files) for url, files in ((small, 10_000), (large, 100_000))]
+    results = [
+        measure(Path(scratch), url, files) for url, files in ((small, 10_000), (large, 100_000))
+    ]
     print("\n| Files | Call | First, ms | Median, ms | Stock, ms | Faster by | Target |")
     print("|---|---|---|---|---|---|---|")
     print("\n".join(row for rows, _ in results for row in rows))
     print(
-        "\n| Files | Mount, ms | A daemon's write shows, ms (target 200) | A stock write, ms (1,000) "
-        "| A stock deletion, ms (1,000) | 5,000 small files, ms | Idle CPU, server + daemon |"
+        "\n| Files | Mount, ms | A daemon's write shows, ms (target 200) "
+        "| A stock write, ms (1,000) | A stock deletion, ms (1,000) "
+        "| 5,000 small files, ms | Idle CPU, server + daemon |"
     )
     print("|---|---|---|---|---|---|---|")
     print("\n".join(row for _, row in results))

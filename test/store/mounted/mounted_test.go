@@ -6,6 +6,8 @@ package mounted_test
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -274,4 +276,19 @@ func TestPasswords(t *testing.T) {
 		}
 		secret("an error", r.Stderr)
 	}
+}
+
+func TestTheAPIKeyComesFromTheEnvironment(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("X-Api-Key") != "the-key" || r.URL.Path != "/base/store/items/search" {
+			w.WriteHeader(http.StatusForbidden)
+		}
+		_, _ = w.Write([]byte(`{"items": []}`))
+	}))
+	t.Cleanup(server.Close)
+	w := harness.New(t, "-r", "/db/=langgraph:"+server.URL+"/base?namespace=n")
+	w.Env = []string{"LANGGRAPH_API_KEY=the-key"}
+	w.Start()
+	pathtest.Equal(t, "an empty store", w.Sh(`ls db`), "")
 }
