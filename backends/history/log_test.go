@@ -90,6 +90,7 @@ func TestKernelCallsBelongToTheirProcessOrItsCommand(t *testing.T) {
 	as(os.Getpid(), "/before")
 	as(child.Process.Pid, "/child")
 	as(os.Getpid(), "/meanwhile")
+	as(child.Process.Pid, "/child2")
 	w.must(child.Process.Kill())
 	_ = child.Wait()
 	as(os.Getpid(), "/after")
@@ -103,7 +104,7 @@ func TestKernelCallsBelongToTheirProcessOrItsCommand(t *testing.T) {
 		}
 		got = append(got, line)
 	}
-	equal(t, "steps", got, []string{"tool /descendant", "process /before /meanwhile", "process /child", "process /after"})
+	equal(t, "steps", got, []string{"tool /descendant", "process /before /meanwhile", "process /child /child2", "process /after"})
 	equal(t, "process", *steps[2].Process, history.Process{PID: uint32(child.Process.Pid), Name: "sleep", UID: 12345, User: "12345"})
 	eventually(t, "the burst to end", func() bool { return !w.steps(history.Query{Limit: 1})[0].Running })
 }
