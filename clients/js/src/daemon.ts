@@ -13,6 +13,7 @@ export interface Status {
   socket: string;
   /** How commands run, if the workspace grants `execute`. */
   exec?: string;
+  warnings?: string[];
   routes: { match: string; backend: string; persistent: boolean }[];
 }
 
@@ -109,10 +110,11 @@ export class Daemon {
       `the daemon of ${this.#directory} (pid ${this.#child.pid}) has not stopped in ` +
       `${STOP_SECONDS} s; \`deepmount status\` shows what it is waiting for`;
     await within(STOP_SECONDS, this.#ended, late);
-    if (this.#child.signalCode) {
-      // Remove what a killed daemon left, unless another has taken its place.
-      await find(this.#directory).catch(() => run("unmount", this.#directory).catch(() => ""));
-    } else if (this.#child.exitCode) {
+    if (this.#child.exitCode === 0) return;
+    // Remove what a dead daemon left, unless another has taken its place.
+    await find(this.#directory).catch(() => run("unmount", this.#directory).catch(() => ""));
+    // Whoever killed it knows, and calls have said so.
+    if (!this.#child.signalCode) {
       throw new DeepmountError(`closing ${this.#directory} failed: ${this.#complaint()}`);
     }
   }

@@ -47,7 +47,9 @@ export async function mount(directory: string, options: MountOptions = {}): Prom
   const config = configuration(options);
   const timeout = livenessTimeout(options);
   const daemon = new Daemon(resolve(directory), options.fuse ?? true);
-  return backend(await daemon.start(config), timeout, () => daemon.stop());
+  const status = await daemon.start(config);
+  for (const warning of status.warnings ?? []) process.emitWarning(`deepmount: ${warning}`);
+  return backend(status, timeout, () => daemon.stop());
 }
 
 /**
@@ -86,7 +88,15 @@ function configuration(options: MountOptions): string {
     policy: { rules: permissions?.flatMap(rules) },
     state,
   };
-  return stringify(merge(own, config));
+  const settings = merge(own, config);
+  const mode = isTable(settings.exec) && settings.exec.mode;
+  if (permissions?.length && typeof mode === "string" && mode.startsWith("/")) {
+    throw new TypeError(
+      `deepmount cannot enforce permissions on commands in the remote sandbox at ${mode}. ` +
+        "For rules that bind only the tools and the mount, use config: { policy: { rules: [...] } }",
+    );
+  }
+  return stringify(settings);
 }
 
 type Table = Record<string, unknown>;

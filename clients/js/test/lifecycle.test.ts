@@ -174,6 +174,7 @@ test("bad options", async () => {
       /cannot enforce/,
     ],
     [{ permissions: [{ operations: ["read"], paths: ["/@(a|b)"] }] }, /cannot enforce the group/],
+    [{ execute: "/box/", permissions: [{ operations: ["read"], paths: ["/a"] }] }, /on commands/],
     [{ state: "a", config: { state: "b" } }, /config sets state/],
     [{ livenessTimeout: 0 }, /above 0/],
   ];
@@ -181,6 +182,12 @@ test("bad options", async () => {
     await assert.rejects(mount(options as MountOptions), message);
   assert.ok(!isMounted());
   await assert.rejects(connect("workspace"), { name: "DeepmountError", message: /workspace/ });
+});
+
+test("the daemon's warnings are passed on", async (t) => {
+  const warn = t.mock.method(process, "emitWarning", () => undefined);
+  await mount({ permissions: [{ operations: ["read"], paths: [`${process.cwd()}/workspace/a`] }] });
+  assert.match(`${warn.mock.calls[0]?.arguments[0]}`, /host path/);
 });
 
 test("a wrong binary", async (t) => {

@@ -198,12 +198,32 @@ def test_state_and_config_reach_the_daemon(mount: Mount, tmp_path: Path) -> None
             ValueError,
             "cannot enforce mode='interrupt'",
         ),
+        (
+            {"execute": "/box/", "permissions": [FilesystemPermission(["read"], ["/a"], "deny")]},
+            ValueError,
+            "cannot enforce permissions on commands",
+        ),
     ],
 )
 def test_bad_options(mount: Mount, options: dict, kind: type[Exception], message: str) -> None:
     with pytest.raises(kind, match=message):
         mount(**options)
     assert not is_mounted(Path("workspace").absolute())
+
+
+def test_the_daemons_warnings_are_passed_on(mount: Mount, tmp_path: Path) -> None:
+    with pytest.warns(UserWarning, match="host path"):
+        mount(permissions=[FilesystemPermission(["read"], [f"{tmp_path}/workspace/a"], "deny")])
+
+
+def test_close_reports_a_crash(mount: Mount) -> None:
+    backend = mount()
+    pid = backend.status()["pid"]
+    os.kill(pid, signal.SIGQUIT)  # Go prints a trace and exits with status 2
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    with pytest.raises(deepmount.DeepmountError, match="failed"):
+        backend.close()
+    assert not is_mounted(backend.path)
 
 
 def test_mounting_twice_leaves_the_first_alone(mount: Mount) -> None:

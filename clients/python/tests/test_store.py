@@ -22,7 +22,7 @@ def test_shared_with_the_stock_backend(mount: Mount) -> None:
     store = InMemoryStore()
     stock = StoreBackend(store=store, namespace=lambda _: ("users", "u1"))
     stock.write("/old.md", "before")
-    store.put(("users", "u1"), "not a file", {"when": object()})
+    store.put(("users", "u1"), "not a file", {"when": object(), "score": float("nan")})
     store.put(("users", "u2"), "/other.md", {"content": "not ours"})
     backend = mount(routes={"/memories/": deepmount.StoreRoute(store, ("users", "u1"))})
     memories = backend.path / "memories"

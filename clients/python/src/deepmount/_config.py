@@ -22,6 +22,17 @@ def rules(permissions: Sequence[FilesystemPermission]) -> list[str]:
     ]
 
 
+def require_local_commands(config: Mapping[str, Any]) -> None:
+    """Refuses permissions beside a remote sandbox, whose commands do not pass the daemon."""
+    mode = config.get("exec", {}).get("mode")
+    if isinstance(mode, str) and mode.startswith("/"):
+        raise ValueError(
+            f"deepmount cannot enforce permissions on commands in the remote sandbox at {mode}. "
+            "For rules that bind only the tools and the mount, use "
+            "config={'policy': {'rules': [...]}}"
+        )
+
+
 def merge(own: Mapping[str, Any], extra: Mapping[str, Any], table: str = "") -> dict[str, Any]:
     """Adds the caller's `config` to the keys that the other arguments set."""
     merged = {key: value for key, value in own.items() if value not in (None, [], {})}

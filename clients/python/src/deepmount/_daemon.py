@@ -100,9 +100,9 @@ class Daemon:
     def stop(self) -> None:
         """Flushes and unmounts. Raises if the daemon says that it could not."""
         with self._stderr:
-            if self._process.poll() is not None and self._process.returncode < 0:
+            if status := self._end():
                 self._clear_dead_mount()
-            elif self._end():
+            if status > 0:  # whoever killed it knows, and calls have said so
                 raise DeepmountError(f"closing {self._directory} failed: {self._complaint()}")
 
     def _end(self) -> int:
@@ -117,7 +117,7 @@ class Daemon:
             ) from error
 
     def _clear_dead_mount(self) -> None:
-        """Removes what a killed daemon left, unless another has taken its place."""
+        """Removes what a dead daemon left, unless another has taken its place."""
         try:
             find(self._directory)
         except DeepmountError:

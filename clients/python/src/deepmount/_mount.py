@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, TypedDict, Unpack, overload
@@ -76,9 +77,13 @@ def mount(
             "policy": {"rules": _config.rules(permissions)},
             "state": state and os.fspath(state),
         }
-        text = tomli_w.dumps(_config.merge(own, config or {}))
-        daemon = _daemon.Daemon(os.path.abspath(directory), text, fuse=fuse)
+        settings = _config.merge(own, config or {})
+        if permissions:
+            _config.require_local_commands(settings)
+        daemon = _daemon.Daemon(os.path.abspath(directory), tomli_w.dumps(settings), fuse=fuse)
         resources.callback(daemon.stop)
+        for warning in daemon.status.get("warnings", ()):
+            warnings.warn(f"deepmount: {warning}", stacklevel=2)
         release = _at_close_or_exit(resources.pop_all())
     return _backend(daemon.status, liveness_timeout, release)
 

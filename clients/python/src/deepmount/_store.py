@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import secrets
 import socketserver
@@ -42,6 +43,18 @@ def _item(item: Item) -> dict[str, Any]:
         "created_at": item.created_at.isoformat(),
         "updated_at": item.updated_at.isoformat(),
     }
+
+
+def _encode(value: Any) -> bytes:
+    """Returns JSON, with null for what JSON cannot hold.
+
+    An item with such a value is not a file, and must not keep the files from being listed.
+    """
+    dumps = functools.partial(json.dumps, skipkeys=True, default=lambda _: None)
+    try:
+        return dumps(value, allow_nan=False).encode()
+    except ValueError:
+        return dumps(json.loads(dumps(value), parse_constant=lambda _: None)).encode()
 
 
 def _get(store: BaseStore, query: dict[str, Any]) -> Any:
@@ -103,10 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_PUT = do_DELETE = do_POST = _handle
 
     def _reply(self, status: HTTPStatus, value: Any) -> None:
-        # A store may hold objects that are not JSON. They are not files, and must not
-        # keep the files beside them from being listed.
-        empty = status == HTTPStatus.NO_CONTENT
-        body = b"" if empty else json.dumps(value, skipkeys=True, default=lambda _: None).encode()
+        body = b"" if status == HTTPStatus.NO_CONTENT else _encode(value)
         self.send_response_only(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
