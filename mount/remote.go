@@ -19,6 +19,7 @@ import (
 	"github.com/deepmount/deepmount/backends/sandbox/langsmith"
 	"github.com/deepmount/deepmount/internal/match"
 	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/spec"
 )
 
@@ -42,10 +43,11 @@ func remoteKind(name string, newProvider func() (sandbox.Provider, error)) kind 
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", name, err)
 			}
-			b, err := sandbox.Open(ctx, provider, options)
+			opened, err := sandbox.Open(ctx, provider, options)
 			if err != nil {
 				return nil, err
 			}
+			b, _ := backends.As[remote.Sandbox](opened)
 			details := b.Report().Details
 			if at.readOnly && details["origin"] == "resumed" {
 				b.Abandon() // Looking at an earlier mount's files must not destroy them.
@@ -92,7 +94,7 @@ func sandboxState(state string, m match.Match) string {
 // abandonSandboxes keeps a failed start from destroying what an earlier mount left.
 func (w *Workspace) abandonSandboxes() {
 	for _, r := range w.routes {
-		if b, ok := backends.As[*sandbox.Backend](r.store); ok {
+		if b, ok := backends.As[remote.Sandbox](r.store); ok {
 			b.Abandon()
 		}
 	}
@@ -102,7 +104,7 @@ func (w *Workspace) abandonSandboxes() {
 func (w *Workspace) warnOfSandboxes() {
 	used := map[string]bool{}
 	for _, r := range w.routes {
-		if b, ok := backends.As[*sandbox.Backend](r.store); ok {
+		if b, ok := backends.As[remote.Sandbox](r.store); ok {
 			used[b.Info().Kind+":"+b.Report().Details["id"]] = true
 		}
 	}
@@ -110,7 +112,7 @@ func (w *Workspace) warnOfSandboxes() {
 	dirs, _ := os.ReadDir(top) // There is none if no route was ever a sandbox.
 	for _, dir := range dirs {
 		noted := filepath.Join(top, dir.Name())
-		for _, name := range sandbox.Noted(noted) {
+		for _, name := range remote.Noted(noted) {
 			if !used[name] {
 				w.warnings = append(w.warnings, fmt.Sprintf(
 					"an earlier mount left the sandbox %s, which may still be running: mount its route again, or end it at the provider and delete %s", name, noted))
@@ -123,7 +125,7 @@ func (w *Workspace) warnOfSandboxes() {
 // are read through the top of the stack, so that the policy holds.
 func (w *Workspace) remoteExecutor(ctx context.Context, prefix string, copyIn []string) (backends.Executor, error) {
 	store := w.prefixRoute(prefix).store
-	b, ok := backends.As[*sandbox.Backend](store)
+	b, ok := backends.As[remote.Sandbox](store)
 	if !ok {
 		if e, ok := backends.As[backends.Executor](store); ok && len(copyIn) == 0 {
 			return e, nil

@@ -10,15 +10,16 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/backendtest"
 	"github.com/deepmount/deepmount/backends/sandbox"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/standin"
 )
 
 // conform creates one sandbox, and attaches to a new directory in it for each case.
 func conform(t *testing.T, provider func() (sandbox.Provider, error)) {
-	open := func(t *testing.T, o sandbox.Options) *sandbox.Backend {
+	open := func(t *testing.T, o sandbox.Options) remote.Sandbox {
 		p, err := provider()
 		check(t, err)
-		b, err := sandbox.Open(t.Context(), p, o)
+		b, err := openOn(t, p, o)
 		check(t, err)
 		return b
 	}
@@ -61,7 +62,7 @@ func TestLive(t *testing.T) {
 			}
 			p, err := standin.Providers[kind]()
 			check(t, err)
-			b, err := sandbox.Open(t.Context(), p, sandbox.Options{Path: "/tmp/box"})
+			b, err := openOn(t, p, sandbox.Options{Path: "/tmp/box"})
 			check(t, err)
 			defer func() { check(t, b.Close()) }()
 			checkExecute(t, b, "/tmp/box")

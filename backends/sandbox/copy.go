@@ -24,11 +24,8 @@ const (
 	maxCopyChanges = 1000
 )
 
-// Executor checks that commands will find the backend's files at their workspace
-// paths. Before each command, the executor that it returns copies what has changed
-// in the workspace's dirs to the same paths in the sandbox. What the workspace
-// refuses to read is left out. Nothing is copied back.
-func (b *Backend) Executor(ctx context.Context, workspace backends.Backend, dirs ...string) (backends.Executor, error) {
+// Executor implements remote.Sandbox.
+func (b *backend) Executor(ctx context.Context, workspace backends.Backend, dirs ...string) (backends.Executor, error) {
 	c := &copier{backend: b, workspace: workspace, turn: make(chan struct{}, 1), copied: map[string]stamp{}}
 	for _, dir := range dirs {
 		dir = path.Clean(dir)
@@ -65,7 +62,7 @@ func within(p, dir string) bool { return p == dir || strings.HasPrefix(p, dir+"/
 
 // copier mirrors directories of the workspace into the sandbox.
 type copier struct {
-	backend   *Backend
+	backend   *backend
 	workspace backends.Backend
 	dirs      []string
 

@@ -32,7 +32,7 @@ var errNotStarted = errors.New("the command was not started")
 
 // Execute runs a command in the sandbox, after storing what is pending. It has no
 // input, so a Stdin fails with ENOTSUP.
-func (b *Backend) Execute(ctx context.Context, c backends.Command) (int, error) {
+func (b *backend) Execute(ctx context.Context, c backends.Command) (int, error) {
 	if c.Stdin != nil || c.Script == "" {
 		return 0, backends.Errorf(syscall.ENOTSUP, "a remote sandbox takes no standard input; put it in a file on the route")
 	}
@@ -53,7 +53,7 @@ func (b *Backend) Execute(ctx context.Context, c backends.Command) (int, error) 
 	if err := b.Sync(ctx, backends.All); err != nil {
 		return 0, fmt.Errorf("the command was not run, as pending writes could not be stored and must first succeed or be deleted: %w", err)
 	}
-	defer b.store.RefreshAll(context.WithoutCancel(ctx))
+	defer b.RefreshAll(context.WithoutCancel(ctx))
 
 	var status int
 	err := persist(ctx, func(err error) bool { return errors.Is(err, errNotStarted) }, func() (err error) {
@@ -65,7 +65,7 @@ func (b *Backend) Execute(ctx context.Context, c backends.Command) (int, error) 
 }
 
 // alignPaths makes the route's path in the workspace lead to its directory in the sandbox.
-func (b *Backend) alignPaths(ctx context.Context) error {
+func (b *backend) alignPaths(ctx context.Context) error {
 	if b.aligned.Load() {
 		return nil
 	}

@@ -12,10 +12,11 @@ import (
 	"github.com/deepmount/deepmount/backends/memory"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/standin"
 )
 
-func checkExecute(t *testing.T, b *sandbox.Backend, dir string) {
+func checkExecute(t *testing.T, b remote.Sandbox, dir string) {
 	content := "\r\n\n\x00\x1b[0m\xff" + noise(5000)
 	write(t, b, "/in", content) // pending
 	r, err := execute(t.Context(), b, backends.Command{
@@ -36,7 +37,7 @@ func checkExecute(t *testing.T, b *sandbox.Backend, dir string) {
 func TestExecute(t *testing.T) {
 	eachProvider(t, func(t *testing.T, s *standin.Service) {
 		f := newFixture(t, s, sandbox.Options{})
-		checkExecute(t, f.Backend, "/box")
+		checkExecute(t, f.Sandbox, "/box")
 		if leak := f.box.Shell("grep -rls " + standin.Secret[:10] + "[" + standin.Secret[10:11] + "] /tmp /home /proc/[0-9]*/environ || :"); leak != "" {
 			t.Error("the credential is in the sandbox:", leak)
 		}

@@ -148,5 +148,5 @@ func (f files) Ping(ctx context.Context) error {
 	return err
 }
 
-// Close leaves the sandbox to [Backend.Close].
+// Close leaves the sandbox to [backend.Close].
 func (files) Close() error { return nil }

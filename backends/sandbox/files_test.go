@@ -14,6 +14,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/standin"
 )
 
@@ -26,8 +27,8 @@ func noise(n int) string {
 // onHost returns where a file of /box is on this machine.
 func (f *fixture) onHost(p string) string { return filepath.Join(f.box.Root, "box", p) }
 
-func (f *fixture) attach() *sandbox.Backend {
-	return newFixture(f.T, f.service, sandbox.Options{ID: f.box.ID}).Backend
+func (f *fixture) attach() remote.Sandbox {
+	return newFixture(f.T, f.service, sandbox.Options{ID: f.box.ID}).Sandbox
 }
 
 func TestNamesAndContentStayData(t *testing.T) {

@@ -12,13 +12,14 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/standin"
 )
 
 // fixture is a backend at /box on a stand-in.
 type fixture struct {
 	*testing.T
-	*sandbox.Backend
+	remote.Sandbox
 	service *standin.Service
 	box     *standin.Box
 }
@@ -44,7 +45,7 @@ func eachImage(t *testing.T, test func(*fixture)) {
 	}
 }
 
-func tryOpen(t *testing.T, s *standin.Service, o sandbox.Options, env ...string) (*sandbox.Backend, error) {
+func tryOpen(t *testing.T, s *standin.Service, o sandbox.Options, env ...string) (remote.Sandbox, error) {
 	p, err := s.Provider(env...)
 	if err != nil {
 		return nil, err
@@ -52,17 +53,23 @@ func tryOpen(t *testing.T, s *standin.Service, o sandbox.Options, env ...string)
 	if o.Path == "" {
 		o.Path = "/box"
 	}
-	return sandbox.Open(t.Context(), p, o)
+	return openOn(t, p, o)
 }
 
-func open(t *testing.T, s *standin.Service, o sandbox.Options) *sandbox.Backend {
+func openOn(t *testing.T, p sandbox.Provider, o sandbox.Options) (remote.Sandbox, error) {
+	b, err := sandbox.Open(t.Context(), p, o)
+	opened, _ := b.(remote.Sandbox)
+	return opened, err
+}
+
+func open(t *testing.T, s *standin.Service, o sandbox.Options) remote.Sandbox {
 	t.Helper()
 	b, err := tryOpen(t, s, o)
 	check(t, err)
 	return b
 }
 
-func id(b *sandbox.Backend) string { return b.Report().Details["id"] }
+func id(b remote.Sandbox) string { return b.Report().Details["id"] }
 
 // newFixture caches for long, so that only what a test does causes a call.
 func newFixture(t *testing.T, s *standin.Service, o sandbox.Options) *fixture {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/standin"
 )
 
@@ -106,7 +107,7 @@ func TestRecordFormat(t *testing.T) {
 	name := newFixture(t, s, sandbox.Options{}).box.ID
 	v1, err := os.ReadFile("../../test/fixtures/sandbox-record/v1/modal.json")
 	check(t, err)
-	openWith := func(record string) (*sandbox.Backend, error) {
+	openWith := func(record string) (remote.Sandbox, error) {
 		state := t.TempDir()
 		check(t, os.WriteFile(filepath.Join(state, "modal.json"), []byte(strings.Replace(record, "SANDBOX-ID", name, 1)), 0o600))
 		return tryOpen(t, s, sandbox.Options{StateDir: state, Keep: true})

@@ -9,7 +9,7 @@ import (
 )
 
 // Provider reaches one sandbox of one vendor. It only carries text and uploads:
-// files, time limits and binary output are built on those, once, by [Backend].
+// files, time limits and binary output are built on those, once, by [Open]'s backend.
 //
 // A provider does not retry. Its errors say what may be repeated: [*BusyError]
 // is a request that was turned away before it started, one that wraps EACCES,

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/retry"
 	"github.com/deepmount/deepmount/internal/wholefile"
 )
@@ -57,18 +58,9 @@ type Options struct {
 	StateDir string
 }
 
-// tree keeps the adapter's own methods out of Backend's.
-type tree interface {
-	backends.Backend
-	backends.Watcher
-	backends.Finder
-}
-
-// Backend is a directory in a sandbox. It is a [backends.Executor], a
-// [backends.Finder], a [backends.Watcher] and a [backends.Reporter].
-type Backend struct {
-	tree
-	store      *wholefile.FS
+// backend is a directory in a sandbox.
+type backend struct {
+	*wholefile.FS
 	box        *box
 	path, root string // the directory's path in the workspace, and in the sandbox
 	aligned    atomic.Bool
@@ -80,10 +72,7 @@ type Backend struct {
 	stopRenewing func()
 }
 
-var (
-	_ backends.Executor = (*Backend)(nil)
-	_ backends.Reporter = (*Backend)(nil)
-)
+var _ remote.Sandbox = (*backend)(nil)
 
 // origin says how a sandbox was come by.
 type origin string
@@ -96,10 +85,14 @@ const (
 
 // Open creates a sandbox, finds the one that it created before, or attaches to
 // one. It takes p over, also if it fails.
-func Open(ctx context.Context, p Provider, o Options) (*Backend, error) {
+//
+// The backend is also a [backends.Executor], a [backends.Finder], a
+// [backends.Watcher] and a [backends.Reporter]. Commands take no input. Close
+// destroys the sandbox, unless it was attached to or is to be kept.
+func Open(ctx context.Context, p Provider, o Options) (backends.Backend, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	b := &Backend{path: path.Clean(cmp.Or(o.Path, "/"))}
+	b := &backend{path: path.Clean(cmp.Or(o.Path, "/"))}
 	b.keep.Store(o.Keep)
 	if err := b.acquire(ctx, p, o); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", p.Kind(), err), p.Close())
@@ -117,8 +110,7 @@ func Open(ctx context.Context, p Provider, o Options) (*Backend, error) {
 	if o.StateDir != "" {
 		options.RescueDir = filepath.Join(o.StateDir, "rescued")
 	}
-	b.store = wholefile.New(files{b.box, b.root}, options)
-	b.tree = b.store
+	b.FS = wholefile.New(files{b.box, b.root}, options)
 	b.startRenewing()
 	return b, nil
 }
@@ -141,18 +133,18 @@ func (o Options) check() error {
 }
 
 // acquire settles on a sandbox.
-func (b *Backend) acquire(ctx context.Context, p Provider, o Options) (err error) {
+func (b *backend) acquire(ctx context.Context, p Provider, o Options) (err error) {
 	if err := o.check(); err != nil {
 		return err
 	}
-	r := record{ID: o.ID}
+	r := remote.Record{ID: o.ID}
 	b.origin = attached
 	if o.ID == "" && o.StateDir != "" {
 		if err := os.MkdirAll(o.StateDir, 0o700); err != nil {
 			return err
 		}
 		b.origin, b.recordFile = resumed, filepath.Join(o.StateDir, p.Kind()+".json")
-		if r, err = readRecord(b.recordFile); err != nil {
+		if r, err = remote.ReadRecord(b.recordFile); err != nil {
 			return err
 		}
 	}
@@ -167,7 +159,7 @@ func (b *Backend) acquire(ctx context.Context, p Provider, o Options) (err error
 }
 
 // create notes the sandbox before it waits for it, so that a crash leaks none.
-func create(ctx context.Context, p Provider, o Options, recordFile string) (r record, err error) {
+func create(ctx context.Context, p Provider, o Options, recordFile string) (r remote.Record, err error) {
 	giveUp := time.Now().Add(callTimeout)
 	err = persist(ctx, never, func() (err error) {
 		if r.ID, r.Deadline, err = p.Create(ctx, o.Image, o.Lifetime); isBusy(err) && time.Now().After(giveUp) {
@@ -181,14 +173,14 @@ func create(ctx context.Context, p Provider, o Options, recordFile string) (r re
 	if recordFile == "" {
 		return r, nil
 	}
-	if err := r.write(recordFile); err != nil {
+	if err := r.Write(recordFile); err != nil {
 		return r, errors.Join(err, p.Destroy(ctx, r.ID))
 	}
 	return r, nil
 }
 
 // prepare waits for the sandbox, and makes the directory.
-func (b *Backend) prepare(ctx context.Context, dir string) error {
+func (b *backend) prepare(ctx context.Context, dir string) error {
 	err := persist(ctx, isPassing, func() error { return b.box.connect(ctx) })
 	if errors.Is(err, ErrGone) && b.origin == resumed {
 		return fmt.Errorf("%w, with the files of the last mount; mount again to start with a new one", err)
@@ -216,7 +208,7 @@ func (b *Backend) prepare(ctx context.Context, dir string) error {
 }
 
 // startRenewing keeps the sandbox alive, and notices when it is not.
-func (b *Backend) startRenewing() {
+func (b *backend) startRenewing() {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	b.stopRenewing = func() { cancel(); <-done }
@@ -234,7 +226,7 @@ func (b *Backend) startRenewing() {
 			err := persist(call, isPassing, func() error { return b.box.connect(call) })
 			cancel()
 			if errors.Is(err, ErrGone) {
-				b.store.Suspect()
+				b.Suspect()
 				return
 			}
 		}
@@ -242,8 +234,8 @@ func (b *Backend) startRenewing() {
 }
 
 // Report adds the sandbox's id, directory, origin and deadline to what is pending.
-func (b *Backend) Report() backends.Report {
-	r := b.store.Report()
+func (b *backend) Report() backends.Report {
+	r := b.FS.Report()
 	r.Details = map[string]string{"id": b.box.id, "dir": b.root, "origin": string(b.origin)}
 	deadline, gone := b.box.state()
 	if !deadline.IsZero() {
@@ -255,19 +247,18 @@ func (b *Backend) Report() backends.Report {
 	return r
 }
 
-// Abandon has Close undo Open and no more: it destroys the sandbox only if that
-// same Open created it. It is for a workspace that failed to start.
-func (b *Backend) Abandon() { b.keep.Store(b.origin != created) }
+// Abandon implements [remote.Sandbox].
+func (b *backend) Abandon() { b.keep.Store(b.origin != created) }
 
 // Close stores what is pending, and destroys the sandbox unless it was attached
 // to or is to be kept.
-func (b *Backend) Close() error {
-	err := b.store.Close()
+func (b *backend) Close() error {
+	err := b.FS.Close()
 	b.stopRenewing()
 	return errors.Join(err, b.release())
 }
 
-func (b *Backend) release() error {
+func (b *backend) release() error {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	p := b.box.provider

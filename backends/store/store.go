@@ -13,8 +13,8 @@ import (
 	"github.com/deepmount/deepmount/internal/wholefile"
 )
 
-// MaxFileSize is the size beyond which a file fails with EFBIG.
-const MaxFileSize = 64 << 20
+// maxFileSize is the size beyond which a file fails with EFBIG.
+const maxFileSize = 64 << 20
 
 // longestScan limits the reading of all keys.
 const longestScan = 2 * time.Minute
@@ -61,7 +61,7 @@ func open(ctx context.Context, kind string, t table, opts Options) (backends.Bac
 	d.index.forgetNews()
 	fs := wholefile.New(d, wholefile.Options{
 		Info:        backends.Info{Kind: kind, Persistent: true, Remote: true, ReadOnly: opts.ReadOnly, SyncOnClose: opts.SyncOnClose},
-		MaxFileSize: MaxFileSize, Timeout: d.timeout, Extended: true, RescueDir: opts.RescueDir,
+		MaxFileSize: maxFileSize, Timeout: d.timeout, Extended: true, RescueDir: opts.RescueDir,
 	})
 	d.start(fs)
 	// Stat of the top never waits for the store, so its attributes are read now.

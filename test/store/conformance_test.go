@@ -19,7 +19,7 @@ func conform(t *testing.T, url, layout string, operations int) {
 			opts.Namespace = newNamespace()
 			return reopen(t)
 		},
-		Reopen: reopen, MaxSize: store.MaxFileSize, Operations: operations,
+		Reopen: reopen, MaxSize: maxFileSize, Operations: operations,
 		Lacks: backendtest.HardLinks | backendtest.Holes | backendtest.StableInodes,
 	})
 }

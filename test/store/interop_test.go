@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/store"
 	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
 )
 
@@ -236,7 +235,7 @@ func TestLimits(t *testing.T) {
 	t.Parallel()
 	tree := open(t, cluster.get(t).Database(t), "n")
 	tree.Write("/file", "")
-	_, err := tree.WriteAt(t.Context(), tree.Attr("/file").ID, []byte("x"), store.MaxFileSize)
+	_, err := tree.WriteAt(t.Context(), tree.Attr("/file").ID, []byte("x"), maxFileSize)
 	pathtest.Equal(t, "a write past the limit", backends.Errno(err), syscall.EFBIG)
 	long := strings.Repeat("/"+strings.Repeat("n", 255), 10)
 	tree.Save(long, "fits")

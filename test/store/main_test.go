@@ -127,6 +127,9 @@ func reads(tree *pathtest.Tree, path string) func() string {
 	return func() string { return tree.Read(path) }
 }
 
+// maxFileSize is the limit that the manual states.
+const maxFileSize = 64 << 20
+
 const missing = "<no such file or directory>"
 
 func find(t testing.TB, tree *pathtest.Tree, q backends.Query) (paths []string) {

@@ -1,4 +1,4 @@
-package sandbox
+package remote
 
 import (
 	"encoding/json"
@@ -13,22 +13,21 @@ import (
 
 const recordVersion = 1
 
-// record notes a sandbox that was created, until it is destroyed.
-type record struct {
+// Record notes a sandbox that was created, until it is destroyed.
+type Record struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
 	// Deadline is there for a provider that tells it only once.
 	Deadline time.Time `json:"deadline,omitzero"`
 }
 
-// Noted returns, as KIND:ID, the sandboxes that were created with an
-// [Options.StateDir] and have not been destroyed.
+// Noted returns, as KIND:ID, the sandboxes that have a record in a directory.
 func Noted(stateDir string) []string {
 	var names []string
 	entries, _ := os.ReadDir(stateDir) // Open reports a directory or a record that is unreadable.
 	for _, entry := range entries {
 		if kind, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
-			if r, err := readRecord(filepath.Join(stateDir, entry.Name())); err == nil {
+			if r, err := ReadRecord(filepath.Join(stateDir, entry.Name())); err == nil {
 				names = append(names, kind+":"+r.ID)
 			}
 		}
@@ -36,9 +35,9 @@ func Noted(stateDir string) []string {
 	return names
 }
 
-// readRecord returns a record with no id if there is none.
-func readRecord(file string) (record, error) {
-	var r record
+// ReadRecord returns a record with no id if there is none.
+func ReadRecord(file string) (Record, error) {
+	var r Record
 	data, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, nil
@@ -56,7 +55,8 @@ func readRecord(file string) (record, error) {
 	return r, nil
 }
 
-func (r record) write(file string) error {
+// Write replaces a file with the record, durably.
+func (r Record) Write(file string) error {
 	r.Version = recordVersion
 	data, err := json.Marshal(r)
 	if err != nil {
