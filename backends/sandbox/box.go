@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
 	"github.com/deepmount/deepmount/internal/retry"
 	"github.com/deepmount/deepmount/internal/shellquote"
 )
@@ -25,6 +25,12 @@ const (
 	maxAttempts = 5
 	callTimeout = 30 * time.Second
 )
+
+// tempPrefix starts the names of the backend's own half-made files, which it does
+// not list. Its callers' temporary files are files like any other.
+const tempPrefix = backends.TempPrefix + "box-"
+
+func tempName() string { return tempPrefix + rand.Text() }
 
 // box runs scripts in one sandbox, and knows how long that has to live.
 type box struct {
@@ -46,7 +52,7 @@ type box struct {
 func newBox(p Provider, id string, lifetime time.Duration, deadline time.Time) *box {
 	return &box{
 		provider: p, id: id, lifetime: lifetime, deadline: deadline,
-		scratch: "/tmp/" + nodes.TempName(), calls: make(chan struct{}, maxCalls),
+		scratch: "/tmp/" + tempName(), calls: make(chan struct{}, maxCalls),
 	}
 }
 
@@ -157,7 +163,7 @@ func (b *box) discard(paths ...string) {
 func (b *box) upload(ctx context.Context, data []byte) (path string, err error) {
 	err = b.request(ctx, func() error {
 		// Each attempt has its own name, as one that failed may still be writing.
-		if path, err = b.provider.Upload(ctx, nodes.TempName(), data); err != nil && path != "" {
+		if path, err = b.provider.Upload(ctx, tempName(), data); err != nil && path != "" {
 			b.discard(path)
 		}
 		return err

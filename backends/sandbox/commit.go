@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
 	"github.com/deepmount/deepmount/internal/wholefile"
 )
 
@@ -121,7 +120,7 @@ func (c *commit) put(ctx context.Context, i int) error {
 	if change.Mode.Perm() == plainMode {
 		mode = ""
 	}
-	args := []string{target, path.Join(path.Dir(target), nodes.TempName()), mode, timeText(change.Mtime), timeText(change.Atime)}
+	args := []string{target, path.Join(path.Dir(target), tempName()), mode, timeText(change.Mtime), timeText(change.Atime)}
 	switch {
 	case change.Mode.IsSymlink():
 		args = append(args, "symlink", change.Target)

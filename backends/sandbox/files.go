@@ -8,7 +8,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/nodes"
 	"github.com/deepmount/deepmount/internal/wholefile"
 )
@@ -65,7 +64,7 @@ func (f files) List(ctx context.Context, dirs []string) ([]wholefile.Listing, er
 			continue
 		}
 		top, name := path.Split(e.Path)
-		if i, ok := index[strings.TrimSuffix(top, "/")]; ok && nodes.CheckName(name) == nil && !strings.HasPrefix(name, backends.TempPrefix) {
+		if i, ok := index[strings.TrimSuffix(top, "/")]; ok && nodes.CheckName(name) == nil && !strings.HasPrefix(name, tempPrefix) {
 			e.Path = path.Join(dirs[i], name)
 			listings[i].Entries = append(listings[i].Entries, e)
 		}

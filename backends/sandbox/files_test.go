@@ -234,3 +234,14 @@ func TestUnprivilegedUser(t *testing.T) {
 	_, err = f.Executor(t.Context(), nil)
 	fails(t, err, syscall.EACCES, "mount the route at /tmp/box")
 }
+
+// A migration, and a rename across routes, fill a temporary name and then rename it.
+func TestACallersTemporaryFileOutlivesAListing(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, standin.Start(t, "daytona", standin.Options{}), sandbox.Options{})
+	temp := nodes.TempName()
+	write(t, f, "/"+temp, "whole")
+	sh(t, f, "true") // after which the directory is listed again
+	check(t, f.Rename(t.Context(), backends.Root, temp, backends.Root, "file", backends.RenameNoReplace))
+	equal(t, "the file", read(t, f.attach(), "/file"), "whole")
+}
