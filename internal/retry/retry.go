@@ -2,6 +2,7 @@
 package retry
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math/rand/v2"
@@ -10,26 +11,20 @@ import (
 	"time"
 )
 
-// Policy says how often and how patiently to try. The zero value makes five
-// attempts, 100 ms apart at first and at most 2 s.
+const (
+	attempts   = 5
+	firstPause = 100 * time.Millisecond
+)
+
+// Policy says how patiently to try.
 type Policy struct {
-	Attempts int
-	// First is the pause after the first failure. It doubles, up to Longest.
-	First, Longest time.Duration
-	// Unsafe marks a request that must not run twice. It is repeated only after
-	// status 429, by which the server says that it did not start.
-	Unsafe bool
+	// Longest limits the pause, which doubles after each failure. Zero means 2 s.
+	Longest time.Duration
 }
 
 // Pause returns how long to wait after so many failures in a row, with jitter.
 func (p Policy) Pause(failures int) time.Duration {
-	pause, longest := p.First, p.Longest
-	if pause <= 0 {
-		pause = 100 * time.Millisecond
-	}
-	if longest <= 0 {
-		longest = 2 * time.Second
-	}
+	pause, longest := firstPause, cmp.Or(p.Longest, 2*time.Second)
 	for ; failures > 1 && pause < longest; failures-- {
 		pause *= 2
 	}
@@ -42,13 +37,9 @@ func (p Policy) Pause(failures int) time.Duration {
 // one that also reads the body, and fails if that is cut, has that repeated too.
 // Retry-After is obeyed, and a pause that would outlast ctx is not begun.
 func (p Policy) Do(ctx context.Context, send func() (*http.Response, error)) (*http.Response, error) {
-	attempts := p.Attempts
-	if attempts <= 0 {
-		attempts = 5
-	}
 	for failures := 1; ; failures++ {
 		resp, err := send()
-		if failures == attempts || ctx.Err() != nil || !p.repeats(resp, err) {
+		if failures == attempts || ctx.Err() != nil || err == nil && !isPassing(resp.StatusCode) {
 			return resp, err
 		}
 		pause := p.Pause(failures)
@@ -69,15 +60,10 @@ func (p Policy) Do(ctx context.Context, send func() (*http.Response, error)) (*h
 	}
 }
 
-func (p Policy) repeats(resp *http.Response, err error) bool {
-	if err != nil {
-		return !p.Unsafe
-	}
-	switch resp.StatusCode {
-	case http.StatusTooManyRequests:
+func isPassing(status int) bool {
+	switch status {
+	case http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return true
-	case http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return !p.Unsafe
 	}
 	return false
 }

@@ -12,7 +12,6 @@ import (
 func TestDo(t *testing.T) {
 	const broken = 0 // an attempt that gets no answer
 	for name, c := range map[string]struct {
-		policy     Policy
 		answers    []int
 		retryAfter string
 		calls      int
@@ -21,18 +20,16 @@ func TestDo(t *testing.T) {
 		"success":           {answers: []int{200}, calls: 1},
 		"final error":       {answers: []int{404}, calls: 1},
 		"passing errors":    {answers: []int{503, broken, 200}, calls: 3, waits: 200 * time.Millisecond},
-		"gives up":          {policy: Policy{Attempts: 2}, answers: []int{500, 502}, calls: 2},
+		"gives up":          {answers: []int{500, 502, 503, 504, 500}, calls: 5},
 		"Retry-After":       {answers: []int{429, 200}, retryAfter: "7", calls: 2, waits: 7 * time.Second},
 		"past the deadline": {answers: []int{429}, retryAfter: "3600", calls: 1},
-		"unsafe, 429":       {policy: Policy{Unsafe: true}, answers: []int{429, 503}, calls: 2},
-		"unsafe, broken":    {policy: Policy{Unsafe: true}, answers: []int{broken}, calls: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
 				calls, began := 0, time.Now()
-				resp, err := c.policy.Do(ctx, func() (*http.Response, error) {
+				resp, err := Policy{}.Do(ctx, func() (*http.Response, error) {
 					if calls++; c.answers[calls-1] == broken {
 						return nil, errors.New("broken")
 					}
