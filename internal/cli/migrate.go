@@ -106,6 +106,7 @@ func migrateStore(ctx context.Context, fromSpec, toSpec spec.Spec, m *meter) (_ 
 		return nil, errors.Join(fmt.Errorf("%s would end with this command, and the copy with it: name a store that stays, or a sandbox by its id", toSpec), to.Close())
 	}
 	defer m.clear()
+	m.total = migrate.Count(ctx, from)
 	result, err := migrate.Run(ctx, from, to, func(r migrate.Result) { m.show(r.Copied+r.Present, r.Bytes) })
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")

@@ -55,6 +55,7 @@ type meter struct {
 	terminal bool
 	last     time.Time
 	shown    bool
+	total    int64 // how many files there are, or zero if that is not known
 }
 
 func newMeter(w io.Writer) *meter {
@@ -68,7 +69,11 @@ func (m *meter) show(files, bytes int64) {
 		interval, layout = 100*time.Millisecond, "\r%s, %s so far\x1b[K"
 	}
 	if time.Since(m.last) >= interval {
-		fmt.Fprintf(m.w, layout, counted(files, "file", "files"), spec.FormatSize(bytes))
+		done := counted(files, "file", "files")
+		if m.total > 0 && files <= m.total {
+			done = fmt.Sprintf("%d of %s", files, counted(m.total, "file", "files"))
+		}
+		fmt.Fprintf(m.w, layout, done, spec.FormatSize(bytes))
 		m.last, m.shown = time.Now(), true
 	}
 }

@@ -262,7 +262,7 @@ func (m *migration) remember(ctx context.Context, it *item, name string) error {
 
 // publish makes the queued copies durable, and gives those that are right their names.
 func (m *migration) publish(ctx context.Context) error {
-	if err := m.to.Sync(ctx, backends.All); err != nil {
+	if err := m.syncQueue(ctx); err != nil {
 		return stopped{err}
 	}
 	for m.queuedBytes = 0; len(m.queue) > 0; m.queue = m.queue[1:] {
@@ -280,6 +280,27 @@ func (m *migration) publish(ctx context.Context) error {
 		m.progress(m.Result)
 	}
 	return nil
+}
+
+// syncQueue syncs the target. A remote one may say only now that a file is too
+// large; such files are given up, or else no run would get past them.
+func (m *migration) syncQueue(ctx context.Context) error {
+	err := m.to.Sync(ctx, backends.All)
+	if !errors.Is(err, syscall.EFBIG) {
+		return err
+	}
+	for _, it := range slices.SortedFunc(slices.Values(m.queue), func(a, b *item) int { return cmp.Compare(b.src.Size, a.src.Size) }) {
+		if it.temp == "" {
+			continue
+		}
+		if refusal := m.to.Sync(ctx, it.dst.ID); errors.Is(refusal, syscall.EFBIG) {
+			if err := cmp.Or(m.note(ctx, it.path, refusal), m.to.Unlink(ctx, it.dir, it.temp)); err != nil {
+				return err
+			}
+			it.temp, it.ready = "", false
+		}
+	}
+	return m.to.Sync(ctx, backends.All)
 }
 
 func (m *migration) publishFile(ctx context.Context, it *item) error {

@@ -121,6 +121,13 @@ func TestCopiesEverythingOnce(t *testing.T) {
 	same(t, to, from)
 }
 
+func TestCountIsWhatARunCopies(t *testing.T) {
+	from := source()
+	if total, r := Count(ctx, from), must(run(from, empty())); total != r.Copied {
+		t.Errorf("counted %d, and got %+v", total, r)
+	}
+}
+
 func TestManyFilesShareFewSyncs(t *testing.T) {
 	from, to, syncs := empty(), empty(), 0
 	for i := range 3 * batchFiles {

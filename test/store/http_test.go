@@ -17,6 +17,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/store"
+	"github.com/deepmount/deepmount/internal/migrate"
 	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
 )
 
@@ -76,4 +77,22 @@ func TestBehindAGateway(t *testing.T) {
 	tree = reopen()
 	pathtest.Equal(t, "files", len(tree.Names("/")), 40)
 	pathtest.Equal(t, "one of them", tree.Read("/f39"), "39")
+}
+
+func TestAMigrationGoesPastAFileThatIsRefused(t *testing.T) {
+	t.Parallel()
+	from := open(t, cluster.get(t).Database(t), "n")
+	from.Save("/a", "first")
+	from.Save("/large", strings.Repeat("x", 20_000))
+	from.Save("/z", "last")
+	opts := store.LangGraphOptions{Options: store.Options{Namespace: newNamespace()}, APIKey: apiKey}
+	b, err := store.OpenLangGraph(t.Context(), gateway(t), opts)
+	check(t, err)
+	to := pathtest.New(t, b)
+	result, err := migrate.Run(t.Context(), from, to, func(migrate.Result) {})
+	check(t, err)
+	if len(result.Failed) != 1 || result.Failed[0].Path != "/large" || !strings.Contains(result.Failed[0].Error, "cannot hold") {
+		t.Errorf("not copied: %v", result.Failed)
+	}
+	pathtest.Equal(t, "copied", open(t, devServer.get(t).url, opts.Namespace).Names("/"), []string{"a", "z"})
 }
