@@ -19,7 +19,7 @@ from deepagents.backends import StoreBackend
 from langgraph.store.postgres import PostgresStore
 
 ROUNDS = 3
-STOCK_LIMIT = 6.0  # seconds after which a stock call on the large store is given up
+PATIENCE = 20  # a stock call on the large store is given up after so many times our time
 IDLE = 3.0
 
 FILL = """
@@ -70,25 +70,18 @@ def stock_call(url: str, call: Callable[[Any], Any], limit: float) -> tuple[floa
 
 
 def compare(url: str, ours: deepmount.Backend, files: int) -> list[str]:
-    """Return a table row for each call."""
-    limit = STOCK_LIMIT if files > 10_000 else 0
+    """Return a table row for each call. The stock one takes seconds, and so runs once."""
     rows = []
     for name, call in CALLS.items():
-        our_times, their_times, finished = [], [], True
-        for n in range(ROUNDS):
-            took, found = timed(partial(call, ours, n))
-            our_times.append(took)
-            if finished:
-                took, expected = stock_call(
-                    url, lambda stock, n=n, call=call: call(stock, n), limit
-                )
-                their_times.append(took)
-                finished = expected is not None
-            if not found or (
-                finished and {f["path"] for f in found} != {f["path"] for f in expected}
-            ):
-                raise AssertionError(f"{name}: the two backends disagree")
-        mine, theirs = statistics.median(our_times), statistics.median(their_times)
+        our_times, found = zip(*(timed(partial(call, ours, n)) for n in range(ROUNDS)), strict=True)
+        mine = statistics.median(our_times)
+        limit = max(1.0, PATIENCE * mine) if files > 10_000 else 0
+        theirs, expected = stock_call(url, lambda stock, call=call: call(stock, 0), limit)
+        finished = expected is not None
+        if not all(found) or (
+            finished and {f["path"] for f in found[0]} != {f["path"] for f in expected}
+        ):
+            raise AssertionError(f"{name}: the two backends disagree")
         over = "" if finished else "over "
         rows.append(
             f"| {files:,} | {name} | {our_times[0] * 1000:.1f} | {mine * 1000:.1f} "
@@ -98,7 +91,7 @@ def compare(url: str, ours: deepmount.Backend, files: int) -> list[str]:
 
 
 def delay(change: Callable[[str], object], path: Path, *, exists: bool) -> float:
-    """Return the median time until a file comes or goes, in milliseconds."""
+    """Return the longest time until a file comes or goes, in milliseconds."""
     times = []
     for n in range(ROUNDS):
         time.sleep(0.11)
@@ -107,7 +100,7 @@ def delay(change: Callable[[str], object], path: Path, *, exists: bool) -> float
         while Path(f"{path}{n}").exists() != exists:
             time.sleep(0.002)
         times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1000
+    return max(times) * 1000
 
 
 def cpu(pids: list[int]) -> float:
@@ -169,10 +162,11 @@ def measure(scratch: Path, url: str, files: int) -> tuple[list[str], str]:
                 notified = delay(
                     lambda key: other.write(key, "x"), ours.path / "daemon", exists=True
                 )
+                removed = delay(other.delete, ours.path / "daemon", exists=False)
             writing, _ = timed(lambda: small_files(ours.path / "small"))
     return rows, (
-        f"| {files:,} | {opening * 1000:.0f} | {notified:.0f} | {written:.0f} | {deleted:.0f} "
-        f"| {writing * 1000:,.0f} | {idle} |"
+        f"| {files:,} | {opening * 1000:.0f} | {notified:.0f} | {removed:.0f} "
+        f"| {written:.0f} | {deleted:.0f} | {writing * 1000:,.0f} | {idle} |"
     )
 
 
@@ -185,11 +179,12 @@ def main(scratch: str, small: str, large: str) -> None:
     print("|---|---|---|---|---|---|---|")
     print("\n".join(row for rows, _ in results for row in rows))
     print(
-        "\n| Files | Mount, ms | A daemon's write shows, ms (target 200) "
+        "\n| Files | Mount, ms | A daemon's write shows, slowest, ms (target 200) "
+        "| Its deletion, ms (200) "
         "| A stock write, ms (1,000) | A stock deletion, ms (1,000) "
         "| 5,000 small files, ms | Idle CPU, server + daemon |"
     )
-    print("|---|---|---|---|---|---|---|")
+    print("|---|---|---|---|---|---|---|---|")
     print("\n".join(row for _, row in results))
 
 
