@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,6 +23,9 @@ type commit struct {
 	// was written. Nil is no item.
 	found, left map[address]*item
 	queued      map[address]*queuedWrite
+	// blocked has the new directories whose name another writer's file has, each with
+	// a slash at its end. Their entries wait until that file has been moved aside.
+	blocked []string
 }
 
 type queuedWrite struct {
@@ -154,10 +158,11 @@ func (c *commit) send(ctx context.Context) error {
 }
 
 // occupant returns what is at a path. The index may count children that this
-// commit has removed, so those are looked up.
-func (c *commit) occupant(ctx context.Context, path string) (e wholefile.Entry, parent bool, err error) {
+// commit has removed, so those are looked up. It may also lack another writer's,
+// which only a thorough look finds.
+func (c *commit) occupant(ctx context.Context, path string, thorough bool) (e wholefile.Entry, parent bool, err error) {
 	a := c.scope.address(path)
-	if c.index.at(path).parent {
+	if thorough || c.index.at(path).parent {
 		items, err := c.subtree(ctx, a)
 		if err != nil {
 			return e, false, err
@@ -174,14 +179,18 @@ func (c *commit) occupant(ctx context.Context, path string) (e wholefile.Entry, 
 func (c *commit) put(ctx context.Context, i int, change wholefile.Change) (refusal, err error) {
 	a := c.scope.address(change.Path)
 	old := c.pair(a)
+	if slices.ContainsFunc(c.blocked, func(dir string) bool { return strings.HasPrefix(change.Path, dir) }) {
+		return backends.ErrChanged, nil
+	}
 	if change.Mode.IsDir() {
 		if old.exists() && !old.isDir() && !c.index.at(change.Path).parent {
+			c.blocked = append(c.blocked, change.Path+"/")
 			return backends.ErrChanged, nil
 		}
 		c.queueMeta(i, a, newMeta(change.Entry, nil))
 		return nil, nil
 	}
-	theirs, _, err := c.occupant(ctx, change.Path)
+	theirs, _, err := c.occupant(ctx, change.Path, false)
 	switch {
 	case err != nil:
 		return nil, err

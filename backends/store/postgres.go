@@ -18,7 +18,6 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/retry"
 )
 
 // PostgresOptions say where in a database the store is.
@@ -31,9 +30,6 @@ type PostgresOptions struct {
 	Layout string
 }
 
-// channel carries "<sender> <hash of a namespace>" after each commit.
-const channel = "deepmount"
-
 type postgres struct {
 	pool *pgxpool.Pool
 	layout
@@ -42,6 +38,7 @@ type postgres struct {
 	sender string
 
 	listening atomic.Bool
+	hints     hints
 	// What the last scan saw. The driver's turn guards both.
 	snapshot string
 	expiry   *time.Time // when the next item expires
@@ -133,9 +130,9 @@ type commitError struct{ error }
 func (e commitError) Unwrap() error { return e.error }
 
 func (p *postgres) update(ctx context.Context, namespaces []string, do func(context.Context, txn) error) error {
-	locks, notes := make([]int64, len(namespaces)), make([]string, len(namespaces))
+	locks := make([]int64, len(namespaces))
 	for i, namespace := range namespaces {
-		locks[i], notes[i] = int64(p.hash(namespace)), p.sender+" "+formatVersion(p.hash(namespace))
+		locks[i] = int64(p.hash(namespace))
 	}
 	slices.Sort(locks)
 	limit := p.opts.timeout()
@@ -149,16 +146,19 @@ func (p *postgres) update(ctx context.Context, namespaces []string, do func(cont
 		begin.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true), set_config('statement_timeout', $1, true)`,
 			strconv.FormatInt(limit.Milliseconds(), 10))
 		begin.Queue(`SELECT pg_advisory_xact_lock(id) FROM unnest($1::bigint[]) id`, locks)
-		begin.Queue(`SELECT pg_notify($1, note) FROM unnest($2::text[]) note`, channel, notes)
+		tx := postgresTxn{p, conn, map[string]bool{}}
 		err := conn.SendBatch(ctx, &begin).Close()
 		if err == nil {
-			err = do(ctx, postgresTxn{p, conn})
+			err = do(ctx, tx)
 		}
 		if err != nil {
 			_, _ = conn.Exec(ctx, `ROLLBACK`) // the pool drops a connection on which this fails
 			return err
 		}
-		if _, err := conn.Exec(ctx, `COMMIT`); err != nil {
+		var end pgx.Batch
+		end.Queue(`SELECT pg_notify($1, note) FROM unnest($2::text[]) note`, channel, p.notes(namespaces, tx.removed))
+		end.Queue(`COMMIT`)
+		if err := conn.SendBatch(ctx, &end).Close(); err != nil {
 			return commitError{err}
 		}
 		return nil
@@ -167,50 +167,6 @@ func (p *postgres) update(ctx context.Context, namespaces []string, do func(cont
 
 // hash stands for a namespace in locks and notifications, which all roles see.
 func (p *postgres) hash(namespace string) uint64 { return xxh3.HashString(p.table + " " + namespace) }
-
-func (p *postgres) watch(ctx context.Context, changed func()) {
-	for failures := 1; ; failures++ {
-		err := p.listen(ctx, changed)
-		if p.listening.Swap(false) {
-			failures = 1
-		}
-		if err == nil || retry.Sleep(ctx, retry.Policy{}.Pause(failures)) != nil {
-			return
-		}
-	}
-}
-
-// listen follows other daemons' commits. It returns nil if there is no way to.
-func (p *postgres) listen(ctx context.Context, changed func()) error {
-	conn, err := pgx.ConnectConfig(ctx, p.pool.Config().ConnConfig)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.PgConn().Conn().Close() }()
-	var pid uint32
-	var standby bool
-	if err := conn.QueryRow(ctx, `SELECT pg_backend_pid(), pg_is_in_recovery()`).Scan(&pid, &standby); err != nil {
-		return err
-	}
-	// Behind a pooler, LISTEN would stay on a connection that others go on to use.
-	if standby || pid != conn.PgConn().PID() {
-		return nil
-	}
-	if _, err := conn.Exec(ctx, `LISTEN `+channel); err != nil {
-		return err
-	}
-	p.listening.Store(true)
-	for {
-		note, err := conn.WaitForNotification(ctx)
-		if err != nil {
-			return err
-		}
-		sender, hash, _ := strings.Cut(note.Payload, " ")
-		if sender != p.sender && (p.scope == "" || hash == formatVersion(p.hash(string(p.scope)))) {
-			changed()
-		}
-	}
-}
 
 func (p *postgres) interval() time.Duration {
 	if p.listening.Load() {

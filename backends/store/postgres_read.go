@@ -46,8 +46,23 @@ func (p *postgres) namespaces() []string {
 	return []string{p.spell(string(p.scope)), p.spell(metaPrefix + string(p.scope))}
 }
 
-// deleted has to list every key, as a deleted row leaves no trace.
-func (p *postgres) deleted(ctx context.Context, known map[address]struct{}) ([]address, error) {
+// deleted returns the known items that are gone, given that total are left. If other
+// daemons' hints account for the difference, only those keys are looked up. Should a
+// later removal make the sum come out by chance, the next scan finds it off again.
+func (p *postgres) deleted(ctx context.Context, known map[address]struct{}, total int) ([]address, error) {
+	if suspects := p.hints.take(known); len(suspects) > 0 {
+		items, err := p.get(ctx, suspects, false)
+		alive := byAddress(items)
+		gone := slices.DeleteFunc(suspects, func(a address) bool { return alive[a] != nil })
+		if err != nil || len(known)-len(gone) == total {
+			return gone, err
+		}
+	}
+	return p.unlisted(ctx, known)
+}
+
+// unlisted has to list every key, as a deleted row leaves no trace.
+func (p *postgres) unlisted(ctx context.Context, known map[address]struct{}) ([]address, error) {
 	err := p.attempt(ctx, func(conn *pgx.Conn) error {
 		rows, err := conn.Query(ctx, p.sql(`SELECT {namespace}, key FROM {table} WHERE `+inScopeSQL), p.namespaces())
 		if err != nil {
@@ -66,7 +81,9 @@ func (p *postgres) deleted(ctx context.Context, known map[address]struct{}) ([]a
 // scan first asks whether any transaction in the cluster has ended since the last
 // scan. While none has, that is all that polling costs.
 func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
-	found.deleted = p.deleted
+	found.deleted = func(ctx context.Context, known map[address]struct{}) ([]address, error) {
+		return p.deleted(ctx, known, found.total)
+	}
 	err = p.attempt(ctx, func(conn *pgx.Conn) error {
 		var since *string
 		if !all {
@@ -129,7 +146,7 @@ const headSQL = `
 const mayHoldSQL = `CASE
 	WHEN shape <> 'string' OR value->>'encoding' = 'base64' THEN true
 	WHEN NOT $6 THEN strpos(content, $5) > 0
-	ELSE strpos(lower(content COLLATE "C"), $5) > 0 OR content ~ E'\u0130|\u017F|\u212A' END`
+	ELSE strpos(lower(content COLLATE "C"), $5) > 0 OR content ~ '` + "\u0130|\u017F|\u212A" + `' END`
 
 // selection is a use of headSQL. Its args start at $3.
 type selection struct {

@@ -13,7 +13,8 @@ const statementSize = 8 << 20
 
 type postgresTxn struct {
 	*postgres
-	conn *pgx.Conn
+	conn    *pgx.Conn
+	removed map[string]bool // keys
 }
 
 func (t postgresTxn) get(ctx context.Context, addresses []address) ([]*item, error) {
@@ -53,7 +54,7 @@ func (t postgresTxn) write(ctx context.Context, writes []*write) error {
 	puts := map[bool][]*write{}
 	for _, w := range writes {
 		if w.value == nil {
-			deleted = append(deleted, w.address)
+			deleted, t.removed[w.key] = append(deleted, w.address), true
 		} else {
 			puts[w.fresh] = append(puts[w.fresh], w)
 		}
@@ -78,6 +79,10 @@ func (t postgresTxn) write(ctx context.Context, writes []*write) error {
 	return t.conn.SendBatch(ctx, &batch).Close()
 }
 
+// unescapeSeparators undoes the only escapes beyond ASCII that encoding/json writes,
+// since a SQL_ASCII database refuses them.
+var unescapeSeparators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u2029`, "\u2029")
+
 // queuePuts adds one statement for the first few writes, and returns how many.
 func (t postgresTxn) queuePuts(batch *pgx.Batch, fresh bool, writes []*write) (int, error) {
 	var namespaces, keys, values []string
@@ -88,7 +93,7 @@ func (t postgresTxn) queuePuts(batch *pgx.Batch, fresh bool, writes []*write) (i
 		if err != nil {
 			return 0, err
 		}
-		namespaces, keys, values = append(namespaces, t.spell(w.namespace)), append(keys, w.key), append(values, string(value))
+		namespaces, keys, values = append(namespaces, t.spell(w.namespace)), append(keys, w.key), append(values, unescapeSeparators.Replace(string(value)))
 		awaited[w.address], size = w, size+len(value)
 	}
 	batch.Queue(t.putSQL(fresh), namespaces, keys, values).Query(func(rows pgx.Rows) error {
@@ -109,6 +114,9 @@ func (t postgresTxn) queuePuts(batch *pgx.Batch, fresh bool, writes []*write) (i
 
 // move deletes and inserts, as the key of a row that has embeddings cannot be updated.
 func (t postgresTxn) move(ctx context.Context, from, to address, keys []string) (map[string]uint64, error) {
+	for _, key := range keys {
+		t.removed[key] = true
+	}
 	kept := []string{"value", "created_at", "updated_at"}
 	if t.expires {
 		kept = append(kept, "expires_at")

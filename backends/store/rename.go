@@ -130,13 +130,8 @@ func (c *commit) rename(ctx context.Context, i int, change wholefile.Change) (re
 	if err != nil {
 		return nil, err
 	}
-	if dir {
-		// This is for checkMove, which must know all that is in the way.
-		if _, err := c.subtree(ctx, to); err != nil {
-			return nil, err
-		}
-	}
-	theirs, parent, err := c.occupant(ctx, change.Path)
+	// A directory's items would overwrite whatever lies below its new name.
+	theirs, parent, err := c.occupant(ctx, change.Path, dir)
 	switch {
 	case err != nil:
 		return nil, err

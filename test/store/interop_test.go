@@ -3,6 +3,7 @@
 package store_test
 
 import (
+	"crypto/rand"
 	"strings"
 	"syscall"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
+	"github.com/deepmount/deepmount/test/internal/postgres"
 )
 
 const (
@@ -242,4 +244,21 @@ func TestLimits(t *testing.T) {
 	pathtest.Equal(t, "a long path", backends.Errno(tree.TryWrite(long[:256*9]+"/d"+long[:256]+long[:256], "")), syscall.ENAMETOOLONG)
 	tree.Write(strings.Repeat("/p", 100)+"/file", "")
 	pathtest.Equal(t, "a rename that makes one", backends.Errno(tree.Move(long[:256], strings.Repeat("/p", 100)+long[:256])), syscall.ENAMETOOLONG)
+}
+
+// initdb chooses SQL_ASCII in the C locale. Such a database takes no \u escape beyond ASCII.
+func TestADatabaseWithoutAnEncoding(t *testing.T) {
+	t.Parallel()
+	c := cluster.get(t)
+	name := "ascii_" + strings.ToLower(rand.Text())
+	check(t, postgres.Exec(postgres.URL(c.Port, "postgres"), "CREATE DATABASE "+name+" TEMPLATE template0 ENCODING 'SQL_ASCII' LOCALE_PROVIDER libc LOCALE 'C'"))
+	url := postgres.URL(c.Port, name)
+	tree := open(t, url, "n")
+	tree.Save("/é/kelvin", "\u212aey")
+	tree.Save("/other", "text")
+	pathtest.Equal(t, "a search", find(t, tree, backends.Query{Literal: "key", IgnoreCase: true}), []string{"é/kelvin"})
+	const separators = "\u2028 \u2029 \\u2028 \\\u2028"
+	tree.Save("/é/bundle.js", separators)
+	check(t, tree.Move("/é", "/ü"))
+	pathtest.Equal(t, "line separators", open(t, url, "n").Read("/ü/bundle.js"), separators)
 }

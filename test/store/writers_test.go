@@ -139,3 +139,39 @@ func TestRenameIsOneTransaction(t *testing.T) {
 	check(t, tree.Move("/a", "/b"))
 	pathtest.Equal(t, "rows and transactions", query(t, url, `SELECT count(*) || ' ' || count(DISTINCT xmin::text) FROM store WHERE key LIKE '/b%'`), []string{"41 1"})
 }
+
+func TestARenameKeepsFilesThatItHasNotSeen(t *testing.T) {
+	t.Parallel()
+	url := cluster.get(t).Database(t)
+	tree := unpolled(t, url, "n")
+	tree.Save("/draft/plan.md", "ours")
+	seed(t, url, "n", map[string]string{"/final/plan.md": `{"content": "theirs"}`})
+	check(t, tree.Move("/draft", "/final"))
+	fresh := open(t, url, "n")
+	names := fresh.Names("/")
+	pathtest.Equal(t, "directories", len(names), 2)
+	pathtest.Equal(t, "the two versions", []string{fresh.Read("/final/plan.md"), fresh.Read("/" + names[0] + "plan.md")}, []string{"ours", "theirs"})
+}
+
+func TestAnAnnouncedRemovalHidesNoOther(t *testing.T) {
+	t.Parallel()
+	url := cluster.get(t).Database(t)
+	seed(t, url, "n", map[string]string{"/announced": `{"content": "x"}`, "/silent": `{"content": "x"}`, "/kept": `{"content": "x"}`})
+	a, b := open(t, url, "n"), unpolled(t, url, "n")
+	pathtest.Eventually(t, "listening", "notified and polled", func() string { return b.Report().Details["changes"] })
+	query(t, url, `DELETE FROM store WHERE key = '/silent' RETURNING key`)
+	a.Remove("/announced")
+	pathtest.Eventually(t, "what is left", "kept", func() string { return strings.Join(b.Names("/"), " ") })
+}
+
+func TestANewDirectoryMeetsAFileOfItsName(t *testing.T) {
+	t.Parallel()
+	url := cluster.get(t).Database(t)
+	tree := unpolled(t, url, "n")
+	seed(t, url, "n", map[string]string{"/notes": `{"content": "theirs"}`})
+	tree.Save("/notes/sub/today.md", "ours")
+	fresh := open(t, url, "n")
+	names := fresh.Names("/")
+	pathtest.Equal(t, "names", len(names), 2)
+	pathtest.Equal(t, "the two", []string{fresh.Read("/notes/sub/today.md"), fresh.Read("/" + names[0])}, []string{"ours", "theirs"})
+}

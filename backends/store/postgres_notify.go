@@ -1,0 +1,121 @@
+package store
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/zeebo/xxh3"
+
+	"github.com/deepmount/deepmount/internal/retry"
+)
+
+// channel carries "<sender> <hash of a namespace> <hint>..." after each commit.
+const channel = "deepmount"
+
+// maxHints keeps a notification within its 8,000 bytes.
+const maxHints = 1000
+
+// A hint stands for a key that a commit removed, and spares other daemons the
+// listing of all keys. All roles see it, so it is too short to tell the key.
+type hint uint32
+
+func hintOf(key string) hint { return hint(xxh3.HashString(key) >> 44) }
+
+// hints are those heard since they were last taken.
+type hints struct {
+	mu    sync.Mutex
+	heard map[hint]bool
+}
+
+func (h *hints) add(words []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.heard == nil || len(h.heard) > maxHints {
+		h.heard = map[hint]bool{}
+	}
+	for _, word := range words {
+		if n, err := strconv.ParseUint(word, 36, 32); err == nil {
+			h.heard[hint(n)] = true
+		}
+	}
+}
+
+// take returns the known addresses that the hints may stand for.
+func (h *hints) take(known map[address]struct{}) (suspects []address) {
+	h.mu.Lock()
+	heard := h.heard
+	h.heard = nil
+	h.mu.Unlock()
+	if len(heard) == 0 {
+		return nil
+	}
+	for a := range known {
+		if heard[hintOf(a.key)] {
+			suspects = append(suspects, a)
+		}
+	}
+	return suspects
+}
+
+// notes returns the notifications for a commit that removed some keys.
+func (p *postgres) notes(namespaces []string, removed map[string]bool) []string {
+	var words []byte
+	if len(removed) <= maxHints {
+		for key := range removed {
+			words = strconv.AppendUint(append(words, ' '), uint64(hintOf(key)), 36)
+		}
+	}
+	notes := make([]string, len(namespaces))
+	for i, namespace := range namespaces {
+		notes[i] = p.sender + " " + formatVersion(p.hash(namespace)) + string(words)
+	}
+	return notes
+}
+
+func (p *postgres) watch(ctx context.Context, changed func()) {
+	for failures := 1; ; failures++ {
+		err := p.listen(ctx, changed)
+		if p.listening.Swap(false) {
+			failures = 1
+		}
+		if err == nil || retry.Sleep(ctx, retry.Policy{}.Pause(failures)) != nil {
+			return
+		}
+	}
+}
+
+// listen follows other daemons' commits. It returns nil if there is no way to.
+func (p *postgres) listen(ctx context.Context, changed func()) error {
+	conn, err := pgx.ConnectConfig(ctx, p.pool.Config().ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.PgConn().Conn().Close() }()
+	var pid uint32
+	var standby bool
+	if err := conn.QueryRow(ctx, `SELECT pg_backend_pid(), pg_is_in_recovery()`).Scan(&pid, &standby); err != nil {
+		return err
+	}
+	// Behind a pooler, LISTEN would stay on a connection that others go on to use.
+	if standby || pid != conn.PgConn().PID() {
+		return nil
+	}
+	if _, err := conn.Exec(ctx, `LISTEN `+channel); err != nil {
+		return err
+	}
+	p.listening.Store(true)
+	for {
+		note, err := conn.WaitForNotification(ctx)
+		if err != nil {
+			return err
+		}
+		words := strings.Fields(note.Payload)
+		if len(words) >= 2 && words[0] != p.sender && (p.scope == "" || words[1] == formatVersion(p.hash(string(p.scope)))) {
+			p.hints.add(words[2:])
+			changed()
+		}
+	}
+}
