@@ -9,11 +9,11 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/mounts"
 	"github.com/deepmount/deepmount/internal/nodes"
 	"github.com/deepmount/deepmount/internal/wholefile"
 )
@@ -32,7 +32,7 @@ func (b *backend) Executor(ctx context.Context, workspace backends.Backend, dirs
 		if !path.IsAbs(dir) || dir == "/" {
 			return nil, fmt.Errorf("cannot copy %q: name a directory below /, such as /memories/", dir)
 		}
-		if within(b.path, dir) || within(b.root, dir) {
+		if mounts.Within(b.path, dir) || mounts.Within(b.root, dir) {
 			return nil, fmt.Errorf("cannot copy %s into the sandbox, as it holds the route's own directory", dir)
 		}
 		c.dirs = append(c.dirs, dir)
@@ -57,8 +57,6 @@ func (b *backend) Executor(ctx context.Context, workspace backends.Backend, dirs
 	}
 	return c, err
 }
-
-func within(p, dir string) bool { return p == dir || strings.HasPrefix(p, dir+"/") }
 
 // copier mirrors directories of the workspace into the sandbox.
 type copier struct {

@@ -123,6 +123,11 @@ func (f *FS) read(ctx context.Context, path string, size int64) (e Entry, data [
 	return e, data, err
 }
 
+// awaits reports whether a file still lacks the version that was fetched. mu is held.
+func (f *FS) awaits(n *node, version uint64) bool {
+	return n.version == version && !n.loaded && f.nodes[n.id] == n
+}
+
 // load fetches a file's content, which may be newer than its listing.
 func (f *FS) load(ctx context.Context, n *node) error {
 	path, version, size, err := f.source(n)
@@ -133,7 +138,7 @@ func (f *FS) load(ctx context.Context, n *node) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
-	case n.version != version || n.loaded || f.nodes[n.id] != n:
+	case !f.awaits(n, version):
 		return nil
 	case err != nil:
 		return f.readFailed(n, err)
@@ -198,7 +203,7 @@ func (f *FS) loadBlock(ctx context.Context, ranges RangeReader, n *node, off int
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
-	case n.version != version || n.loaded || f.nodes[n.id] != n:
+	case !f.awaits(n, version):
 		return nil
 	case err != nil:
 		return f.readFailed(n, err)
