@@ -52,10 +52,15 @@ func (r *router) relay(rt *route, c backends.Change) {
 	out, ok := r.translate(rt, c)
 	listeners := r.listeners
 	r.mu.Unlock()
-	if ok {
-		out.External, out.IsDir = true, out.IsDir || c.IsDir
-		for _, listener := range listeners {
-			listener(out)
+	if !ok {
+		return
+	}
+	out.External, out.IsDir = true, out.IsDir || c.IsDir
+	for _, listener := range listeners {
+		listener(out)
+		if rt.IsRule() && out.IsDir && out.Op == backends.Created {
+			// It may be a new layer of a directory that is known, and not empty.
+			listener(backends.Change{Op: backends.Unknown, Path: out.Path, IsDir: true, External: true})
 		}
 	}
 }
@@ -85,10 +90,26 @@ func (r *router) translate(rt *route, c backends.Change) (backends.Change, bool)
 		out.Op = backends.Unknown
 	case c.Op == backends.Removed:
 		r.unname(n, at)
+		r.leaveLayers(n)
 	case c.Op == backends.Created:
 		r.name(n, at, true)
 	}
 	return out, true
+}
+
+// leaveLayers follows a node that has lost its name behind the router. What the
+// rules keep below it has not come along, and stays at the old path.
+func (r *router) leaveLayers(top *node) {
+	if top.dir == nil {
+		return
+	}
+	for _, l := range slices.Clone(top.dir.layers) {
+		for _, n := range l.nodes {
+			if n.dir != nil && top.holds(n) {
+				r.dropLayer(n, l.route)
+			}
+		}
+	}
 }
 
 func (r *router) dropLayer(dir *node, rt *route) {

@@ -2,7 +2,6 @@ package router
 
 import (
 	"context"
-	"io"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
@@ -86,13 +85,6 @@ func (r *router) WriteAt(ctx context.Context, id backends.ID, p []byte, off int6
 
 func (r *router) Append(ctx context.Context, id backends.ID, p []byte) (int64, error) {
 	return write(ctx, r, id, func(_ *node, l layer) (int64, error) { return l.backend.Append(ctx, l.id, p) })
-}
-
-func (r *router) Replace(ctx context.Context, id backends.ID, content io.Reader, version uint64) (backends.Attr, error) {
-	return write(ctx, r, id, func(n *node, l layer) (backends.Attr, error) {
-		attr, err := l.backend.Replace(ctx, l.id, content, version)
-		return r.present(n, l.route, attr), err
-	})
 }
 
 func (r *router) Allocate(ctx context.Context, id backends.ID, mode backends.AllocateMode, off, length int64) error {

@@ -37,7 +37,8 @@ func (r *router) find(ctx context.Context, dir *node, name string) (*node, backe
 	if isTemp(name) {
 		return nil, backends.Attr{}, syscall.ENOENT
 	}
-	for _, rt := range r.candidates(dir, name) {
+	order := r.candidates(dir, name)
+	for i, rt := range order {
 		var attr backends.Attr
 		l, err := r.layerIn(ctx, dir, rt, false)
 		if err == nil {
@@ -49,7 +50,7 @@ func (r *router) find(ctx context.Context, dir *node, name string) (*node, backe
 		if err != nil {
 			return nil, backends.Attr{}, err
 		}
-		n, main := r.intern(rt, attr, link{dir, name})
+		n, main := r.intern(rt, attr, link{dir, name}, order[:i]...)
 		if main {
 			return n, r.present(n, rt, attr), nil
 		}

@@ -2,7 +2,6 @@ package router
 
 import (
 	"context"
-	"errors"
 	"syscall"
 	"time"
 
@@ -43,11 +42,14 @@ func (r *router) move(ctx context.Context, n *node, from link, rt *route, to lin
 	if err != nil {
 		return err
 	}
-	if err := dir.backend.Unlink(ctx, dir.id, from.name); err != nil {
+	if err = rt.backend.Sync(ctx, newDir.id); err == nil {
+		err = dir.unlinkOriginal(ctx, from.name, n.id)
+	}
+	if err != nil {
 		rt.backend.Forget(copied.id, 1)
 		// The kernel takes a failed rename to have changed nothing.
 		r.announce(context.Background(), backends.Created, nil, to)
-		return backends.Errorf(backends.Errno(err), "the file was copied to %s, but the original could not be removed: %w", rt, err)
+		return backends.Errorf(backends.Errno(err), "the file was copied to %s, but the original had to stay: %w", rt, err)
 	}
 	r.edit(func() {
 		r.drop(n, n.layer)
@@ -56,8 +58,22 @@ func (r *router) move(ctx context.Context, n *node, from link, rt *route, to lin
 	return nil
 }
 
-// seize takes a file's lock once no call is using it. It does not queue: a call
-// that reads the file it is replacing takes the shared lock twice.
+// unlinkOriginal removes a name only if it still leads to the file that was
+// copied. Two routes may show one directory, and then it leads to the copy.
+func (l layer) unlinkOriginal(ctx context.Context, name string, original backends.ID) error {
+	attr, err := l.backend.Lookup(ctx, l.id, name)
+	if err != nil {
+		return err
+	}
+	defer l.backend.Forget(attr.ID, 1)
+	if attr.ID != original {
+		return nil
+	}
+	return l.backend.Unlink(ctx, l.id, name)
+}
+
+// seize takes a file's lock once no call is using it. It does not queue, so
+// that a call which is slow to end holds up no other.
 func (n *node) seize() bool {
 	for deadline := time.Now().Add(10 * time.Second); !n.lock.TryLock(); time.Sleep(50 * time.Microsecond) {
 		if time.Now().After(deadline) {
@@ -67,7 +83,7 @@ func (n *node) seize() bool {
 	return true
 }
 
-// publishCopy makes a durable copy of a file that appears whole at name.
+// publishCopy makes a synced copy of a file that appears whole at name.
 func publishCopy(ctx context.Context, file, dir layer, name string, mode backends.RenameMode) (layer, error) {
 	b, temp := dir.backend, nodes.TempName()
 	attr, err := nodes.Copy(ctx, file.backend, file.id, b, dir.id, temp)
@@ -79,62 +95,8 @@ func publishCopy(ctx context.Context, file, dir layer, name string, mode backend
 	}
 	if err != nil {
 		dir.sweep(ctx, temp, 0)
-	} else {
-		err = b.Sync(ctx, dir.id)
-	}
-	if err != nil {
 		b.Forget(attr.ID, 1)
 		return layer{}, err
 	}
 	return layer{dir.route, attr.ID}, nil
-}
-
-// resettle follows a directory's rename. A rule that is tied to a place may no
-// longer take the entries that it kept, and they must not stay in, say, memory
-// when their new path promises a disk. One that cannot be moved stays where it
-// is, and is still found there.
-func (r *router) resettle(ctx context.Context, dir *node) {
-	for _, rule := range r.rules {
-		if !rule.Floating() {
-			r.resettleRule(ctx, dir, rule)
-		}
-	}
-}
-
-func (r *router) resettleRule(ctx context.Context, dir *node, rule *route) {
-	l, err := r.layerIn(ctx, dir, rule, false)
-	if err != nil {
-		return
-	}
-	entries, _ := r.listLayer(ctx, l)
-	for _, e := range entries {
-		if rt := r.routeFor(dir, e.Name, e.Type.IsDir()); rt != rule {
-			if child, err := r.resettleEntry(ctx, link{dir, e.Name}, rule, rt); err == nil {
-				if child.dir != nil {
-					r.resettleRule(ctx, child, rule)
-				}
-				r.put(child)
-			}
-		}
-	}
-}
-
-// resettleEntry puts one entry into rt, and returns it referenced.
-func (r *router) resettleEntry(ctx context.Context, at link, rule, rt *route) (*node, error) {
-	at.parent.lock.Lock()
-	defer at.parent.lock.Unlock()
-	n, _, err := r.find(ctx, at.parent, at.name)
-	if err != nil {
-		return nil, err
-	}
-	if n.dir != nil {
-		_, err = r.layerIn(ctx, n, rt, true)
-	} else if r.layersOf(n)[0].route == rule {
-		err = r.move(ctx, n, at, rt, at, backends.RenameNoReplace)
-	}
-	if err != nil && !errors.Is(err, syscall.EXDEV) {
-		r.put(n)
-		return nil, err
-	}
-	return n, nil
 }

@@ -1,15 +1,21 @@
 package router_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/bolt"
+	"github.com/deepmount/deepmount/backends/disk"
 	"github.com/deepmount/deepmount/backends/memory"
 	"github.com/deepmount/deepmount/internal/nodes"
 	"github.com/deepmount/deepmount/router"
@@ -71,6 +77,37 @@ func TestNoWriteIsLostToAMove(t *testing.T) {
 	wg.Wait()
 	if got := len(w.read("/f")); got != 2002 {
 		t.Errorf("the file has %d bytes, want 2002", got)
+	}
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+func TestAFileMovesWhileItsNewContentArrives(t *testing.T) {
+	for _, conditional := range []bool{false, true} {
+		for _, store := range []backends.Backend{
+			memory.New(memory.Options{}), must(disk.Open(t.TempDir())), must(bolt.Open(filepath.Join(t.TempDir(), "db"), bolt.Options{})),
+		} {
+			w := join(t, store, "/r/", memory.New(memory.Options{}))
+			w.make("/f")
+			file := w.get("/f")
+			version, wantErr, want := backends.AnyVersion, error(nil), "new"
+			if conditional {
+				version, wantErr, want = file.Version, backends.ErrChanged, "/f"
+			}
+			move := readerFunc(func([]byte) (int, error) { return 0, cmp.Or(w.rename("/f", "/r/f"), io.EOF) })
+			_, err := w.Replace(ctx, file.ID, io.MultiReader(strings.NewReader("new"), move), version)
+			w.want(wantErr, err)
+			w.holds("/r/ /r/f")
+			if got := w.read("/r/f"); got != want {
+				t.Errorf("from %s, the file holds %q, want %q", store.Info().Kind, got, want)
+			}
+			if store.Info().Kind == "memory" && must(store.Usage(ctx, backends.Root)).Nodes != 1 {
+				t.Error("the original is still referenced")
+			}
+			w.want(nil, w.Close())
+		}
 	}
 }
 

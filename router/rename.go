@@ -171,6 +171,9 @@ func (op *rename) exchange(ctx context.Context) error {
 
 func (op *rename) renameFile(ctx context.Context) error {
 	rt := op.routeFor(op.to.parent, op.to.name, false)
+	if op.target != nil && op.layersOf(op.target)[0].info.ReadOnly {
+		return syscall.EROFS
+	}
 	var err error
 	if op.layersOf(op.source)[0].route == rt {
 		err = op.within(ctx, rt, op.from, op.to, op.mode)

@@ -105,11 +105,18 @@ func (r *router) edit(change func()) {
 func (r *router) flush() { r.edit(func() {}) }
 
 // intern takes over a backend's reference to what it found at a name, and
-// returns the node, referenced, and whether attr describes its main layer.
-func (r *router) intern(rt *route, attr backends.Attr, at link) (n *node, main bool) {
+// returns the node, referenced, and whether attr describes its main layer. The
+// routes that missed are known not to have the name.
+func (r *router) intern(rt *route, attr backends.Attr, at link, missed ...*route) (n *node, main bool) {
 	found := layer{rt, attr.ID}
 	r.edit(func() {
-		if n = rt.nodes[attr.ID]; n != nil {
+		n = rt.nodes[attr.ID]
+		if n != nil && n.layer != found && !n.isFixed() && (n.link != at || slices.Contains(missed, n.route)) {
+			// The directory has moved or gone, and left this layer behind.
+			r.dropLayer(n, rt)
+			n = nil
+		}
+		if n != nil {
 			r.dropped = append(r.dropped, found)
 			r.name(n, at, attr.Nlink > 1)
 		} else {
@@ -179,6 +186,10 @@ func (r *router) release(n *node, count int64) {
 func (r *router) drop(n *node, l layer) {
 	if l.nodes[l.id] == n {
 		delete(l.nodes, l.id)
+	}
+	if p := r.pins[l]; p != nil {
+		p.dropped++
+		return
 	}
 	r.dropped = append(r.dropped, l)
 }

@@ -19,7 +19,7 @@ type Match struct {
 	// For a rule: the glob, widened to all below what it matches.
 	subtree  *globs.Pattern
 	dirsOnly bool
-	floating bool
+	anchored bool
 }
 
 // Parse reads one MATCH.
@@ -59,7 +59,7 @@ func parseRule(text string) (Match, error) {
 	name, anywhere := strings.CutPrefix(strings.TrimPrefix(glob, "/"), "**/")
 	return Match{
 		text: text, subtree: subtree,
-		dirsOnly: strings.HasSuffix(text, "/"), floating: anywhere && !strings.Contains(name, "/"),
+		dirsOnly: strings.HasSuffix(text, "/"), anchored: !anywhere || strings.Contains(name, "/"),
 	}, nil
 }
 
@@ -92,9 +92,12 @@ func (m Match) IsRule() bool { return m.subtree != nil }
 // IsRoot reports whether m is the prefix "/".
 func (m Match) IsRoot() bool { return m.text == "/" }
 
-// Floating reports whether a rule looks at one name alone, wherever it stands,
-// so that renaming a directory above cannot change what it takes.
-func (m Match) Floating() bool { return m.floating }
+// Anchored reports whether m is a rule that looks at more than one name, so
+// that renaming a directory above can change what it takes.
+func (m Match) Anchored() bool { return m.anchored }
+
+// MayTakeBelow reports whether a rule could take something below a directory.
+func (m Match) MayTakeBelow(dir string) bool { return m.subtree.MayMatchBelow(dir) }
 
 // Segments returns the names in a prefix.
 func (m Match) Segments() []string {
