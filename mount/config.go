@@ -91,7 +91,7 @@ func (c Config) complete() (Config, error) {
 	if c.Dir == "" {
 		return c, fmt.Errorf("the workspace needs a directory")
 	}
-	cwd, _ := os.Getwd() // without one, Canonical refuses what is relative
+	cwd, _ := state.Canonical(".") // without one, Canonical refuses what is relative
 	err := c.Resolve(cwd)
 	if err != nil {
 		return c, err

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/readonly"
 	"github.com/deepmount/deepmount/internal/spec"
+	"github.com/deepmount/deepmount/internal/state"
 	"github.com/deepmount/deepmount/internal/suggest"
 )
 
@@ -118,7 +118,7 @@ func OpenSpec(ctx context.Context, text string) (backends.Backend, error) {
 }
 
 func openSpec(ctx context.Context, text string, at site) (backends.Backend, error) {
-	cwd, _ := os.Getwd() // without one, a relative path fails to open
+	cwd, _ := state.Canonical(".") // without one, a relative path fails to open
 	k, s, err := parseSpec(text, cwd)
 	if err != nil {
 		return nil, err

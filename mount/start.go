@@ -61,6 +61,10 @@ func start(ctx context.Context, c Config, mounted bool) (*Workspace, error) {
 	}
 	w.warnOfSandboxes()
 	w.log.Info("started", "mountpoint", c.Dir, "mounted", mounted)
+	if err := state.LastStep(ctx, w); err != nil {
+		w.abandonSandboxes()
+		return nil, errors.Join(err, w.Close())
+	}
 	if mounted {
 		go w.finishOnUnmount()
 	}

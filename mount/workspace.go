@@ -54,7 +54,7 @@ type route struct {
 // Discarded is what a route that is not persistent held at the end.
 type Discarded struct {
 	Match string `json:"match"`
-	// Entries counts files, directories and links.
+	// Entries counts files, directories and links. A remote route is not counted.
 	Entries uint64 `json:"entries"`
 	Bytes   uint64 `json:"bytes"`
 }

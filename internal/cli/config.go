@@ -50,6 +50,9 @@ func decodeConfig(name string, text []byte, s *settings) error {
 // explainTOML words a mismatch of types for people who do not read our source.
 func explainTOML(err *toml.DecodeError) string {
 	message := strings.TrimPrefix(err.Error(), "toml: ")
+	if strings.HasPrefix(message, "slog: level") {
+		return "this key takes " + logLevels
+	}
 	_, wanted, mismatch := strings.Cut(message, " of type ")
 	if !mismatch {
 		return message

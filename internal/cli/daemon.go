@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/internal/server"
+	"github.com/deepmount/deepmount/internal/state"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -82,7 +83,11 @@ func runDaemon(ctx context.Context) error {
 // runWorkspace serves until the workspace is unmounted, a signal comes or the
 // parent ends.
 func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount.Status) error) error {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	endings := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		endings = append(endings, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(ctx, endings...)
 	defer stop()
 	// Whoever started us may stop reading our output.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -101,19 +106,24 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount
 	if l.Argv[0] == "serve" {
 		start = mount.Serve
 	}
-	w, err := start(ctx, s.Config)
+	var api *server.Server
+	listen := func(w *mount.Workspace) (err error) {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if api, err = server.Listen(w); err != nil {
+			return err
+		}
+		status := api.Status()
+		logCrashes(status.State)
+		return started(status)
+	}
+	w, err := start(state.WithLastStep(ctx, listen), s.Config)
+	if api != nil {
+		defer api.Close()
+	}
 	if err != nil {
 		return err
-	}
-	api, err := server.Listen(w)
-	if err != nil {
-		return errors.Join(err, w.Close())
-	}
-	defer api.Close()
-	status := api.Status()
-	logCrashes(status.State)
-	if err := started(status); err != nil {
-		return errors.Join(err, w.Close())
 	}
 	select {
 	case <-w.Done():

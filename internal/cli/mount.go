@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/deepmount/deepmount/internal/state"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -74,8 +75,8 @@ func setupStart(flags *pflag.FlagSet) runFunc {
 func newLaunch(e *env, configFile string) (launch, error) {
 	l := launch{Argv: e.argv}
 	var err error
-	if l.Cwd, err = os.Getwd(); err != nil {
-		return l, fmt.Errorf("finding the current directory: %w", err)
+	if l.Cwd, err = state.Canonical("."); err != nil {
+		return l, err
 	}
 	const limit = 1 << 20
 	source := e.stdin

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
@@ -45,15 +46,23 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	addPolicyFlags(flags, &s.Config)
 	addHistoryFlags(flags, &s.Config)
 	flags.IntVar(&s.Parent, "parent", s.Parent, "unmount when the process with this `PID` ends")
-	flags.Var((*levelValue)(&s.LogLevel), "log-level", "the least `LEVEL` to log: debug, info, warn or error")
+	flags.Var((*levelValue)(&s.LogLevel), "log-level", "the least `LEVEL` to log: "+logLevels)
 	flags.BoolVar(&s.JSON, "json", s.JSON, "print the status as one line of JSON")
 }
 
 type levelValue slog.Level
 
-func (l *levelValue) String() string        { return strings.ToLower(slog.Level(*l).String()) }
-func (l *levelValue) Set(text string) error { return (*slog.Level)(l).UnmarshalText([]byte(text)) }
-func (l *levelValue) Type() string          { return "level" }
+const logLevels = "debug, info, warn or error"
+
+func (l *levelValue) String() string { return strings.ToLower(slog.Level(*l).String()) }
+func (l *levelValue) Type() string   { return "level" }
+
+func (l *levelValue) Set(text string) error {
+	if (*slog.Level)(l).UnmarshalText([]byte(text)) != nil {
+		return errors.New("write " + logLevels)
+	}
+	return nil
+}
 
 func (l launch) parseFlags(s *settings) ([]string, error) {
 	flags := newFlagSet(l.Argv[0])

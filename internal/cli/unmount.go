@@ -81,7 +81,7 @@ func printUnmounted(w io.Writer, result server.UnmountResult) {
 		if d.Entries > 0 {
 			fmt.Fprintf(w, "  discarded %s: %s, %s\n", d.Match, counted(d.Entries, "entry", "entries"), spec.FormatSize(int64(d.Bytes)))
 		} else {
-			fmt.Fprintf(w, "  discarded %s: it was empty\n", d.Match)
+			fmt.Fprintln(w, "  discarded", d.Match) // empty, or remote and so not counted
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
+	"slices"
 	"strings"
 
 	"github.com/deepmount/deepmount/internal/mounts"
@@ -38,16 +38,21 @@ func New(w state.Running) *Client {
 // Find returns the workspace that dir is, or lies in. If dir is empty, that is
 // the one around the current directory, or else the only one running.
 func Find(dir string) (*Client, error) {
-	path := dir
-	if dir == "" {
-		path, _ = os.Getwd()
-	}
-	path, err := state.Canonical(path)
+	path, err := state.Canonical(dir)
 	if err != nil && dir != "" {
 		return nil, err
 	}
 	// Sorted by mountpoint, the innermost comes last.
-	if around := state.List(func(mountpoint string) bool { return mounts.Within(path, mountpoint) }); len(around) > 0 {
+	around := state.List(func(mountpoint string) bool { return mounts.Within(path, mountpoint) })
+	// No other workspace may stand in for a mount that does not answer.
+	mounted, _ := mounts.Workspaces()
+	for _, mountpoint := range mounted {
+		within := func(w state.Running) bool { return mounts.Within(w.Mountpoint, mountpoint) }
+		if mounts.Within(path, mountpoint) && !slices.ContainsFunc(around, within) {
+			return nil, fmt.Errorf("%w at %s: its daemon has died, or is not yours; run the same `deepmount mount` command again", ErrNotRunning, mountpoint)
+		}
+	}
+	if len(around) > 0 {
 		return New(around[len(around)-1]), nil
 	}
 	all := state.List(func(string) bool { return true })

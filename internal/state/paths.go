@@ -74,9 +74,13 @@ func Socket(dir string) (string, error) {
 // Canonical makes a path absolute and resolves its symlinks, as far as it
 // exists. It does not look into a workspace, whose daemon may be dead.
 func Canonical(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", fmt.Errorf("finding the current directory: %w", err)
+	if !filepath.IsAbs(path) {
+		// Not $PWD, by which ".." may be another directory than the kernel's.
+		cwd, err := syscall.Getwd()
+		if err != nil {
+			return "", fmt.Errorf("finding the current directory: %w", err)
+		}
+		path = cwd + "/" + path
 	}
 	workspaces, _ := mounts.Workspaces()
 	inWorkspace := func(path string) bool {

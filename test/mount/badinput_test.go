@@ -38,6 +38,8 @@ func TestBadInputIsRefusedAndChangesNothing(t *testing.T) {
 		"unknown key":           {`text='\n[[route]]\nmatch = "/a"\nspek = "memory"'; ` + config, "-c c.toml", 1, []string{"c.toml, line 4", `Did you mean "spec"`}},
 		"wrong type":            {`text='read-only = "yes"'; ` + config, "-c c.toml", 1, []string{"line 1", "true or false"}},
 		"bad TOML":              {`text='\nstate = here'; ` + config, "-c c.toml", 1, []string{"line 2"}},
+		"bad level in a flag":   {"", "--log-level loud", 2, []string{"debug, info, warn or error"}},
+		"bad level in a file":   {`text='log-level = "loud"'; ` + config, "-c c.toml", 1, []string{"line 1", "debug, info, warn or error"}},
 		"no such parent":        {"", "--parent 2147483646", 1, []string{"no such process"}},
 	} {
 		t.Run(name, func(t *testing.T) {
