@@ -268,7 +268,7 @@ func (r *router) Locate(id backends.ID) backends.Place {
 	if rt == nil {
 		rt = n.dir.home
 	}
-	place := backends.Place{Paths: []string{n.link.path()}, Unlinked: n.unlinked, Route: rt.String(), Info: rt.info}
+	place := backends.Place{Paths: []string{n.path()}, Unlinked: n.unlinked, Route: rt.String(), Info: rt.info}
 	if n.others != nil {
 		for _, at := range *n.others {
 			place.Paths = append(place.Paths, at.path())
@@ -280,7 +280,7 @@ func (r *router) Locate(id backends.ID) backends.Place {
 func (r *router) path(n *node) string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return n.link.path()
+	return n.path()
 }
 
 // path needs r.mu held.
