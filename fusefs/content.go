@@ -135,8 +135,6 @@ func (fs *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 
 func (fs *filesystem) sync(h *fuse.InHeader) fuse.Status {
 	ctx, id := fs.begin(h)
-	if fs.place(id).Info.Persistent {
-		fs.loop.assist()
-	}
+	fs.loop.assistOthers()
 	return fs.status(id, fs.backend.Sync(ctx, id))
 }

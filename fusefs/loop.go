@@ -29,6 +29,8 @@ const (
 	stallCheck = 2 * time.Millisecond
 	// backlogRun requests in a row without a wait call for one more worker.
 	backlogRun = 8
+	// soloRun requests in a row from one thread suggest that no other is waiting.
+	soloRun = 16
 )
 
 // loop reads requests and answers them. One worker at a time is the reader. It
@@ -43,9 +45,11 @@ type loop struct {
 	busy    atomic.Int32 // the number of workers
 	reading atomic.Bool  // whether one of them is the reader
 	stopped atomic.Bool
-	// restUntil and backlog belong to the reader.
-	restUntil time.Time
-	backlog   int
+	// restUntil, backlog and lastCaller belong to the reader.
+	restUntil  time.Time
+	backlog    int
+	lastCaller uint32
+	sameCaller atomic.Uint64 // the requests in a row from lastCaller
 
 	watching atomic.Bool
 	taken    atomic.Uint64
@@ -92,6 +96,14 @@ func (l *loop) assist() {
 	}
 }
 
+// assistOthers is assist for a wait that is usually short. While one caller has
+// the mount to itself, a second reader would only be one more thread to wake.
+func (l *loop) assistOthers() {
+	if l.sameCaller.Load() < soloRun {
+		l.assist()
+	}
+}
+
 // work starts as the reader, and ends when it finds that another is.
 func (l *loop) work() {
 	defer l.busy.Add(-1)
@@ -103,6 +115,12 @@ func (l *loop) work() {
 			return // still as the reader, so that no other starts
 		}
 		behind := l.backlog >= backlogRun && int(l.busy.Load()) < l.cores/2
+		if pid := (*fuse.InHeader)(unsafe.Pointer(&buf.request[0])).Pid; pid == l.lastCaller || pid == 0 {
+			l.sameCaller.Add(1)
+		} else {
+			l.lastCaller = pid
+			l.sameCaller.Store(0)
+		}
 		l.taken.Add(1)
 		l.reading.Store(false)
 		if behind {

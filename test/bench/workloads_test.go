@@ -219,7 +219,8 @@ func TestBenchAsRoot(t *testing.T) {
 }
 
 func TestBenchAsUser(t *testing.T) {
-	if harness.AsUser(t) {
+	// Debian does not make mergerfs's own copy of fusermount setuid.
+	if harness.AsUserAfter(t, "mount --bind /usr/bin/fusermount3 /usr/bin/mergerfs-fusermount") {
 		compare(t, "As an ordinary user", subjects(t, ""))
 	}
 }
