@@ -21,10 +21,10 @@ const (
 	// spinFor is how long the reader polls for the next request before it
 	// sleeps. Waking a sleeping core costs more than most requests do.
 	spinFor = 250 * time.Microsecond
-	// If a poll finds that this long has passed since the one before, others
-	// want the core, and polling rests for a while.
+	// If polls keep losing the core for crowdedGap, others want it, and polling
+	// rests: a reader that sleeps gets the core back sooner than one that yields.
 	crowdedGap  = time.Millisecond
-	crowdedRest = 20 * time.Millisecond
+	crowdedRest = 40 * time.Millisecond
 	// stallCheck is how often a busy loop checks that its reader is not stuck.
 	stallCheck = 2 * time.Millisecond
 	// backlogRun requests in a row without a wait call for one more worker.
@@ -45,11 +45,12 @@ type loop struct {
 	busy    atomic.Int32 // the number of workers
 	reading atomic.Bool  // whether one of them is the reader
 	stopped atomic.Bool
-	// restUntil, backlog and lastCaller belong to the reader.
-	restUntil  time.Time
-	backlog    int
-	lastCaller uint32
-	sameCaller atomic.Uint64 // the requests in a row from lastCaller
+	// The fields from here to lastCaller belong to the reader.
+	lastCrowded time.Time
+	restUntil   time.Time
+	backlog     int
+	lastCaller  uint32
+	sameCaller  atomic.Uint64 // the requests in a row from lastCaller
 
 	watching atomic.Bool
 	taken    atomic.Uint64
@@ -175,7 +176,10 @@ func (l *loop) next(buf []byte) int {
 		}
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		if after := time.Now(); after.Sub(now) > crowdedGap {
-			l.restUntil = after.Add(crowdedRest)
+			if now.Sub(l.lastCrowded) < 2*crowdedGap {
+				l.restUntil = after.Add(crowdedRest)
+			}
+			l.lastCrowded = after
 		}
 	}
 	return 0
