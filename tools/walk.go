@@ -294,9 +294,10 @@ func (w *walker) list(f *folder, newRoute bool) ([]entry, error) {
 
 // find asks a Finder for the files below a directory. It knows only regular
 // files, so a search for names turns to it only to save a network's round trips.
+// It knows no glob either, and would read local files that a walk passes over.
 func (w *walker) find(f *folder, newRoute bool) ([]backends.Found, error) {
 	finder, ok := backends.As[backends.Finder](w.t.b)
-	if worthwhile := f.route.remote || newRoute && w.query.Content; !ok || !worthwhile || w.dirs {
+	if worthwhile := f.route.remote || newRoute && w.query.Content && w.filter.pattern == nil; !ok || !worthwhile || w.dirs {
 		return nil, syscall.ENOTSUP
 	}
 	return finder.Find(w.ctx, f.ID, w.query)
