@@ -28,7 +28,8 @@ func (fs *filesystem) invalidate(c backends.Change) {
 	}
 	// After the entry, which waits for a listing that may have missed the change.
 	fs.refresh(c.Dir, true)
-	fs.refresh(c.ID, false)
+	// A store cannot tell what was written by a name that has gone since.
+	fs.refresh(c.ID, c.External && c.Op == backends.Removed && !c.IsDir)
 }
 
 // refresh invalidates a node that the kernel may hold. If we count it as held
