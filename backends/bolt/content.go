@@ -31,16 +31,11 @@ func (s *store) ReadAt(_ context.Context, id backends.ID, p []byte, off int64) (
 	} else if off < 0 {
 		return 0, syscall.EINVAL
 	}
-	return s.readAt(&n, p, off)
-}
-
-// readAt needs s.mu held.
-func (s *store) readAt(n *inode, p []byte, off int64) (int, error) {
 	buf := newBuffer()
 	defer buffers.Put(buf)
 	done := 0
 	for part := range pieces(off, min(int64(len(p)), n.size-off)) {
-		data, err := s.chunk(n, part.index, buf)
+		data, err := s.chunk(&n, part.index, buf)
 		if err != nil {
 			return 0, err
 		}

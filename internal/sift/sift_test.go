@@ -12,6 +12,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/bolt"
 	"github.com/deepmount/deepmount/backends/disk"
+	"github.com/deepmount/deepmount/backends/memory"
 )
 
 func must[T any](value T, err error) T {
@@ -22,7 +23,7 @@ func must[T any](value T, err error) T {
 }
 
 func TestFind(t *testing.T) {
-	for _, b := range []backends.Backend{must(disk.Open(t.TempDir())), must(bolt.Open(filepath.Join(t.TempDir(), "db"), bolt.Options{}))} {
+	for _, b := range []backends.Backend{memory.New(memory.Options{}), must(disk.Open(t.TempDir())), must(bolt.Open(filepath.Join(t.TempDir(), "db"), bolt.Options{}))} {
 		t.Run(b.Info().Kind, func(t *testing.T) {
 			defer b.Close()
 			ctx := t.Context()
