@@ -36,7 +36,7 @@ func (fs *filesystem) replyAttr(id backends.ID, attr *backends.Attr, err error, 
 	}
 	lane := fs.laneOf(id)
 	fs.mu.Lock()
-	if in := fs.inodes[id]; in != nil {
+	if in := fs.inodes.Get(id); in != nil {
 		fs.note(in, attr, lane)
 	}
 	fs.mu.Unlock()

@@ -99,20 +99,20 @@ func (fs *filesystem) hold(ctx context.Context, id backends.ID) *hold {
 	// Dropping a name waits for lookups in its directory, so none may be kept
 	// waiting yet. One that slips through has cached the name again.
 	deadline := time.Now().Add(readerGrace)
-	for h.passed = true; h.passed && fs.inodes[id] != nil && time.Now().Before(deadline); {
+	for h.passed = true; h.passed && fs.inodes.Get(id) != nil && time.Now().Before(deadline); {
 		h.passed = false
 		unlocked(func() { fs.dropNames(ctx, id) })
 	}
 	h.closed = true
 
 	grace := readerGrace
-	if in := fs.inodes[id]; in != nil && in.lingers {
+	if in := fs.inodes.Get(id); in != nil && in.lingers {
 		grace = lingererGrace
 	}
 	timeUp := time.After(grace)
-	for waiting := true; fs.inodes[id] != nil; {
+	for waiting := true; fs.inodes.Get(id) != nil; {
 		if !waiting {
-			fs.inodes[id].lingers = true
+			fs.inodes.Get(id).lingers = true
 			break
 		}
 		unlocked(func() {

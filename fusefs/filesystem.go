@@ -14,6 +14,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/idmap"
 )
 
 // filesystem turns the kernel's requests into calls to a backend. The kernel's
@@ -41,7 +42,7 @@ type filesystem struct {
 
 	// mu guards the rest, and is never held across a call or a notification.
 	mu       sync.Mutex
-	inodes   map[backends.ID]*inode
+	inodes   idmap.Map[backends.ID, inode]
 	listings map[backends.ID]*listing
 	holds    map[backends.ID]*hold
 	local    *lane
@@ -59,7 +60,7 @@ func newFilesystem(dir string, b backends.Backend, dev *device, log *slog.Logger
 	fs.guard, _ = backends.As[backends.Guard](b)
 	fs.locator, _ = backends.As[backends.Locator](b)
 	fs.local = &lane{fs: fs}
-	fs.inodes = map[backends.ID]*inode{backends.Root: {lookups: 1, lane: fs.laneOf(backends.Root), mode: backends.TypeDir}}
+	fs.inodes.Put(backends.Root, &inode{lookups: 1, lane: fs.laneOf(backends.Root), mode: backends.TypeDir})
 	return fs
 }
 

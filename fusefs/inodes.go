@@ -16,7 +16,6 @@ const forever = 365 * 24 * time.Hour
 // inode is what we keep about a node that the kernel holds.
 type inode struct {
 	lookups uint64
-	ino     uint64
 	ttl     time.Duration
 	lane    *lane
 	mode    backends.Mode
@@ -31,7 +30,7 @@ type inode struct {
 func (fs *filesystem) inode(id backends.ID) (inode, bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if in := fs.inodes[id]; in != nil {
+	if in := fs.inodes.Get(id); in != nil {
 		return *in, true
 	}
 	return inode{}, false
@@ -46,7 +45,7 @@ func timeout(ttl time.Duration) time.Duration {
 
 // note keeps what later requests need to know of attr. fs.mu is held.
 func (fs *filesystem) note(in *inode, attr *backends.Attr, lane *lane) {
-	in.ino, in.ttl, in.mode, in.lane = attr.Ino, attr.TTL, attr.Mode, lane
+	in.ttl, in.mode, in.lane = attr.TTL, attr.Mode, lane
 }
 
 // hand passes one reference to the kernel, with the node's attributes. since is
@@ -62,15 +61,15 @@ func (fs *filesystem) hand(dir backends.ID, attr *backends.Attr, since uint64, o
 		}
 		h.passed = true
 	}
-	in := fs.inodes[attr.ID]
+	in := fs.inodes.Get(attr.ID)
 	if in == nil {
 		in = new(inode)
-		fs.inodes[attr.ID] = in
+		fs.inodes.Put(attr.ID, in)
 	}
 	in.lookups++
 	fs.note(in, attr, lane)
 	var entryTTL time.Duration
-	if parent := fs.inodes[dir]; parent != nil {
+	if parent := fs.inodes.Get(dir); parent != nil {
 		entryTTL = parent.ttl
 	}
 	fs.mu.Unlock()
@@ -91,9 +90,9 @@ func (fs *filesystem) Forget(node, count uint64) {
 		return
 	}
 	fs.mu.Lock()
-	if in := fs.inodes[id]; in != nil {
+	if in := fs.inodes.Get(id); in != nil {
 		if in.lookups -= count; in.lookups == 0 {
-			delete(fs.inodes, id)
+			fs.inodes.Remove(id, in)
 			delete(fs.listings, id)
 			if h := fs.holds[id]; h != nil {
 				h.signal()
@@ -109,7 +108,7 @@ func (fs *filesystem) Forget(node, count uint64) {
 func (fs *filesystem) cached(id backends.ID, written bool) (mode backends.Mode) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	in := fs.inodes[id]
+	in := fs.inodes.Get(id)
 	if in == nil {
 		return 0
 	}

@@ -47,8 +47,8 @@ func (fs *filesystem) refresh(id backends.ID, content bool) {
 func (fs *filesystem) heldNodes() map[backends.ID]backends.Mode {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	held := make(map[backends.ID]backends.Mode, len(fs.inodes))
-	for id, in := range fs.inodes {
+	held := map[backends.ID]backends.Mode{}
+	for id, in := range fs.inodes.All() {
 		held[id] = in.mode
 	}
 	return held

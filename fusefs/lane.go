@@ -67,7 +67,7 @@ func (fs *filesystem) enqueue(c backends.Change) {
 			l.outdated.Store(true)
 		}
 	}
-	switch dir, node := fs.inodes[c.Dir], fs.inodes[c.ID]; {
+	switch dir, node := fs.inodes.Get(c.Dir), fs.inodes.Get(c.ID); {
 	case node != nil:
 		node.lane.push(item{change: c})
 	case dir != nil:

@@ -102,8 +102,8 @@ func (fs *filesystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.
 		}
 	}
 	if in.Offset < afterDot {
-		self, _ := fs.inode(dir)
-		out.AddDirLookupEntry(fuse.DirEntry{Name: ".", Mode: syscall.S_IFDIR, Ino: self.ino, Off: afterDot})
+		self, _ := fs.backend.Stat(ctx, dir) // without it, the number is "unknown"
+		out.AddDirLookupEntry(fuse.DirEntry{Name: ".", Mode: syscall.S_IFDIR, Ino: self.Ino, Off: afterDot})
 	}
 	if in.Offset < afterDotDot {
 		dotDot := fuse.DirEntry{Name: "..", Mode: syscall.S_IFDIR, Off: afterDotDot}

@@ -69,9 +69,9 @@ func (r *router) relay(rt *route, c backends.Change) {
 // the table. It reports whether the change can concern anyone.
 func (r *router) translate(rt *route, c backends.Change) (backends.Change, bool) {
 	if c.Op == backends.Unknown {
-		return describe(c.Op, rt.nodes[backends.Root], link{}), true
+		return describe(c.Op, rt.nodes.Get(backends.Root), link{}), true
 	}
-	n, at := rt.nodes[c.ID], link{rt.nodes[c.Dir], c.Name}
+	n, at := rt.nodes.Get(c.ID), link{rt.nodes.Get(c.Dir), c.Name}
 	if at.parent == nil || at.parent.dir == nil || c.Name == "" {
 		return describe(backends.Modified, n, link{}), n != nil
 	}
@@ -104,7 +104,7 @@ func (r *router) leaveLayers(top *node) {
 		return
 	}
 	for _, l := range slices.Clone(top.dir.layers) {
-		for _, n := range l.nodes {
+		for _, n := range l.nodes.All() {
 			if n.dir != nil && top.holds(n) {
 				r.dropLayer(n, l.route)
 			}

@@ -53,7 +53,8 @@ func (r *router) move(ctx context.Context, n *node, from link, rt *route, to lin
 	}
 	r.edit(func() {
 		r.drop(n, n.layer)
-		n.layer, rt.nodes[copied.id] = copied, n
+		n.layer = copied
+		rt.nodes.Put(copied.id, n)
 	})
 	return nil
 }

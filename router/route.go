@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/idmap"
 	"github.com/deepmount/deepmount/internal/match"
 )
 
@@ -17,7 +18,7 @@ type route struct {
 	index   uint64
 	backend backends.Backend
 	info    backends.Info
-	nodes   map[backends.ID]*node // by the backend's ID; guarded by router.mu
+	nodes   idmap.Map[backends.ID, node] // by the backend's ID; guarded by router.mu
 }
 
 // inoBits is the width of a backend's own inode numbers. With the route's index

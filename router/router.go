@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/idmap"
 	"github.com/deepmount/deepmount/internal/match"
 )
 
@@ -40,7 +41,7 @@ type router struct {
 
 	// mu guards the node table, and is never held across a call to a backend.
 	mu        sync.RWMutex
-	nodes     map[backends.ID]*node
+	nodes     idmap.Map[backends.ID, node]
 	lastID    backends.ID
 	dropped   []layer // references to give back once mu is released
 	pins      map[layer]*pinned
@@ -72,7 +73,7 @@ func New(routes ...Route) (backends.Backend, error) {
 		return nil, errors.New(`no route has the prefix "/": add one for the paths that no other takes`)
 	}
 	now := time.Now().Round(0)
-	r := &router{nodes: map[backends.ID]*node{}, pins: map[layer]*pinned{}, blank: backends.Attr{
+	r := &router{pins: map[layer]*pinned{}, blank: backends.Attr{
 		Mode: backends.TypeDir | 0o755, Nlink: 1, UID: uint32(os.Getuid()), GID: uint32(os.Getgid()),
 		Atime: now, Mtime: now, Ctime: now,
 	}}
@@ -93,7 +94,7 @@ func New(routes ...Route) (backends.Backend, error) {
 
 // add puts a route into the tree, with fixed nodes for it and its parents.
 func (r *router) add(m match.Match, b backends.Backend) {
-	rt := &route{Match: m, index: uint64(len(r.routes)), backend: b, info: b.Info(), nodes: map[backends.ID]*node{}}
+	rt := &route{Match: m, index: uint64(len(r.routes)), backend: b, info: b.Info()}
 	r.routes = append(r.routes, rt)
 	if r.root == nil {
 		r.root = r.newFixed(nil, "")
@@ -112,13 +113,13 @@ func (r *router) add(m match.Match, b backends.Backend) {
 	if !m.IsRule() {
 		at.layer, at.dir.home = layer{rt, backends.Root}, rt
 	}
-	rt.nodes[backends.Root] = at
+	rt.nodes.Put(backends.Root, at)
 }
 
 func (r *router) newFixed(parent *node, name string) *node {
 	r.lastID++
 	n := &node{outer: r.lastID, link: link{parent, name}, dir: &directory{fixed: map[string]*node{}}}
-	r.nodes[n.outer] = n
+	r.nodes.Put(n.outer, n)
 	return n
 }
 

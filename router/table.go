@@ -32,7 +32,7 @@ type node struct {
 }
 
 // nodeSize is roughly the heap that a node takes, with its table entries.
-const nodeSize = 200
+const nodeSize = 150
 
 type link struct {
 	parent *node
@@ -76,7 +76,7 @@ func (n *node) done() {
 func (r *router) node(id backends.ID) (*node, error) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	if n := r.nodes[id]; n != nil {
+	if n := r.nodes.Get(id); n != nil {
 		return n, nil
 	}
 	return nil, syscall.ESTALE
@@ -110,7 +110,7 @@ func (r *router) flush() { r.edit(func() {}) }
 func (r *router) intern(rt *route, attr backends.Attr, at link, missed ...*route) (n *node, main bool) {
 	found := layer{rt, attr.ID}
 	r.edit(func() {
-		n = rt.nodes[attr.ID]
+		n = rt.nodes.Get(attr.ID)
 		if n != nil && n.layer != found && !n.isFixed() && (n.link != at || slices.Contains(missed, n.route)) {
 			// The directory has moved or gone, and left this layer behind.
 			r.dropLayer(n, rt)
@@ -126,7 +126,8 @@ func (r *router) intern(rt *route, attr backends.Attr, at link, missed ...*route
 				n.dir = &directory{}
 			}
 			at.parent.refs++
-			r.nodes[n.outer], rt.nodes[attr.ID] = n, n
+			r.nodes.Put(n.outer, n)
+			rt.nodes.Put(attr.ID, n)
 		}
 		n.refs++
 		main = n.layer == found
@@ -143,8 +144,8 @@ func (r *router) adopt(dir *node, l layer) layer {
 			return
 		}
 		dir.dir.layers = append(dir.dir.layers, l)
-		if l.nodes[l.id] == nil {
-			l.nodes[l.id] = dir
+		if l.nodes.Get(l.id) == nil {
+			l.nodes.Put(l.id, dir)
 		}
 	})
 	return l
@@ -152,7 +153,7 @@ func (r *router) adopt(dir *node, l layer) layer {
 
 func (r *router) Forget(id backends.ID, count uint64) {
 	r.edit(func() {
-		if n := r.nodes[id]; n != nil {
+		if n := r.nodes.Get(id); n != nil {
 			r.release(n, int64(count))
 		}
 	})
@@ -170,7 +171,7 @@ func (r *router) release(n *node, count int64) {
 	if n.refs -= count; n.refs > 0 || n.isFixed() {
 		return
 	}
-	delete(r.nodes, n.outer)
+	r.nodes.Remove(n.outer, n)
 	r.drop(n, n.layer)
 	if n.dir != nil {
 		for _, l := range n.dir.layers {
@@ -184,9 +185,7 @@ func (r *router) release(n *node, count int64) {
 }
 
 func (r *router) drop(n *node, l layer) {
-	if l.nodes[l.id] == n {
-		delete(l.nodes, l.id)
-	}
+	l.nodes.Remove(l.id, n)
 	if p := r.pins[l]; p != nil {
 		p.dropped++
 		return
@@ -260,7 +259,7 @@ func (n *node) holds(dir *node) bool {
 func (r *router) Locate(id backends.ID) backends.Place {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	n := r.nodes[id]
+	n := r.nodes.Get(id)
 	if n == nil {
 		return backends.Place{Unlinked: true}
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/batch"
+	"github.com/deepmount/deepmount/internal/idmap"
 )
 
 // limits are what one backend may take of the process's and the user's share.
@@ -59,8 +60,8 @@ type store struct {
 	// over calls on names and attributes, never while content moves or is synced.
 	mu          sync.Mutex
 	root        *node
-	byID        index[backends.ID]
-	byIno       index[uint64]
+	byID        idmap.Map[backends.ID, node]
+	byIno       idmap.Map[uint64, node]
 	byWatch     index[int32]
 	lastID      backends.ID
 	lastSalt    uint64
@@ -173,7 +174,7 @@ func (s *store) Close() error {
 	if s.sweeper != nil {
 		s.sweeper.Stop()
 	}
-	for _, n := range s.byID.nodes {
+	for _, n := range s.byID.All() {
 		s.closeHandle(n)
 		s.unpark(n)
 	}

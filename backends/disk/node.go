@@ -32,7 +32,7 @@ type node struct {
 }
 
 // nodeCost is about what a node and its index entries take of the heap.
-const nodeCost = 240
+const nodeCost = 190
 
 // link is a name in a directory.
 type link struct {
@@ -95,7 +95,7 @@ func (x *index[K]) remove(key K, n *node) {
 }
 
 func (s *store) node(id backends.ID) (*node, error) {
-	if n := s.byID.nodes[id]; n != nil {
+	if n := s.byID.Get(id); n != nil {
 		return n, nil
 	}
 	return nil, syscall.ESTALE
@@ -112,8 +112,8 @@ func (s *store) newNode(st status) *node {
 	if time.Since(st.Ctime) < 3*time.Second {
 		s.touch(n)
 	}
-	s.byID.put(n.id, n)
-	s.byIno.put(n.ino, n)
+	s.byID.Put(n.id, n)
+	s.byIno.Put(n.ino, n)
 	return n
 }
 
@@ -125,7 +125,7 @@ func (s *store) touch(n *node) {
 
 // known returns the node that st is of, if there is one.
 func (s *store) known(st status) *node {
-	if n := s.byIno.nodes[st.Ino]; n != nil && n.is(st) && n != s.root {
+	if n := s.byIno.Get(st.Ino); n != nil && n.is(st) && n != s.root {
 		return n
 	}
 	return nil
@@ -230,7 +230,7 @@ func (s *store) later(work func()) {
 
 func (s *store) applyForgets() {
 	for _, f := range s.forgotten.Take() {
-		if n := s.byID.nodes[f.id]; n != nil {
+		if n := s.byID.Get(f.id); n != nil {
 			n.refs -= min(n.refs, f.count)
 			if n.refs == 0 && (n.dir == nil || len(n.dir.children.nodes) == 0) {
 				s.drop(n)
@@ -246,7 +246,7 @@ func (s *store) drop(n *node) {
 	for n.parent != nil {
 		s.detach(n.link)
 	}
-	s.byID.remove(n.id, n)
-	s.byIno.remove(n.ino, n)
+	s.byID.Remove(n.id, n)
+	s.byIno.Remove(n.ino, n)
 	trim.Freed(nodeCost)
 }

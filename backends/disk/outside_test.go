@@ -3,6 +3,7 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"syscall"
 	"testing"
@@ -114,8 +115,8 @@ func TestDescriptorsAndNodesAreBounded(t *testing.T) {
 	}
 	r.later(r.applyForgets)
 	r.later(func() {
-		if len(r.byID.nodes) != 1 || len(r.byIno.nodes) != 1 || len(r.byWatch.nodes) > 1 || r.orphans+r.files.Len()+r.dirs.Len() != 0 {
-			t.Errorf("%d nodes are left, and %d watches", len(r.byID.nodes), len(r.byWatch.nodes))
+		if len(maps.Collect(r.byID.All())) != 1 || len(maps.Collect(r.byIno.All())) != 1 || len(r.byWatch.nodes) > 1 || r.orphans+r.files.Len()+r.dirs.Len() != 0 {
+			t.Errorf("%d nodes are left, and %d watches", len(maps.Collect(r.byID.All())), len(r.byWatch.nodes))
 		}
 	})
 	r.prints("find . -type f -o -name '.deep*'", "")

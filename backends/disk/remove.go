@@ -83,7 +83,7 @@ func (s *store) removed(n *node, at link, st status) {
 		s.closeHandle(n)
 	}
 	if st.Nlink == 0 {
-		s.byIno.remove(n.ino, n)
+		s.byIno.Remove(n.ino, n)
 	}
 	n.extra().last = &st
 }

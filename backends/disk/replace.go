@@ -82,7 +82,7 @@ func (s *store) createWhole(dir backends.ID, name string, spec backends.Node) (b
 	}
 	d.published = true
 	attr := s.created(at, made, st)
-	s.byID.nodes[attr.ID].renamed = true
+	s.byID.Get(attr.ID).renamed = true
 	return attr, nil
 }
 
@@ -202,9 +202,9 @@ func (s *store) swap(n *node, d *draft, version uint64) error {
 		return err
 	}
 	d.published = true
-	s.byIno.remove(n.ino, n)
+	s.byIno.Remove(n.ino, n)
 	n.ino, n.born = st.Ino, st.born
-	s.byIno.put(n.ino, n)
+	s.byIno.Put(n.ino, n)
 	n.renamed = true
 	s.touch(n)
 	s.changed(n, d.fd)

@@ -183,7 +183,7 @@ func (s *store) sift(e event) (link, bool) {
 	case e.kind == unwatched:
 		s.unwatch(d)
 		if d != s.root {
-			s.byIno.remove(d.ino, d)
+			s.byIno.Remove(d.ino, d)
 			s.lose(d.link)
 		}
 	case e.name == "":
@@ -213,7 +213,7 @@ func (s *store) follow(item *news) bool {
 		if old != nil && (err != nil || !old.is(st)) {
 			s.lose(at)
 			if item.kinds&(deleted|movedAway) == deleted && old.parent == nil && old.handle == nil {
-				s.byIno.remove(old.ino, old)
+				s.byIno.Remove(old.ino, old)
 			}
 		}
 		if errors.Is(err, syscall.ENOENT) {
@@ -244,7 +244,7 @@ func (s *store) follow(item *news) bool {
 // its parent is watched, so each is checked now; a file's is checked when used.
 func (s *store) resync() {
 	s.epoch++
-	for _, n := range s.byID.nodes {
+	for _, n := range s.byID.All() {
 		if n.dir != nil && n.parent != nil {
 			_, _, _ = s.named(n) // it takes away a name that has gone stale
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/deepmount/deepmount/internal/server"
 	"github.com/deepmount/deepmount/internal/state"
+	"github.com/deepmount/deepmount/internal/trim"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -98,6 +99,7 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount
 			return fmt.Errorf("--parent %d: %w", s.Parent, err)
 		}
 	}
+	trim.Pace()
 	// The directory that we started in is not ours to keep busy.
 	if err := os.Chdir("/"); err != nil {
 		return err
