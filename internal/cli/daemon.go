@@ -127,6 +127,7 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount
 	if err != nil {
 		return err
 	}
+	trim.Program()
 	select {
 	case <-w.Done():
 	case <-ctx.Done():

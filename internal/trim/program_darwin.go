@@ -1,0 +1,4 @@
+package trim
+
+// Program does nothing here.
+func Program() {}
