@@ -3,8 +3,11 @@ package tools
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"syscall"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/nodes"
@@ -35,8 +38,21 @@ func (t *Toolbox) Move(ctx context.Context, args MoveArgs) (PathResult, error) {
 		if err := checkDestination(from.last(), to, args); err != nil {
 			return PathResult{}, err
 		}
+		if from.last().Mode.IsSymlink() && to.exists() && t.leadsTo(ctx, paths[0], to.last()) {
+			return PathResult{}, fail(CodeInvalidArgument, "%s is a symlink to %s, which the move would destroy: choose another destination, or delete the symlink", args.Source, args.Destination)
+		}
 		return pathResult(args.Destination, t.move(ctx, from, to))
 	})
+}
+
+// leadsTo reports whether a path, with its symlinks followed, ends at n.
+func (t *Toolbox) leadsTo(ctx context.Context, path string, n node) bool {
+	tr, err := t.find(ctx, path, follow)
+	if err != nil {
+		return false
+	}
+	defer tr.release()
+	return tr.last().path == n.path
 }
 
 func checkDestination(src node, to *trail, args MoveArgs) error {
@@ -70,8 +86,18 @@ func (t *Toolbox) move(ctx context.Context, from, to *trail) error {
 		if err := t.checkTree(ctx, src, mayRead|mayWrite); err != nil {
 			return explain(err, t.show(src.path)).reword("; nothing was moved")
 		}
+		before, err := t.survey(ctx, src)
+		if err != nil {
+			return err
+		}
 		copied = true
-		return t.copyTree(ctx, src, dir, name)
+		return t.copyTree(ctx, src, dir, name, func() error {
+			after, err := t.survey(ctx, src)
+			if err == nil && after != before {
+				return fail(CodeBusy, "%s: changed while it was being copied to the other route, so move it once its writers have finished", t.show(src.path))
+			}
+			return err
+		})
 	})
 	switch {
 	case err != nil:
@@ -83,6 +109,21 @@ func (t *Toolbox) move(ctx context.Context, from, to *trail) error {
 		return explain(err, t.show(src.path)).reword("; the copy at the destination is complete")
 	}
 	return nil
+}
+
+// survey returns a hash of the paths, sizes and times of all below a directory.
+func (t *Toolbox) survey(ctx context.Context, dir node) (sum uint64, err error) {
+	if !dir.Mode.IsDir() {
+		return 0, nil
+	}
+	err = t.each(ctx, dir, func(child node) error {
+		below, err := t.survey(ctx, child)
+		if sum += below + xxh3.HashString(child.path); !child.Mode.IsDir() {
+			sum += xxh3.Hash(fmt.Appendln(nil, child.path, child.Size, child.Mtime.UnixNano()))
+		}
+		return err
+	})
+	return sum, err
 }
 
 // Copy copies a file, atomically, or a directory with all in it. Symlinks within
@@ -109,7 +150,7 @@ func (t *Toolbox) Copy(ctx context.Context, args MoveArgs) (PathResult, error) {
 				return err
 			}
 			if src.Mode.IsDir() {
-				return t.install(ctx, to, func(dir node, name string) error { return t.copyTree(ctx, src, dir, name) })
+				return t.install(ctx, to, func(dir node, name string) error { return t.copyTree(ctx, src, dir, name, nil) })
 			}
 			return t.copyFile(ctx, src, to)
 		}))
@@ -142,8 +183,9 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// copyTree makes name in dir a durable copy of src, or leaves nothing.
-func (t *Toolbox) copyTree(ctx context.Context, src, dir node, name string) error {
+// copyTree makes name in dir a durable copy of src, or leaves nothing. confirm,
+// unless it is nil, can still turn the finished copy down.
+func (t *Toolbox) copyTree(ctx context.Context, src, dir node, name string, confirm func() error) error {
 	attr, err := nodes.Copy(ctx, t.b, src.ID, t.b, dir.ID, name)
 	if err != nil {
 		return err
@@ -153,6 +195,9 @@ func (t *Toolbox) copyTree(ctx context.Context, src, dir node, name string) erro
 	// Syncing comes last, so that a store can commit the whole tree at once.
 	if err = t.copyEntries(ctx, src, dst); err == nil {
 		err = t.syncTree(ctx, dst)
+	}
+	if err == nil && confirm != nil {
+		err = confirm()
 	}
 	if err == nil {
 		return nil

@@ -80,3 +80,45 @@ func TestDeleteThatStopsHalfWaySaysSo(t *testing.T) {
 	f.files("/d/a", "", "/d/b", "", "/d/c", "")
 	fails(t, f.delete("/d"), tools.CodeIO, "2 entries were deleted before that, and the rest of /d is still there")
 }
+
+func TestMoveKeepsTheFileThatASymlinkLeadsTo(t *testing.T) {
+	onEachStore(t, func(t *testing.T, f *fixture) {
+		f.files("/v2.md", "the only copy", "/other.md", "other")
+		f.symlink("/latest.md", "v2.md")
+		before := f.tree()
+		args := tools.MoveArgs{Source: "/latest.md", Destination: "/v2.md", Overwrite: true}
+		fails(t, errorOf(f.Move(ctx, args)), tools.CodeInvalidArgument, "is a symlink to /v2.md")
+		equal(t, f.tree(), before)
+
+		args.Destination = "/other.md"
+		must(f.Move(ctx, args))
+		equal(t, f.tree(), map[string]string{"/v2.md": "the only copy", "/other.md": "-> v2.md"})
+	})
+}
+
+// meddler lets another writer in, once, when a copy to it is being stored.
+type meddler struct {
+	backends.Backend
+	meddle func()
+}
+
+func (b *meddler) Sync(ctx context.Context, id backends.ID) error {
+	if meddle := b.meddle; meddle != nil {
+		b.meddle = nil
+		meddle()
+	}
+	return b.Backend.Sync(ctx, id)
+}
+
+func TestMoveAcrossRoutesKeepsWhatIsSavedDuringTheCopy(t *testing.T) {
+	for _, saved := range []string{"/d/e/a", "/d/e/new"} {
+		target := &meddler{Backend: newMemory()}
+		f := setup(t, config{routes: []router.Route{{Match: "/r/", Backend: target}}})
+		f.files("/d/e/a", "old")
+		want := f.tree()
+		want[saved] = "saved"
+		target.meddle = func() { check(f.write(saved, "saved")) }
+		fails(t, f.move("/d", "/r/d"), tools.CodeBusy, "changed while it was being copied")
+		equal(t, f.tree(), want)
+	}
+}
