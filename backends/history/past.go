@@ -55,6 +55,8 @@ type state struct {
 	now   liveNode
 	ctime int64 // of the live node
 	route string
+	// excess is by how much the live file is larger than what a step can save of it.
+	excess int64
 	// layered is true if a record says that the node has changed since.
 	layered bool
 }
@@ -308,7 +310,8 @@ func (c *core) lookLive(ctx context.Context, path string, s *state, peek func(ba
 		return backends.Attr{}, err
 	}
 	defer c.inner.Forget(attr.ID, 1)
-	s.route = c.locator.Locate(attr.ID).Route
+	place := c.locator.Locate(attr.ID)
+	s.route, s.excess = place.Route, min(attr.Size, attr.Used)-c.fileLimit(!place.Info.Persistent)
 	if attr.Mode.IsSymlink() {
 		s.target, err = c.inner.Readlink(ctx, attr.ID)
 	} else if attr.Mode.IsFile() && peek != nil {

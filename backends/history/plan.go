@@ -41,6 +41,8 @@ type planner struct {
 	// groups holds the names that each shared file had, changed or not.
 	groups  map[uint64][]*task
 	differs map[*task]bool
+	// lostFile is true if a file cannot be brought back.
+	lostFile bool
 }
 
 func (c *core) newPlanner(m *comparison) *planner {
@@ -65,6 +67,7 @@ func (p *planner) add(ctx context.Context, it *pair) {
 		p.skip(t.path, err.Error())
 	case t.want.lost != "":
 		p.skip(t.path, t.want.lost)
+		p.lostFile = p.lostFile || t.want.mode.IsFile()
 	case !same && !p.writable(t.path):
 		p.skip(t.path, deniedByPolicy)
 	default:
@@ -75,8 +78,36 @@ func (p *planner) add(ctx context.Context, it *pair) {
 	}
 }
 
+// spareLargeFiles finds the tasks that destroy more than the history can save. If
+// a file is lost, such a one may be its last copy, as after gzip, and is left alone.
+func (p *planner) spareLargeFiles() {
+	movesBack := map[string]bool{}
+	for _, t := range p.tasks {
+		if t.want.live != t.path {
+			movesBack[t.want.live] = true
+		}
+	}
+	p.tasks = slices.DeleteFunc(p.tasks, func(t *task) bool {
+		var kept int64
+		if t.want.live == t.path {
+			kept = t.want.keep
+		}
+		if !p.differs[t] || !t.have.mode.IsFile() || t.have.excess <= kept || movesBack[t.path] {
+			return false
+		}
+		// The other names of a shared file count on this one.
+		if !p.lostFile || len(p.groups[t.want.ino]) > 1 {
+			p.warnings = append(p.warnings, "what "+t.path+" holds is too large for the history to keep, so this change to it cannot be undone")
+			return false
+		}
+		p.skip(t.path, "it is too large to keep, and may be the last copy of a file that cannot be restored; if not, restore this path alone")
+		return true
+	})
+}
+
 // finish gives each shared file one name that restores it, and links the others to that.
 func (p *planner) finish() *plan {
+	p.spareLargeFiles()
 	for _, group := range p.groups {
 		leader := group[max(0, slices.IndexFunc(group, func(t *task) bool { return t.have.exists() && t.have.ino == t.want.ino }))]
 		together := func(t *task) bool { return t.have.mode.IsFile() && t.have.ino == leader.have.ino }

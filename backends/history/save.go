@@ -212,6 +212,14 @@ func (r *recorder) settlePath(path string) {
 	}
 }
 
+// fileLimit is the most that a step saves of one file, which must not push everything else out.
+func (c *core) fileLimit(inRAM bool) int64 {
+	if inRAM {
+		return c.opts.MaxMemory / 2
+	}
+	return c.opts.MaxSize / 8
+}
+
 func (r *recorder) saveBlocks(ctx context.Context, t *touch, n *node, d damage, keep int64, how journal.Keeping) journal.Loss {
 	if n.Mode.IsSymlink() {
 		target, err := r.inner.Readlink(ctx, n.ID)
@@ -221,11 +229,7 @@ func (r *recorder) saveBlocks(ctx context.Context, t *touch, n *node, d damage, 
 		r.journal.SaveBlock(t.seq, 0, []byte(target), how)
 		return 0
 	}
-	// One file must not push everything else out.
-	limit := r.opts.MaxSize / 8
-	if how.InRAM {
-		limit = r.opts.MaxMemory / 2
-	}
+	limit := r.fileLimit(how.InRAM)
 	if min(d.to-d.from, n.Used) > limit {
 		return journal.LossTooLarge
 	}

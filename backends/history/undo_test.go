@@ -289,3 +289,28 @@ func TestBadInputSaysWhatIsWrong(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLastCopyOfALargeFileIsNotDestroyed(t *testing.T) {
+	w := newWorkspace(t, func(w *workspace) { w.opts.MaxSize = 8 << 20 })
+	big := strings.Repeat("big ", 1<<19)
+	w.write("/bolt/data", big)
+	w.write("/bolt/backup", "old")
+	w.write("/bolt/log", "old")
+	packed := w.step(func() {
+		w.write("/bolt/data.gz", big)
+		w.write("/bolt/backup", big)
+		w.must(w.writeAt("/bolt/log", []byte(big), 3))
+		w.write("/bolt/small", "small")
+		w.must(w.remove("/bolt/data"))
+	})
+	out := w.undo(packed)
+	w.expect("/bolt/data.gz", big)
+	w.expect("/bolt/backup", big)
+	w.expect("/bolt/log", "old"+big)
+	equal(t, "changes", out.Changes, []history.Change{{Op: "removed", Path: "/bolt/small", Type: "file"}})
+	equal(t, "paths named", len(out.Skipped), 4)
+
+	out = w.restore(fmt.Sprint(packed, "^"), "/bolt/backup")
+	w.expect("/bolt/backup", "old")
+	equal(t, "warnings", out.Warnings, []string{"what /bolt/backup holds is too large for the history to keep, so this change to it cannot be undone"})
+}
