@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/mounts"
 	"github.com/deepmount/deepmount/internal/nodes"
 )
 
@@ -126,7 +126,7 @@ func (a *applier) moveBack(ctx context.Context, tasks []*task) bool {
 	}
 	for _, t := range tasks {
 		source := byPath[t.want.live]
-		if source == nil || source == t || stale(t.path) || stale(source.path) || journal.Within(t.path, source.path) || journal.Within(source.path, t.path) {
+		if source == nil || source == t || stale(t.path) || stale(source.path) || mounts.Within(t.path, source.path) || mounts.Within(source.path, t.path) {
 			continue
 		}
 		mode := backends.RenameNoReplace

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/mounts"
 )
 
 // patience bounds the wait for a claim. Beyond it, a record in the wrong order
@@ -33,7 +33,7 @@ func (c *claim) isMove() bool { return c.paths[1] != "" }
 func (c *claim) covers(other *claim) bool {
 	for _, mine := range c.paths {
 		for _, theirs := range other.paths {
-			if mine != "" && (mine == theirs || c.isMove() && journal.Within(theirs, mine)) {
+			if mine != "" && (mine == theirs || c.isMove() && mounts.Within(theirs, mine)) {
 				return true
 			}
 		}

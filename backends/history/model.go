@@ -16,7 +16,7 @@ const (
 	KindCheckpoint = "checkpoint"
 	KindUndo       = "undo"
 	KindRestore    = "restore"
-	KindGap        = journal.KindGap // changes may be missing here
+	KindGap        = "gap" // changes may be missing here
 )
 
 // The kinds of change.

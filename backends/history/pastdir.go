@@ -12,6 +12,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/mounts"
 	"github.com/deepmount/deepmount/internal/nodes"
 )
 
@@ -301,7 +302,7 @@ func (d *pastDir) Find(ctx context.Context, dir backends.ID, q backends.Query) (
 // Alias returns the workspace path that a path in /.deepmount shows, by which a
 // policy must judge it. Other paths stand for themselves.
 func Alias(path string) string {
-	if !journal.Within(path, topPath) {
+	if !mounts.Within(path, topPath) {
 		return path
 	}
 	if rest, ok := strings.CutPrefix(path, pointsDir+"/"); ok {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/mounts"
 )
 
 const (
@@ -219,7 +220,7 @@ func (r *recorder) noteExternal(c backends.Change) {
 	}
 	delete(r.touches, c.ID)
 	s := r.bursts[externalPID]
-	if i := slices.IndexFunc(r.remote, func(s *step) bool { return journal.Within(c.Path, s.behind) }); i >= 0 {
+	if i := slices.IndexFunc(r.remote, func(s *step) bool { return mounts.Within(c.Path, s.behind) }); i >= 0 {
 		s = r.remote[i]
 	} else if !r.resume(s) {
 		s = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID})

@@ -95,6 +95,7 @@ func TestAMemoryRoutesContentNeverReachesTheDisk(t *testing.T) {
 	if step, err = w.h.Step(kept, 0, 0); err != nil || string(step.Arguments) != `"plain"` {
 		t.Errorf("a step on a persistent route is %+v, %v", step, err)
 	}
+	equal(t, "gaps", len(w.steps(history.Query{Kind: history.KindGap})), 1)
 	equal(t, "warnings", w.restore("c", "").Warnings, []string{"unmounting emptied the memory routes /"})
 	equal(t, "skipped", w.restore("1", "/a").Skipped, []history.Problem{{Path: "/a", Reason: "it was on a memory route, which has been unmounted since"}})
 }

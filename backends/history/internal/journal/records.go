@@ -1,10 +1,6 @@
 package journal
 
-import (
-	"strings"
-
-	"github.com/deepmount/deepmount/backends"
-)
+import "github.com/deepmount/deepmount/backends"
 
 // BlockSize is the unit in which content is saved and deduplicated.
 const BlockSize = 64 << 10
@@ -133,12 +129,6 @@ type Checkpoint struct {
 	Name      string
 	Step, Seq uint64
 	Time      int64
-}
-
-// Within reports whether path is dir or lies below it.
-func Within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
 }
 
 // Join returns the path of a name in dir.
