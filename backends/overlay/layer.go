@@ -134,7 +134,10 @@ func (b *Backend) load(ctx context.Context) error {
 		if entries, err := b.upper.List(ctx, backends.Root); err != nil {
 			return err
 		} else if len(entries) == 0 {
-			return b.writeRecord(ctx, backends.Root, formatName, header{formatVersion, []byte(b.dir)})
+			if err := b.writeRecord(ctx, backends.Root, formatName, header{formatVersion, []byte(b.dir)}); err != nil {
+				return err
+			}
+			return b.upper.Sync(ctx, backends.All)
 		}
 	} else if err != nil {
 		return err

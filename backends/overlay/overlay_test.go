@@ -312,3 +312,15 @@ func TestOpenRefusesTheWrongUpperStore(t *testing.T) {
 		t.Errorf("over another directory: got %v", err)
 	}
 }
+
+func TestANewLayerHasNothingLeftToStore(t *testing.T) {
+	upper, err := bolt.Open(filepath.Join(t.TempDir(), "upper.db"), bolt.Options{})
+	check(t, err)
+	b, err := Open(t.TempDir(), upper)
+	check(t, err)
+	pending := b.Report().PendingFiles
+	check(t, b.Close())
+	if pending != 0 {
+		t.Errorf("%d files are yet to be stored", pending)
+	}
+}
