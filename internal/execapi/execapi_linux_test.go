@@ -1,11 +1,14 @@
 package execapi
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -111,6 +114,38 @@ func TestFailures(t *testing.T) {
 		_ = resp.Body.Close()
 		if err != nil || !strings.Contains(string(answer), want) || !strings.Contains(string(answer), `"exit_code":1`) {
 			t.Errorf("%q: got %s, %v", body, answer, err)
+		}
+	}
+}
+
+// A client whose write fails drops the answer, also one that has arrived.
+func TestRequestMayGoOnAfterTheAnswer(t *testing.T) {
+	listener, err := net.Listen("unix", t.TempDir()+"/s")
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := httptest.NewUnstartedServer(Handler(tools.New(memory.New(memory.Options{}), tools.Options{}), 0))
+	_ = server.Listener.Close()
+	server.Listener = listener
+	server.Start()
+	defer server.Close()
+	for first, want := range map[string]string{`{"command":"ls","stdin":true}`: "turned off", `{"typo":1}`: "first line"} {
+		conn, err := net.Dial("unix", listener.Addr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		rest := "{}" + strings.Repeat(" ", 1<<20) + "\n"
+		if _, err := fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s\n", Route, len(first)+1+len(rest), first); err != nil {
+			t.Fatal(err)
+		}
+		for answer := bufio.NewScanner(conn); !strings.Contains(answer.Text(), want); {
+			if !answer.Scan() {
+				t.Fatalf("the answer to %s lacks %q", first, want)
+			}
+		}
+		if _, err := io.WriteString(conn, rest); err != nil {
+			t.Errorf("after %s: %v", first, err)
 		}
 	}
 }

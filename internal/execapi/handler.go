@@ -23,6 +23,9 @@ import (
 const (
 	maxLine    = 8 << 20
 	maxTimeout = 365 * 24 * 60 * 60 // seconds
+	// linger is how long a request may go on after its answer. Hanging up at
+	// once would fail the caller's next write, and it would drop the answer.
+	linger = time.Minute
 )
 
 // Handler returns the route's handler. timeout is the default one.
@@ -47,8 +50,9 @@ func Handler(box *tools.Toolbox, timeout time.Duration) http.HandlerFunc {
 			s.finish(s.serve(toolapi.Context(r), start))
 		}
 		// The request may still be open, and nothing may read it after the return.
-		_ = control.SetReadDeadline(time.Now())
+		_ = control.SetReadDeadline(time.Now().Add(linger))
 		s.reading.Wait()
+		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }
 
