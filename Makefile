@@ -2,7 +2,7 @@
 
 BIN := $(CURDIR)/.cache/bin
 GO_TEST := go test -count=1
-UNIT = $(shell go list ./... | grep -v '/test/')
+UNIT = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}.{{slice .ImportPath (len .Module.Path)}}{{end}}' ./... | grep -v '^./test/')
 export DEEPMOUNT_BIN := $(BIN)/deepmount
 
 .NOTPARALLEL:
@@ -47,7 +47,7 @@ bench: setup binary
 	$(MAKE) -C clients/python bench
 
 soak: setup binary
-	$(GO_TEST) -p 1 -timeout 4h -tags soak -run '^TestSoak' -v ./test/...
+	$(GO_TEST) -p 1 -timeout 4h -tags soak -run '^TestSoak' -v ./test/reliability ./backends/bolt
 
 dist:
 	packaging/dist.sh

@@ -4,6 +4,7 @@ package reliability_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -76,7 +77,7 @@ func (e *exerciser) read() {
 	off, n := e.span(exercisedSize)
 	got := make([]byte, n)
 	n, err := e.file.ReadAt(got, int64(off))
-	if err != io.EOF {
+	if !errors.Is(err, io.EOF) {
 		check(e, err)
 	}
 	e.same(got[:n], e.model[min(off, len(e.model)):min(off+len(got), len(e.model))])
