@@ -26,6 +26,7 @@ type applier struct {
 	*core
 	top     backends.Backend
 	failed  []Problem
+	spared  []Problem // as in the latest plan
 	changed []string
 	moved   []string
 	// needed holds the present paths of what could not be put back.
@@ -40,6 +41,7 @@ func (a *applier) run(ctx context.Context, p *plan, replan replanner) (err error
 		if p, err = replan(a.moved); err != nil {
 			return errors.Join(err, a.sync(ctx))
 		}
+		a.spared = p.spared
 	}
 	for _, t := range p.tasks {
 		if t.want.exists() && t.linkTo == "" && (t.want.mode.IsDir() || !t.have.mode.IsDir()) {

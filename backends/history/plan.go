@@ -20,8 +20,10 @@ type task struct {
 
 // plan is the work of a restore, with a directory before what it holds.
 type plan struct {
-	tasks    []*task
-	skipped  []Problem
+	tasks   []*task
+	skipped []Problem
+	// spared are the large files that are left alone, by their present paths.
+	spared   []Problem
 	warnings []string
 }
 
@@ -100,7 +102,7 @@ func (p *planner) spareLargeFiles() {
 			p.warnings = append(p.warnings, "what "+t.path+" holds is too large for the history to keep, so this change to it cannot be undone")
 			return false
 		}
-		p.skip(t.path, "it is too large to keep, and may be the last copy of a file that cannot be restored; if not, restore this path alone")
+		p.spared = append(p.spared, Problem{t.path, "it is too large to keep, and may be the last copy of a file that cannot be restored; if not, restore this path alone"})
 		return true
 	})
 }

@@ -80,7 +80,7 @@ func (c *core) checkExisted(ctx context.Context, path, name string, point uint64
 
 func (h *History) carryOut(ctx context.Context, top backends.Backend, record journal.Step, scope string, p *plan, replan replanner, dryRun bool) (Outcome, error) {
 	out := Outcome{Undoes: record.Undoes, DryRun: dryRun, Conflicts: []Problem{}, Warnings: append([]string{}, p.warnings...)}
-	a := applier{core: h.core, top: top, needed: map[string]bool{}}
+	a := applier{core: h.core, top: top, spared: p.spared, needed: map[string]bool{}}
 	out.Changes = p.changes()
 	var err error
 	if !dryRun && len(p.tasks) > 0 {
@@ -104,6 +104,6 @@ func (h *History) carryOut(ctx context.Context, top backends.Backend, record jou
 		}
 		out.Step, out.Changes = recording.step.ID, slices.DeleteFunc(out.Changes, func(c Change) bool { return failed[c.Path] })
 	}
-	out.Skipped = append(append([]Problem{}, p.skipped...), a.failed...)
+	out.Skipped = append([]Problem{}, slices.Concat(p.skipped, a.spared, a.failed)...)
 	return out, err
 }

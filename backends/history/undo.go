@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"path"
+	"slices"
 	"syscall"
 	"time"
 
@@ -184,7 +185,7 @@ func (u *undo) checkDirectories(ctx context.Context, p *plan) error {
 	for _, t := range p.tasks {
 		known[t.path] = true
 	}
-	for _, problem := range p.skipped {
+	for _, problem := range slices.Concat(p.skipped, p.spared) {
 		known[problem.Path] = true
 	}
 	for _, t := range p.tasks {

@@ -314,3 +314,21 @@ func TestTheLastCopyOfALargeFileIsNotDestroyed(t *testing.T) {
 	w.expect("/bolt/backup", "old")
 	equal(t, "warnings", out.Warnings, []string{"what /bolt/backup holds is too large for the history to keep, so this change to it cannot be undone"})
 }
+
+func TestASparedFileIsNamedWhereItEndsUp(t *testing.T) {
+	w := newWorkspace(t, func(w *workspace) { w.opts.MaxSize = 8 << 20 })
+	big := strings.Repeat("big ", 1<<19)
+	w.mkdir("/bolt/old")
+	w.write("/bolt/old/data", big)
+	out := w.undo(w.step(func() {
+		w.must(w.rename("/bolt/old", "/bolt/new", backends.RenameReplace))
+		w.write("/bolt/new/data.gz", big)
+		w.must(w.remove("/bolt/new/data"))
+	}))
+	w.expect("/bolt/old/data.gz", big)
+	var named []string
+	for _, problem := range out.Skipped {
+		named = append(named, problem.Path)
+	}
+	equal(t, "paths named", named, []string{"/bolt/old/data", "/bolt/old/data.gz"})
+}
