@@ -169,7 +169,7 @@ func (r *round) run() {
 	r.sh("rm -rf -- *")
 }
 
-func compare(t *testing.T, title string, all []subject) {
+func compare(t *testing.T, title string, all []subject) [][]string {
 	corpus, answers := makeCorpus(t), map[string]string{}
 	times := map[string]map[string][]time.Duration{}
 	for range rounds() {
@@ -210,12 +210,16 @@ func compare(t *testing.T, title string, all []subject) {
 		rows = append(rows, row)
 	}
 	printTable(title+": multiples of the plain directory's time; ✗ misses its target", rows)
+	return rows
 }
 
 func TestBenchAsRoot(t *testing.T) {
 	loopback := filepath.Join(t.TempDir(), "loopback")
 	harness.Exec(t, exec.Command("go", "build", "-o", loopback, "github.com/hanwen/go-fuse/v2/example/loopback")).OK(t)
-	compare(t, "As root", subjects(t, loopback))
+	rows := compare(t, "As root", subjects(t, loopback))
+	if path := os.Getenv("BENCH_CHART"); path != "" {
+		drawChart(t, path, rows)
+	}
 }
 
 func TestBenchAsUser(t *testing.T) {
