@@ -1,7 +1,7 @@
 # `make test` and `make bench` install what they need under the repository's .cache/.
 ROOT := $(abspath ../..)
 VENV := $(ROOT)/.cache/clients-python
-SOURCES := . $(ROOT)/examples
+SOURCES := . $(ROOT)/examples $(ROOT)/test
 
 .PHONY: test lint bench daemon
 

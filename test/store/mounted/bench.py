@@ -13,10 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import deepmount
 import psycopg
 from deepagents.backends import StoreBackend
 from langgraph.store.postgres import PostgresStore
+
+import deepmount
 
 ROUNDS = 3
 PATIENCE = 20  # a stock call on the large store is given up after so many times our time
