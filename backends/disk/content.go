@@ -95,9 +95,27 @@ func (s *store) WriteAt(_ context.Context, id backends.ID, p []byte, off int64) 
 	}
 	err = s.write(id, func(fd int) error {
 		n, err = descriptor(fd).WriteAt(p, off)
+		writeBehind(fd, off, n)
 		return err
 	})
 	return n, err
+}
+
+// writeBehind follows a write of n bytes at off. A large file that streams in is
+// sent to the disk as it comes, and leaves the page cache: the mount caches it
+// too, and its fsync has little left to wait for.
+func writeBehind(fd int, off int64, n int) {
+	const (
+		streaming = 16 << 10 // smaller writes are a database's or a log's
+		large     = 16 << 20
+		stride    = 4 << 20
+		// Pages leave only once they are stored, so each is asked several times.
+		window = 8 * stride
+	)
+	if end := (off + int64(n)) / stride * stride; n >= streaming && end > off && end >= large {
+		start := max(0, end-window)
+		evict(fd, start, end-start)
+	}
 }
 
 // Append has the kernel find the end, so that it overwrites nothing that
@@ -107,7 +125,9 @@ func (s *store) Append(_ context.Context, id backends.ID, p []byte) (start int64
 		if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_APPEND); err != nil {
 			return err
 		}
-		start, err = appendAll(fd, p)
+		if start, err = appendAll(fd, p); err == nil {
+			writeBehind(fd, start, len(p))
+		}
 		_, restoreErr := unix.FcntlInt(uintptr(fd), unix.F_SETFL, noAtime)
 		if restoreErr != nil {
 			_, restoreErr = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0)

@@ -105,3 +105,4 @@ func syncFS(fd int) error {
 
 func reserve(int, int64, int64) error { return syscall.ENOTSUP }
 func punch(int, int64, int64) error   { return syscall.ENOTSUP }
+func evict(int, int64, int64)         {}

@@ -120,3 +120,8 @@ func punch(fd int, off, length int64) error {
 		return unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE|unix.FALLOC_FL_PUNCH_HOLE, off, length)
 	})
 }
+
+// evict starts to store a range's changed pages, and drops the others from the cache.
+func evict(fd int, off, length int64) {
+	_ = unix.Fadvise(fd, off, length, unix.FADV_DONTNEED) // a failed write is reported by fsync
+}
