@@ -78,6 +78,16 @@ func TestEntriesEnterARuleThatWouldKeepThem(t *testing.T) {
 	w.holds("/out/ /out/a/ /out/a/x.md /out/a/y")
 }
 
+func TestAnExchangeResettlesBothDirectories(t *testing.T) {
+	for _, names := range [][2]string{{"/draft", "/out"}, {"/out", "/draft"}} {
+		kept := newShared(t)
+		w := join(t, memory.New(memory.Options{}), "/out/**/*.md", kept)
+		w.make("/out/", "/draft/", "/draft/x.md")
+		w.want(nil, w.renameAs(names[0], names[1], backends.RenameExchange))
+		kept.holds("/out/ /out/x.md")
+	}
+}
+
 func TestKeptEntriesDoNotEnterARuleThatWouldLoseThem(t *testing.T) {
 	kept := newShared(t)
 	w := join(t, kept, "/out/**/*.md", memory.New(memory.Options{}))

@@ -42,6 +42,9 @@ func (r *router) Rename(ctx context.Context, dirID backends.ID, name string, new
 	if err == nil && op.source.dir != nil {
 		r.resettle(ctx, op.source)
 	}
+	if err == nil && mode == backends.RenameExchange && op.target.dir != nil {
+		r.resettle(ctx, op.target)
+	}
 	return err
 }
 
