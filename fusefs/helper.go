@@ -4,7 +4,7 @@ package fusefs
 
 import (
 	"bufio"
-	"bytes"
+
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -21,6 +21,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/process"
 )
 
 // helperName is the argv[0] that makes this program a helper.
@@ -173,8 +174,7 @@ func abortWhenOrphaned(daemon int, dir string, minor uint32) {
 	signal.Notify(signals, orphanSignal)
 	for range signals {
 		time.Sleep(100 * time.Millisecond)
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", daemon))
-		if err != nil || !bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')'):], []byte(") Z")) {
+		if process.Read(uint32(daemon)).State != process.Zombie {
 			continue
 		}
 		// Either way may be closed to us: fusectl need not be mounted, and only

@@ -174,7 +174,9 @@ func (a *applier) rename(ctx context.Context, from, to string, mode backends.Ren
 func (a *applier) remove(ctx context.Context, t *task, dir backends.ID, name string) error {
 	var err error
 	if t.have.mode.IsDir() {
-		err = a.top.Rmdir(ctx, dir, name)
+		if err = a.top.Rmdir(ctx, dir, name); errors.Is(err, syscall.ENOTEMPTY) {
+			err = backends.Errorf(syscall.ENOTEMPTY, "it was left, since it still holds files, such as those that the history excludes")
+		}
 	} else if t.have.exists() {
 		err = a.top.Unlink(ctx, dir, name)
 	}

@@ -123,6 +123,33 @@ func TestWhatARouteReportsBelongsToItsOwnCommand(t *testing.T) {
 	}
 }
 
+// feeding lets a test speak for the routes below the history.
+type feeding struct {
+	backends.Backend
+	emit func(backends.Change)
+}
+
+func (f *feeding) Unwrap() backends.Backend { return f.Backend }
+
+func (f *feeding) Watch(listener func(backends.Change)) { f.emit = listener }
+
+func TestMissedChangesAreListedAsOneGap(t *testing.T) {
+	feed := new(feeding)
+	w := newWorkspace(t, func(w *workspace) {
+		w.below = func(b backends.Backend) backends.Backend { feed.Backend = b; return feed }
+	})
+	missed := backends.Change{Op: backends.Unknown, Path: "/disk", IsDir: true, External: true}
+	feed.emit(missed)
+	feed.emit(missed)
+	w.step(func() { w.write("/f", "1") })
+	feed.emit(missed)
+	var kinds []string
+	for _, s := range w.steps(history.Query{}) {
+		kinds = append(kinds, s.Kind)
+	}
+	equal(t, "steps", kinds, []string{history.KindGap, history.KindTool, history.KindGap})
+}
+
 func TestFollowSendsAStepAgainWhenItEnds(t *testing.T) {
 	w := newWorkspace(t)
 	old := w.step(func() {})

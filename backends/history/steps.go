@@ -10,6 +10,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
 	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/process"
 )
 
 const (
@@ -89,7 +90,7 @@ func (r *recorder) resume(s *step) bool {
 	if !s.isBurst() {
 		return true
 	}
-	if last := r.lastToChange; last != nil && last.ID > s.ID && (last.Done || last.Kind == KindProcess && hasExited(last.PID)) {
+	if last := r.lastToChange; last != nil && last.ID > s.ID && (last.Done || last.Kind == KindProcess && process.HasExited(last.PID)) {
 		r.endBurst(s)
 		return false
 	}
@@ -127,21 +128,21 @@ var self = backends.Caller{PID: uint32(os.Getpid()), UID: uint32(os.Getuid()), G
 
 // meet finds or starts the step of a thread that is not known.
 func (r *recorder) meet(caller backends.Caller, inCommand bool) *step {
-	p := process{name: "kernel"}
+	p := process.Info{Name: "kernel"}
 	if caller.PID != 0 {
-		p = readProcess(caller.PID)
+		p = process.OfThread(caller.PID)
 	}
 	var lineage []uint32
 	if inCommand {
-		lineage = p.lineage()
+		lineage = p.Lineage()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := r.bursts[p.pid]
+	s := r.bursts[p.PID]
 	if i := slices.IndexFunc(lineage, func(pid uint32) bool { return r.commands[pid] != nil }); i >= 0 {
 		s = r.commands[lineage[i]]
 	} else if !r.resume(s) {
-		s = r.openBurst(journal.Step{Kind: KindProcess, Name: p.name, PID: p.pid, UID: caller.UID})
+		s = r.openBurst(journal.Step{Kind: KindProcess, Name: p.Name, PID: p.PID, UID: caller.UID})
 	}
 	if len(r.threads) >= maxThreads {
 		clear(r.threads)
@@ -153,7 +154,7 @@ func (r *recorder) meet(caller backends.Caller, inCommand bool) *step {
 // rename reads a process's name again. A shell opens the file of a redirection
 // under its own name, and only then becomes the program that writes it.
 func (r *recorder) rename(s *step) {
-	name := readStatus(s.PID).name
+	name := process.Read(s.PID).Name
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if name != "" && name != s.Name && !s.Done {
@@ -175,7 +176,7 @@ func (r *recorder) expire() {
 func (r *recorder) settle() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.endBursts(func(s *step) bool { return s.Kind == KindProcess && hasExited(s.PID) })
+	r.endBursts(func(s *step) bool { return s.Kind == KindProcess && process.HasExited(s.PID) })
 }
 
 // seal ends all bursts, and makes every step save anew what it changes next, so
@@ -208,9 +209,7 @@ func (r *recorder) noteExternal(c backends.Change) {
 		return
 	}
 	change := journal.Change{Op: externalOps[c.Op], Path: c.Path, Loss: journal.LossExternal, Mode: backends.TypeFile}
-	if c.Op == backends.Unknown {
-		change = journal.GapChange(0, "changes behind the mount may have been missed")
-	} else if c.IsDir {
+	if c.IsDir {
 		change.Mode = backends.TypeDir
 	}
 	r.mu.Lock()
@@ -219,6 +218,10 @@ func (r *recorder) noteExternal(c backends.Change) {
 		return
 	}
 	delete(r.touches, c.ID)
+	if c.Op == backends.Unknown {
+		r.journal.AddGap("changes behind the mount may have been missed")
+		return
+	}
 	s := r.bursts[externalPID]
 	if i := slices.IndexFunc(r.remote, func(s *step) bool { return mounts.Within(c.Path, s.behind) }); i >= 0 {
 		s = r.remote[i]

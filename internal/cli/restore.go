@@ -73,7 +73,11 @@ func reportOutcome(e *env, out *history.Outcome, action string, asJSON bool) err
 		fmt.Fprintln(e.stderr, "warning:", oneLine(warning))
 	}
 	if len(out.Skipped) > 0 {
-		return fmt.Errorf("%s cannot be restored:%s", counted(len(out.Skipped), "path", "paths"), listProblems(out.Skipped))
+		problems := listProblems(out.Skipped)
+		if out.Undoes != 0 {
+			problems += "\nTo undo an earlier step, give its number from `deepmount log`."
+		}
+		return fmt.Errorf("%s cannot be restored:%s", counted(len(out.Skipped), "path", "paths"), problems)
 	}
 	return nil
 }

@@ -61,6 +61,7 @@ type Journal struct {
 	mu                sync.Mutex // guards the rest
 	log               writer
 	nextSeq, lastStep uint64
+	lastGap           Step
 	recent            map[[16]byte]location // blobs that the index may not know yet
 	// revision counts records; the index holds those up to indexed.
 	revision, indexed uint64

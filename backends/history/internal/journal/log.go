@@ -171,17 +171,21 @@ func (j *Journal) flush() error {
 	return nil
 }
 
-// AddGap stores a step that says why changes may be missing.
+// AddGap stores a step that says why changes may be missing, unless the last
+// record says just that.
 func (j *Journal) AddGap(why string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.appendGap(why)
-	j.noteRecord()
+	if gap := j.lastGap; gap.Name != why || gap.ID != j.lastStep || gap.End+1 != j.nextSeq {
+		j.appendGap(why)
+		j.noteRecord()
+	}
 }
 
 func (j *Journal) appendGap(why string) {
 	j.lastStep++
 	step := Step{ID: j.lastStep, Kind: KindGap, Name: why, Time: time.Now().UnixNano(), Done: true, First: j.nextSeq, End: j.nextSeq}
+	j.lastGap = step
 	step.layout(j.log.begin(frameStep))
 	j.log.end(nil)
 	change := GapChange(step.ID, why)
