@@ -54,6 +54,12 @@ func (w *Workspace) checkPlaces() ([]string, error) {
 // checkMountpoint clears a dead mount, and refuses a directory that is in use.
 func (w *Workspace) checkMountpoint() error {
 	dir := w.config.Dir
+	here := func(mountpoint string) bool { return mountpoint == dir }
+	for _, running := range state.List(here) {
+		if err := running.Suspended(); err != nil {
+			return err
+		}
+	}
 	if _, err := fusefs.ClearStale(dir); err != nil {
 		return fmt.Errorf("%s is left over from a daemon that died, and could not be cleared: %w", dir, err)
 	}
@@ -62,7 +68,7 @@ func (w *Workspace) checkMountpoint() error {
 	} else if ok && w.mounted {
 		return fmt.Errorf("%s is already mounted, as %s: unmount it, or choose another directory", dir, m.Type)
 	}
-	if running := state.List(func(mountpoint string) bool { return mountpoint == dir }); len(running) > 0 {
+	if len(state.List(here)) > 0 {
 		return fmt.Errorf("%s is already being served: use it as it is, or run `deepmount unmount %[1]s` first", dir)
 	}
 	if !w.mounted {

@@ -13,6 +13,8 @@ import (
 	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/backends/shell"
 	"github.com/deepmount/deepmount/internal/match"
+	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/process"
 	"github.com/deepmount/deepmount/internal/state"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -169,11 +171,25 @@ func (w *Workspace) grantExecute(opts *tools.Options) {
 	opts.ExecuteTimeout, opts.MaxOutputBytes = w.config.Exec.Timeout.Duration, int(w.config.Exec.MaxOutput)
 }
 
-// stopCommands ends the running commands ahead of an unmount, which may yet be refused.
-func (w *Workspace) stopCommands() {
-	if w.exec.local != nil {
-		w.exec.local.Stop()
+// unmountWithCommands ends the running commands and the mount. An unmount that
+// other processes will have refused leaves the commands running.
+func (w *Workspace) unmountWithCommands(force bool) error {
+	if w.exec.local == nil {
+		return w.fuse.Unmount(force)
 	}
+	heldByOthers := func() bool { return slices.ContainsFunc(mounts.Holders(w.config.Dir), isOutsider) }
+	if !force && heldByOthers() {
+		// This gives them a moment to leave.
+		if err := w.fuse.Unmount(false); err != nil && heldByOthers() {
+			return err
+		}
+	}
+	w.exec.local.Stop()
+	return w.fuse.Unmount(force)
+}
+
+func isOutsider(h mounts.Holder) bool {
+	return !slices.Contains(process.Read(uint32(h.PID)).Lineage(), uint32(os.Getpid()))
 }
 
 // execMode names what grants execute, if anything does.

@@ -44,6 +44,11 @@ func start(ctx context.Context, c Config, mounted bool) (*Workspace, error) {
 	if err != nil {
 		return nil, err
 	}
+	release, err := state.ClaimStart(c.Dir)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	for _, check := range []func() error{w.checkPolicy, w.checkExec, w.checkHistory, w.checkMountpoint} {
 		if err := check(); err != nil {
 			return nil, err

@@ -98,10 +98,9 @@ func (w *Workspace) end(force bool) ([]Discarded, error) {
 			return nil, fmt.Errorf("not unmounted, since some data is not yet stored: %w", err)
 		}
 	}
-	w.stopCommands()
 	var err error
 	if w.fuse != nil {
-		if err = w.fuse.Unmount(force); err != nil && !force {
+		if err = w.unmountWithCommands(force); err != nil && !force {
 			return nil, err
 		}
 	}

@@ -90,6 +90,9 @@ func NewRequest(ctx context.Context, method, path string, body io.Reader) (*http
 // Do sends a request. A status of 400 or more comes back as an [*Error];
 // otherwise the caller closes the body.
 func (c *Client) Do(request *http.Request) (*http.Response, error) {
+	if err := c.Suspended(); err != nil {
+		return nil, err
+	}
 	response, err := c.http.Do(request)
 	if err != nil {
 		if inner, ok := errors.AsType[*url.Error](err); ok {

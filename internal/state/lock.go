@@ -24,14 +24,7 @@ func Lock(dir string) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the state directory: %w; name another with --state", err)
 	}
-	// A daemon that was just killed may take a moment to let go.
-	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-		err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if !errors.Is(err, syscall.EWOULDBLOCK) || time.Now().After(deadline) {
-			break
-		}
-	}
-	if errors.Is(err, syscall.EWOULDBLOCK) {
+	if err = flock(lock); errors.Is(err, syscall.EWOULDBLOCK) {
 		pid, _ := os.ReadFile(lock.Name())
 		err = fmt.Errorf("the state directory %s is in use by a running workspace (pid %s): unmount that one, or name another directory with --state",
 			dir, strings.TrimSpace(string(pid)))
@@ -42,6 +35,43 @@ func Lock(dir string) (*os.File, error) {
 	// The pid only serves the message above, and a full disk must not stop a mount.
 	_, _ = lock.WriteAt(fmt.Appendf(nil, "%-10d\n", os.Getpid()), 0)
 	return lock, nil
+}
+
+// flock waits a moment for a lock, since a daemon that was just killed may take
+// that long to let go.
+func flock(file *os.File) error {
+	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if !errors.Is(err, syscall.EWOULDBLOCK) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+// ClaimStart keeps this user from starting another workspace at a mountpoint
+// until release is called. Two starts could each find it free, and one mount
+// would cover the other. Where no lock can be made, the start goes ahead.
+func ClaimStart(mountpoint string) (release func(), err error) {
+	path := filepath.Join(Spare(), digest(mountpoint)+".starting")
+	for trustSpare(true) == nil {
+		lock, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+		if err != nil {
+			break
+		}
+		var st syscall.Stat_t
+		if err = flock(lock); err == nil {
+			err = syscall.Fstat(int(lock.Fd()), &st)
+		}
+		if err == nil && st.Nlink > 0 { // else its last holder has removed it
+			return func() { _, _ = os.Remove(path), lock.Close() }, nil
+		}
+		if _ = lock.Close(); errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, fmt.Errorf("another command is starting a workspace at %s: wait for it, or choose another directory", mountpoint)
+		} else if err != nil {
+			break
+		}
+	}
+	return func() {}, nil
 }
 
 func private(dir string) error {

@@ -9,11 +9,24 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/deepmount/deepmount/internal/process"
 )
 
 // Running is a workspace whose daemon is listening.
 type Running struct {
 	Mountpoint, Socket string
+
+	pid uint32 // 0 if not known
+}
+
+// Suspended returns an error if the daemon is stopped, as by Ctrl-Z. Whatever
+// called it or its mount would wait until it runs again.
+func (w Running) Suspended() error {
+	if process.Read(w.pid).State != process.Stopped {
+		return nil
+	}
+	return fmt.Errorf("the daemon of %s is suspended: let it run again with `fg` or `kill -CONT %d`", w.Mountpoint, w.pid)
 }
 
 // A running workspace is listed in a file of three fields, split by NULs.
@@ -68,16 +81,17 @@ func List(keep func(mountpoint string) bool) []Running {
 			if len(fields) != 4 || fields[0] != registryFormat || !keep(fields[1]) {
 				continue
 			}
-			w := Running{fields[1], fields[2]}
-			if slices.Contains(all, w) {
+			w := Running{Mountpoint: fields[1], Socket: fields[2]}
+			if slices.ContainsFunc(all, func(seen Running) bool { return seen.Mountpoint == w.Mountpoint && seen.Socket == w.Socket }) {
 				continue
 			}
-			conn, err := net.Dial("unix", w.Socket)
+			conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: w.Socket})
 			if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT) {
 				_ = os.Remove(file)
 				continue
 			}
 			if err == nil {
+				w.pid = peer(conn)
 				_ = conn.Close()
 			}
 			all = append(all, w)

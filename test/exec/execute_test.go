@@ -132,13 +132,28 @@ func TestParallelCommandsOnOneThread(t *testing.T) {
 	})
 }
 
-func TestRefusedUnmountLeavesExecuteWorking(t *testing.T) {
-	w := mount(t, "--exec", "shell")
-	held, err := os.Open(w.Dir)
-	harness.Check(t, err)
-	defer held.Close()
-	w.Run("unmount").Fails(t, 1, "--force")
-	w.prints("echo still", "still\n")
+func TestRefusedUnmountLeavesCommandsRunning(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode string) {
+		w := mount(t, "--exec", mode)
+		var result tools.ExecuteResult
+		api, returned := w.api(), make(chan error, 1)
+		go func() {
+			args := tools.ExecuteArgs{Command: "touch started; until [ -e go ]; do sleep 0.01; done; echo lived"}
+			returned <- api.Call(t.Context(), "execute", args, &result)
+		}()
+		var held *os.File
+		harness.Eventually(t, "the command runs", func() bool {
+			held, _ = os.Open(w.Path("started"))
+			return held != nil
+		})
+		defer held.Close()
+		w.Run("unmount").Fails(t, 1, "--force")
+		w.Write("go", "")
+		if err := <-returned; err != nil || result.Output != "lived\n" {
+			t.Errorf("got %+v, %v", result, err)
+		}
+		w.prints("echo still", "still\n")
+	})
 }
 
 func TestSettings(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/process"
 	"github.com/deepmount/deepmount/test/internal/harness"
 )
 
@@ -141,6 +142,35 @@ func TestABusyUnmountNamesTheProcesses(t *testing.T) {
 		w.Start()
 		equal(t, "content", w.Read("results/f"), "still running")
 	})
+}
+
+func TestASuspendedDaemonIsNamedAndNotWaitedFor(t *testing.T) {
+	w := harness.Mount(t)
+	check(t, syscall.Kill(w.PID(), syscall.SIGSTOP))
+	resume := func() { check(t, syscall.Kill(w.PID(), syscall.SIGCONT)) }
+	defer resume()
+	harness.Eventually(t, "it has stopped", func() bool { return process.Read(uint32(w.PID())).State == process.Stopped })
+	fix := fmt.Sprint("kill -CONT ", w.PID())
+	w.TryStart().Fails(t, 1, "suspended", fix)
+	for _, command := range []string{"unmount", "status", "ls", "log"} {
+		w.Run(command).Fails(t, 1, "suspended", fix)
+	}
+	resume()
+	w.Run("ls").OK(t)
+}
+
+func TestOfSimultaneousMountsOneWins(t *testing.T) {
+	w := harness.New(t)
+	t.Cleanup(func() {
+		for syscall.Unmount(w.Dir, syscall.MNT_DETACH) == nil {
+		}
+	})
+	script := fmt.Sprintf("for i in 1 2 3 4 5 6; do %s mount ws --state state$i >/dev/null 2>&1 && echo won & done; wait", harness.Binary())
+	for range 5 {
+		equal(t, "outcome", harness.Sh(t, w.Base, script).OK(t), "won\n")
+		harness.Run(t, w.Base, "unmount", "ws").OK(t)
+		equal(t, "mounted", mounted(w.Dir), false)
+	}
 }
 
 func TestReadOnly(t *testing.T) {
