@@ -126,12 +126,15 @@ func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
 // headSQL returns the heads of the rows that satisfy {where}, with the content if
 // that is no longer than $1. A string is measured here; other shapes, and the
 // values of namespaces that start with $2, are sent to be decoded. Each OFFSET 0
-// keeps a value from being unpacked more than once.
+// keeps a value from being unpacked more than once. Base64 is judged by its ends,
+// cut as bytes, since going through a large text by characters takes seconds.
 const headSQL = `
 	SELECT namespace, key, xid::text::bigint, jsonb_hash_extended(value, 0), updated_at, shape,
 		coalesce(value->>'encoding', ''), coalesce(value->>'created_at', ''), coalesce(value->>'modified_at', ''),
-		CASE WHEN value->>'encoding' = 'base64' AND octet_length(content) % 4 = 0 AND content ~ '^[A-Za-z0-9+/]*={0,2}$'
-			THEN octet_length(rtrim(content, '='))::bigint * 3 / 4 ELSE coalesce(octet_length(content), 0) END,
+		CASE WHEN value->>'encoding' = 'base64' AND octet_length(content) % 4 = 0
+				AND encode(substr(textsend(content), 1, 65536), 'escape') ~ '^[A-Za-z0-9+/]+={0,2}$'
+			THEN octet_length(content) / 4 * 3 - 2 + octet_length(btrim(substr(textsend(content), octet_length(content) - 1), '='))
+			ELSE coalesce(octet_length(content), 0) END,
 		CASE WHEN starts_with(namespace, $2) THEN value::text WHEN shape <> 'string' OR octet_length(content) <= $1 THEN content END
 	FROM (
 		SELECT *, coalesce(jsonb_typeof(value->'content'), '') AS shape, value->>'content' AS content

@@ -144,7 +144,7 @@ func (f *FS) take(ctx context.Context, all bool) (*batch, error) {
 	for _, p := range slices.Backward(slices.Sorted(maps.Keys(f.graves))) {
 		n := f.graves[p]
 		n.grave = ""
-		b.add(n, Change{Op: Remove, Entry: Entry{Path: p, Mode: n.mode.Type()}, Base: n.base})
+		b.add(n, Change{Op: Remove, Entry: Entry{Path: p, Mode: n.mode.Type(), Size: n.size}, Base: n.base})
 	}
 	b.changes, b.nodes = append(b.changes, puts.changes...), append(b.nodes, puts.nodes...)
 	if len(b.changes) == 0 {
@@ -287,7 +287,7 @@ func (f *FS) rebase(n *node, version string) {
 func (f *FS) send(ctx context.Context, changes []Change) (results []Result, err error) {
 	var size int64
 	for _, c := range changes {
-		size += int64(len(c.Data)) + 4096
+		size += min(c.Size, f.opts.MaxFileSize) + 4096 // A store may have to read a file in order to compare it.
 	}
 	err = f.call(ctx, size, func(ctx context.Context) (err error) {
 		if results, err = f.driver.Commit(ctx, changes); err == nil && len(results) != len(changes) {

@@ -169,7 +169,7 @@ type Options struct {
 	// CacheSize limits the unchanged content held in RAM. Zero means 128 MiB.
 	CacheSize int64
 	// Timeout limits a call to the driver, which gets one more second for each
-	// MiB that it moves. Zero means 30 s.
+	// MiB that it moves or changes. Zero means 30 s.
 	Timeout time.Duration
 	// Extended is true if the store keeps owners, xattrs and special files.
 	// Otherwise all belongs to the daemon's user and the rest fails with ENOTSUP.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 )
@@ -21,6 +22,7 @@ type fake struct {
 	version int
 	calls   map[string]int
 	sent    int
+	due     time.Time // the deadline of the last commit
 
 	down      error            // fails every call
 	loseReply bool             // the next commit is applied, and then fails
@@ -127,8 +129,9 @@ func (s *fake) Search(_ context.Context, dir string, q backends.Query) (matches 
 	return matches, s.down
 }
 
-func (s *fake) Commit(_ context.Context, changes []Change) ([]Result, error) {
+func (s *fake) Commit(ctx context.Context, changes []Change) ([]Result, error) {
 	defer s.enter("Commit")()
+	s.due, _ = ctx.Deadline()
 	if s.down != nil {
 		return nil, s.down
 	}

@@ -51,6 +51,16 @@ func TestAppendsAreGathered(t *testing.T) {
 	}
 }
 
+func TestRemovingALargeFileGetsTimeForItsSize(t *testing.T) {
+	store := newFake()
+	store.write("/large", strings.Repeat("x", 40<<20))
+	_, tree := open(t, store, Options{Timeout: time.Second})
+	began := time.Now()
+	tree.Remove("/large")
+	tree.Flush()
+	store.with(func() { pathtest.Equal(t, "a second for each MiB", store.due.After(began.Add(40*time.Second)), true) })
+}
+
 func TestSmallFilesShareCommits(t *testing.T) {
 	store := newFake()
 	_, tree := open(t, store, Options{})
