@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
+	"unsafe"
 
 	"github.com/spf13/pflag"
 
+	"github.com/deepmount/deepmount/internal/spec"
 	"github.com/deepmount/deepmount/internal/state"
 	"github.com/deepmount/deepmount/mount"
 )
@@ -56,6 +59,7 @@ func setupStart(flags *pflag.FlagSet) runFunc {
 		if err != nil {
 			return err
 		}
+		l.Argv = hideSecrets(l.Argv)
 		s, err := l.settings()
 		if err != nil {
 			return err
@@ -99,6 +103,20 @@ func newLaunch(e *env, configFile string) (launch, error) {
 		return l, fmt.Errorf("%s is over 1 MiB, so it is not a config file: check the path", configFile)
 	}
 	return l, nil
+}
+
+// hideSecrets blanks the passwords and keys in this process's command line, which
+// every user can read. It returns a copy of args, whose own text is that memory.
+func hideSecrets(args []string) (intact []string) {
+	for _, arg := range args {
+		intact = append(intact, strings.Clone(arg))
+	}
+	for _, arg := range os.Args {
+		if redacted := spec.Redact(arg); redacted != arg {
+			copy(unsafe.Slice(unsafe.StringData(arg), len(arg)), redacted+strings.Repeat(" ", len(arg))) //nolint:gosec // There is no other way to it.
+		}
+	}
+	return intact
 }
 
 func printStarted(e *env, status mount.Status, asJSON bool) error {

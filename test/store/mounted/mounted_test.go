@@ -4,11 +4,13 @@
 package mounted_test
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -275,6 +277,23 @@ func TestPasswords(t *testing.T) {
 			t.Errorf("want an error with %q, got: %s", want, r.Stderr)
 		}
 		secret("an error", r.Stderr)
+	}
+}
+
+func TestAForegroundDaemonBlanksItsPassword(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	route := "/db/=" + postgres.Start(t).Database(t) + "&namespace=n"
+	daemon := exec.Command(harness.Binary(), "serve", w.Dir, "--state", w.State, "--foreground", "-r", route, "--json")
+	output, err := daemon.StdoutPipe()
+	harness.Check(t, errors.Join(err, daemon.Start()))
+	defer func() { harness.Check(t, errors.Join(daemon.Process.Signal(syscall.SIGTERM), daemon.Wait())) }()
+	_, err = bufio.NewReader(output).ReadString('\n')
+	harness.Check(t, err)
+	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", daemon.Process.Pid))
+	harness.Check(t, err)
+	if strings.Contains(string(line), postgres.Password) || !strings.Contains(string(line), "agent:xxxxx@") {
+		t.Errorf("the command line is %q", line)
 	}
 }
 
