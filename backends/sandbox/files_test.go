@@ -245,3 +245,14 @@ func TestACallersTemporaryFileOutlivesAListing(t *testing.T) {
 	check(t, f.Rename(t.Context(), backends.Root, temp, backends.Root, "file", backends.RenameNoReplace))
 	equal(t, "the file", read(t, f.attach(), "/file"), "whole")
 }
+
+func TestALookupSurvivesWhatCannotBeListed(t *testing.T) {
+	t.Parallel()
+	s := standin.Start(t, "daytona", standin.Options{Unprivileged: true, Sudo: true})
+	f := newFixture(t, s, sandbox.Options{CacheTTL: time.Nanosecond})
+	for name, script := range map[string]string{"loop": "ln -s loop loop", "shut": "mkdir -m 0 shut", "plain": "touch plain"} {
+		f.box.Shell("cd /box; " + script)
+		_, err := f.Lookup(t.Context(), backends.Root, name)
+		check(t, err)
+	}
+}

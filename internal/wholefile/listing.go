@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/nodes"
 )
 
 // maxRefresh is the most directories that RefreshAll lists at once.
@@ -34,6 +35,22 @@ func (f *FS) listed(dir *node) error {
 	return f.once(dir, func(ctx context.Context) error { return f.list(ctx, []string{f.pathOf(dir)}) })
 }
 
+// listedThrough is listed for a caller on its way to name. Where listings age, a
+// directory of that name comes in the same call, as it is likely to be wanted next.
+func (f *FS) listedThrough(dir *node, name string) error {
+	next := dir.entries[name]
+	if f.opts.TTL == 0 || f.fresh(dir) || next != nil && !next.mode.IsDir() || nodes.CheckName(name) != nil {
+		return f.listed(dir)
+	}
+	return f.once(dir, func(ctx context.Context) error {
+		p := f.pathOf(dir)
+		if err := f.list(ctx, []string{p, path.Join(p, name)}); !errors.Is(err, syscall.EACCES) {
+			return err
+		}
+		return f.list(ctx, []string{p})
+	})
+}
+
 func (f *FS) pathOf(n *node) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -46,7 +63,7 @@ func (f *FS) current(id backends.ID) (*node, error) {
 	if err != nil || n.parent == nil || n.busy() {
 		return n, err
 	}
-	return n, f.listed(n.parent)
+	return n, f.listedThrough(n.parent, n.name)
 }
 
 // list fetches directories and brings the tree in line. The gate is held.

@@ -46,6 +46,11 @@ func (f *FS) existing(id backends.ID, name string) (dir, n *node, err error) {
 // Lookup implements [backends.Backend].
 func (f *FS) Lookup(ctx context.Context, dir backends.ID, name string) (attr backends.Attr, err error) {
 	err = f.view(ctx, func() error {
+		if parent := f.nodes[dir]; parent != nil && parent.mode.IsDir() {
+			if err := f.listedThrough(parent, name); err != nil {
+				return err
+			}
+		}
 		_, n, err := f.existing(dir, name)
 		if err == nil {
 			n.refs++

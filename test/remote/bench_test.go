@@ -58,7 +58,7 @@ func TestBenchRemote(t *testing.T) {
 			slices.Sort(trips[i])
 			slices.Sort(times[i])
 			fmt.Printf(" %d (%d ms) |", trips[i][rounds/2], times[i][rounds/2].Milliseconds())
-			if n == 0 && trips[i][rounds/2] > target {
+			if n <= 1 && trips[i][rounds/2] > target {
 				t.Errorf("%s misses the target", s.Kind)
 			}
 		}

@@ -133,11 +133,15 @@ func TestListingTakesFewRoundTrips(t *testing.T) {
 		// A slow machine must not let the listing age while ls is at work.
 		w := prepare(t, s, "?cache=1h")
 		w.Start()
-		s.Boxes()[0].Shell("cd /box; seq 1000 | xargs touch")
-		before := s.Trips()
-		equal(t, "lines", w.Sh("ls -l box | wc -l"), "1001\n")
-		if trips := s.Trips() - before; trips > 3 {
-			t.Errorf("ls -l took %d round trips", trips)
+		s.Boxes()[0].Shell("cd /box; seq 999 | xargs touch; mkdir sub; cd sub; seq 1000 | xargs touch")
+		for _, dir := range []string{"box/sub", "box"} {
+			before := s.Trips()
+			equal(t, "lines", w.Sh("ls -l "+dir+" | wc -l"), "1001\n")
+			if trips := s.Trips() - before; trips > 3 {
+				t.Errorf("ls -l %s took %d round trips", dir, trips)
+			}
+			w.Kill() // The next mount has the same sandbox, and no cache.
+			w.Start()
 		}
 	})
 }

@@ -43,8 +43,13 @@ need_dir() {
 }
 
 # list DIR/. ... describes directories and their entries, and adds links' targets.
+# It passes over what is no directory.
 list() {
-	find "$@" -maxdepth 1 -exec stat -c "$format" {} + -type l -exec sh -c '
+	for top; do
+		shift
+		[ -L "${top%/.}" ] || [ ! -d "$top" ] || set -- "$@" "$top"
+	done
+	[ $# = 0 ] || find "$@" -maxdepth 1 -exec stat -c "$format" {} + -type l -exec sh -c '
 		for link; do printf "L%s\0" "$link"; readlink -n "$link"; printf "\0"; done' sh {} +
 }
 
