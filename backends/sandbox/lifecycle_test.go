@@ -3,6 +3,7 @@ package sandbox_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -51,6 +52,60 @@ func TestOnlyWhatWasCreatedIsDestroyed(t *testing.T) {
 		_, err = tryOpen(t, s, sandbox.Options{ID: name})
 		fails(t, err, syscall.ESTALE, name)
 	})
+}
+
+func TestASandboxWhoseIDNeverArrivedIsEnded(t *testing.T) {
+	eachProvider(t, func(t *testing.T, s *standin.Service) {
+		bystander := newFixture(t, s, sandbox.Options{})
+		for _, fault := range []standin.Fault{standin.Drop, standin.Cut} {
+			options := sandbox.Options{StateDir: t.TempDir()}
+			s.InjectLifecycle(fault)
+			_, err := tryOpen(t, s, options)
+			fails(t, err, nil, "cannot create")
+			equal(t, "it was created", len(s.Boxes()) == 2, fault == standin.Cut)
+
+			s.InjectLifecycle(standin.Drop)
+			check(t, open(t, s, options).Close())
+			equal(t, "only the bystander is left", slices.Equal(s.Boxes(), []*standin.Box{bystander.box}), true)
+		}
+	})
+}
+
+func TestLifecycleCallsRideOutFaults(t *testing.T) {
+	eachProvider(t, func(t *testing.T, s *standin.Service) {
+		s.InjectLifecycle(standin.Throttle)
+		b := open(t, s, sandbox.Options{})
+		s.InjectLifecycle(standin.Drop, standin.Throttle, standin.Cut)
+		check(t, open(t, s, sandbox.Options{ID: id(b)}).Close())
+		s.InjectLifecycle(standin.Throttle, standin.Drop, standin.Cut)
+		check(t, b.Close())
+		equal(t, "sandboxes left", len(s.Boxes()), 0)
+		equal(t, "faults left over", s.Injected(), 0)
+	})
+}
+
+func TestProvidersOtherBehaviours(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"modal", "daytona", "deno", "e2b", "agentcore"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, standin.Start(t, kind, standin.Options{Alternate: true}), sandbox.Options{})
+			checkExecute(t, f.Sandbox, "/box")
+			equal(t, "it has a deadline", f.Report().Details["deadline"] != "", true)
+		})
+	}
+}
+
+func TestALifetimeBeyondTheProvidersIsRefused(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"modal", "e2b", "agentcore"} {
+		state := t.TempDir()
+		_, err := tryOpen(t, standin.Start(t, kind, standin.Options{}), sandbox.Options{Lifetime: 25 * time.Hour, StateDir: state})
+		fails(t, err, syscall.EINVAL, "cannot create")
+		notes, err := os.ReadDir(state)
+		check(t, err)
+		equal(t, "notes left", len(notes), 0)
+	}
 }
 
 func TestExpiry(t *testing.T) {

@@ -158,27 +158,6 @@ func (b *backend) acquire(ctx context.Context, p Provider, o Options) (err error
 	return nil
 }
 
-// create notes the sandbox before it waits for it, so that a crash leaks none.
-func create(ctx context.Context, p Provider, o Options, recordFile string) (r remote.Record, err error) {
-	giveUp := time.Now().Add(callTimeout)
-	err = persist(ctx, never, func() (err error) {
-		if r.ID, r.Deadline, err = p.Create(ctx, o.Image, o.Lifetime); isBusy(err) && time.Now().After(giveUp) {
-			return errors.New(err.Error()) // A quota that is used up looks like a rate limit.
-		}
-		return err
-	})
-	if err != nil || r.ID == "" {
-		return r, fmt.Errorf("cannot create a sandbox: %w", cmp.Or(err, errors.New("the answer names none")))
-	}
-	if recordFile == "" {
-		return r, nil
-	}
-	if err := r.Write(recordFile); err != nil {
-		return r, errors.Join(err, p.Destroy(ctx, r.ID))
-	}
-	return r, nil
-}
-
 // prepare waits for the sandbox, and makes the directory.
 func (b *backend) prepare(ctx context.Context, dir string) error {
 	err := persist(ctx, isPassing, func() error { return b.box.connect(ctx) })

@@ -4,6 +4,8 @@ package remote
 
 import (
 	"context"
+	"crypto/rand"
+	"strings"
 
 	"github.com/deepmount/deepmount/backends"
 )
@@ -24,4 +26,27 @@ type Sandbox interface {
 	// in the workspace's dirs to the same paths in the sandbox. What the workspace
 	// refuses to read is left out. Nothing is copied back.
 	Executor(ctx context.Context, workspace backends.Backend, dirs ...string) (backends.Executor, error)
+}
+
+// Namer is a provider whose Create gives a sandbox the [Name] in its context, by which
+// it can be found although its id never arrived.
+type Namer interface {
+	// Named returns what Destroy takes for the sandbox of that name and image. If there
+	// is none, either that is empty or Destroy says so.
+	Named(ctx context.Context, name, image string) (id string, err error)
+}
+
+type nameKey struct{}
+
+// WithName returns a context for creating the sandbox of that name.
+func WithName(ctx context.Context, name string) context.Context {
+	return context.WithValue(ctx, nameKey{}, name)
+}
+
+// Name returns the name for a new sandbox: its context's, or else a random one.
+func Name(ctx context.Context) string {
+	if name, ok := ctx.Value(nameKey{}).(string); ok {
+		return name
+	}
+	return "deepmount-" + strings.ToLower(rand.Text()[:16])
 }

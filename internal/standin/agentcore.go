@@ -3,6 +3,7 @@ package standin
 import (
 	"bytes"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,16 +35,20 @@ func (s *Service) serveAgentCore() {
 	}
 	s.listen(map[string]http.HandlerFunc{
 		"PUT" + base + "sessions/start": func(w http.ResponseWriter, r *http.Request) {
-			request := struct{ SessionTimeoutSeconds int }{900}
+			request := struct {
+				Name                  string
+				SessionTimeoutSeconds int
+			}{SessionTimeoutSeconds: 900}
 			switch {
 			case !decode(w, r, &request):
 			case request.SessionTimeoutSeconds > 8*60*60:
 				awsRefuse(w, http.StatusBadRequest, "ValidationException")
 			default:
-				describe(w, r, s.create("", r.PathValue("interpreter"), time.Duration(request.SessionTimeoutSeconds)*time.Second))
+				describe(w, r, s.create(newID(""), request.Name, r.PathValue("interpreter"), time.Duration(request.SessionTimeoutSeconds)*time.Second))
 			}
 		},
-		"GET" + base + "sessions/get": session(describe),
+		"POST" + base + "sessions/list": s.agentCoreList,
+		"GET" + base + "sessions/get":   session(describe),
 		"PUT" + base + "sessions/stop": session(func(w http.ResponseWriter, r *http.Request, b *Box) {
 			b.Expire()
 			describe(w, r, b)
@@ -53,6 +58,20 @@ func (s *Service) serveAgentCore() {
 		return strings.Contains(r.Header.Get("Authorization"), "Credential="+Secret+"/")
 	})
 	s.env = map[string]string{"AWS_ENDPOINT_URL": s.url, "AWS_REGION": "us-east-1", "AWS_SECRET_ACCESS_KEY": Secret}
+}
+
+// agentCoreList has one session to a page.
+func (s *Service) agentCoreList(w http.ResponseWriter, r *http.Request) {
+	var request struct{ NextToken string }
+	if !decode(w, r, &request) {
+		return
+	}
+	page := object{"items": []object{}}
+	if rest := slices.DeleteFunc(s.Boxes(), func(b *Box) bool { return b.ID <= request.NextToken }); len(rest) > 0 {
+		b := slices.MinFunc(rest, func(a, b *Box) int { return strings.Compare(a.ID, b.ID) })
+		page = object{"items": []object{{"sessionId": b.ID, "name": b.name, "status": "READY"}}, "nextToken": b.ID}
+	}
+	reply(w, page)
 }
 
 func awsRefuse(w http.ResponseWriter, status int, exception string) {

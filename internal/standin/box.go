@@ -41,6 +41,8 @@ type Box struct {
 	Root string
 
 	t       testing.TB
+	name    string
+	idles   bool // the end of its life only stops it
 	created time.Time
 	life    context.Context
 	end     func()
@@ -173,7 +175,9 @@ func (b *Box) setLifetime(d time.Duration) {
 	if b.expiry != nil {
 		b.expiry.Stop()
 	}
-	if b.lifetime, b.deadline = d, time.Now().Add(d); d != 0 {
+	if b.lifetime, b.deadline = d, time.Now().Add(d); d != 0 && b.idles {
+		b.expiry = time.AfterFunc(d, b.Sleep)
+	} else if d != 0 {
 		b.expiry = time.AfterFunc(d, b.end)
 	}
 }
@@ -210,6 +214,15 @@ func (b *Box) Shell(script string) string {
 type result struct {
 	stdout, stderr []byte
 	status         int // -1 if the sandbox ended
+}
+
+// runFor is run with a limit, at which the program's process group is killed.
+func (b *Box) runFor(limit time.Duration, stdin []byte, argv ...string) (r result, late bool) {
+	file := "/run/" + newID("group-")
+	defer func() { _ = os.Remove(b.Root + file) }()
+	timer := time.AfterFunc(limit, func() { b.run(nil, "sh", "-c", `read -r group <"$0" && kill -9 "-$group"`, file) })
+	r = b.run(stdin, append([]string{"sh", "-c", `echo $$ >"$0"; exec "$@"`, file}, argv...)...)
+	return r, !timer.Stop()
 }
 
 // run waits for a program, and as the real services do, for the end of its output.

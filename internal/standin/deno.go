@@ -19,6 +19,11 @@ func (s *Service) serveDeno() {
 	type settings struct {
 		StopAt int64 `json:"stop_at_ms"`
 		Root   struct{ Volume string }
+		Labels struct{ Name string }
+	}
+	token, org := Secret, ""
+	if s.options.Alternate {
+		token, org = "ddp_"+Secret, "org"
 	}
 	s.listen(map[string]http.HandlerFunc{
 		"GET /api/v3/sandboxes/create": func(w http.ResponseWriter, r *http.Request) {
@@ -28,7 +33,7 @@ func (s *Service) serveDeno() {
 				refuse(w, http.StatusBadRequest, "unreadable configuration")
 				return
 			}
-			b := s.create("sbx_ord_", config.Root.Volume, 0)
+			b := s.create(newID("sbx_ord_"), config.Labels.Name, config.Root.Volume, 0)
 			if config.StopAt == 0 {
 				defer b.Expire()
 			} else {
@@ -45,15 +50,26 @@ func (s *Service) serveDeno() {
 			s.denoSession(w, r, b)
 		}),
 		"PATCH /api/v3/sandbox/{id}": s.withBox(func(w http.ResponseWriter, r *http.Request, b *Box) {
-			if request := (settings{}); decode(w, r, &request) {
+			if request := (settings{}); s.options.Alternate {
+				refuse(w, http.StatusBadRequest, "the sandbox can live no longer")
+			} else if decode(w, r, &request) {
 				b.setLifetime(min(time.Until(time.UnixMilli(request.StopAt)), 30*time.Minute))
 				_, deadline := b.Life()
 				reply(w, object{"stop_at_ms": deadline.UnixMilli()})
 			}
 		}),
+		"GET /api/v2/sandboxes": func(w http.ResponseWriter, r *http.Request) {
+			found := []object{}
+			if b := s.named(r.URL.Query().Get("labels[name]")); b != nil {
+				found = append(found, object{"id": b.ID, "createdAt": b.created, "status": "running", "labels": object{"name": b.name}})
+			}
+			reply(w, found)
+		},
 		"DELETE /api/v3/sandbox/{id}": s.withBox(func(_ http.ResponseWriter, _ *http.Request, b *Box) { b.Expire() }),
-	}, func(r *http.Request) bool { return r.Header.Get("Authorization") == "Bearer "+Secret })
-	s.env = map[string]string{"DENO_SANDBOX_ENDPOINT": s.url, "DENO_DEPLOY_ENDPOINT": s.url}
+	}, func(r *http.Request) bool {
+		return r.Header.Get("Authorization") == "Bearer "+token && r.Header.Get("X-Deno-Org") == org
+	})
+	s.env = map[string]string{"DENO_SANDBOX_ENDPOINT": s.url, "DENO_DEPLOY_ENDPOINT": s.url, "DENO_DEPLOY_TOKEN": token, "DENO_DEPLOY_ORG": org}
 }
 
 type denoRequest struct {
@@ -169,7 +185,11 @@ func (d *denoSocket) spawn(request denoRequest) {
 	for _, id := range streams {
 		d.notify("start", object{"streamId": id})
 	}
-	d.send(object{"id": request.ID, "result": object{"ok": process}})
+	if answer := (object{"id": request.ID, "result": object{"ok": process}}); d.options.Alternate {
+		defer d.send(answer)
+	} else {
+		d.send(answer)
+	}
 
 	result := d.box.run(nil, append([]string{request.Params.Command}, request.Params.Args...)...)
 	outputs := [][]byte{fault.shorten(result.stdout), result.stderr}

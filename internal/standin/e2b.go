@@ -9,20 +9,22 @@ import (
 	"time"
 )
 
-// serveE2B has these traps: a sandbox lives only as long as was last asked, one
-// that is paused or gone gives 502, zero values are left out of events, and a
-// self-hosted server has no /v2.
+// serveE2B has these traps: a sandbox lives only as long as was last asked and an
+// hour at most, one that is paused or gone gives 502, a stream without pings would be
+// closed, zero values are left out of events, and a self-hosted server lacks some of /v2.
 func (s *Service) serveE2B() {
-	describe := func(w http.ResponseWriter, _ *http.Request, b *Box) {
+	description := func(b *Box) object {
 		_, deadline := b.Life()
-		reply(w, object{
+		return object{
 			"sandboxID": b.ID, "templateID": b.Image, "envdVersion": "0.5.2", "envdAccessToken": "token-" + b.ID,
-			"state": "running", "startedAt": b.created, "endAt": deadline,
-		})
+			"state": "running", "startedAt": b.created, "endAt": deadline, "metadata": object{"name": b.name},
+		}
 	}
+	describe := func(w http.ResponseWriter, _ *http.Request, b *Box) { reply(w, description(b)) }
 	type lifeRequest struct {
 		TemplateID string
 		Timeout    time.Duration
+		Metadata   struct{ Name string }
 	}
 	notFound := func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, "not found") }
 	version := "/v2"
@@ -32,9 +34,20 @@ func (s *Service) serveE2B() {
 	s.listen(map[string]http.HandlerFunc{
 		"POST /v2/": notFound, "POST /sandboxes/": notFound,
 		"POST " + version + "/sandboxes": func(w http.ResponseWriter, r *http.Request) {
-			if request := (lifeRequest{Timeout: 15}); decode(w, r, &request) {
-				describe(w, r, s.create("i", request.TemplateID, request.Timeout*time.Second))
+			switch request := (lifeRequest{Timeout: 15}); {
+			case !decode(w, r, &request):
+			case request.Timeout*time.Second > time.Hour:
+				refuse(w, http.StatusBadRequest, "Timeout cannot be greater than 1 hours")
+			default:
+				describe(w, r, s.create(newID("i"), request.Metadata.Name, request.TemplateID, request.Timeout*time.Second))
 			}
+		},
+		"GET /v2/sandboxes": func(w http.ResponseWriter, r *http.Request) {
+			found := []object{}
+			if b := s.named(strings.TrimPrefix(r.URL.Query().Get("metadata"), "name=")); b != nil {
+				found = append(found, description(b))
+			}
+			reply(w, found)
 		},
 		"POST " + version + "/sandboxes/{id}/connect": s.withBox(func(w http.ResponseWriter, r *http.Request, b *Box) {
 			if request := (lifeRequest{}); decode(w, r, &request) {
@@ -88,6 +101,9 @@ func (s *Service) envdStart(w http.ResponseWriter, r *http.Request, b *Box) {
 		r.Header.Get("Content-Type") != "application/connect+json" {
 		refuse(w, http.StatusUnsupportedMediaType, "not a Connect stream")
 		return
+	}
+	if r.Header.Get("Keepalive-Ping-Interval") == "" {
+		s.t.Error("envd would close this stream after 640 s of silence")
 	}
 	if !decode(w, r, &request) {
 		return

@@ -1,12 +1,14 @@
 package standin
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 )
 
 // serveLangSmith has these traps: a new sandbox has no data plane yet, idle times
-// are whole minutes, and output is text.
+// are whole minutes, an idle sandbox stops, output is text, and a command is killed
+// after 60 s unless it asks for more.
 func (s *Service) serveLangSmith() {
 	const boxes = "/api/v2/sandboxes/boxes"
 	describe := s.withBox(func(w http.ResponseWriter, _ *http.Request, b *Box) {
@@ -19,6 +21,7 @@ func (s *Service) serveLangSmith() {
 	s.listen(map[string]http.HandlerFunc{
 		"POST " + boxes: func(w http.ResponseWriter, r *http.Request) {
 			request := struct {
+				Name     string
 				Snapshot string        `json:"snapshot_name"`
 				Idle     time.Duration `json:"idle_ttl_seconds"`
 			}{Idle: 600}
@@ -27,7 +30,7 @@ func (s *Service) serveLangSmith() {
 			case request.Idle%60 != 0:
 				refuse(w, http.StatusUnprocessableEntity, "idle_ttl_seconds must be a multiple of 60")
 			default:
-				reply(w, object{"name": s.create("box-", request.Snapshot, request.Idle*time.Second).ID, "status": "provisioning"})
+				reply(w, object{"name": s.create(cmp.Or(request.Name, newID("box-")), request.Name, request.Snapshot, request.Idle*time.Second).ID, "status": "provisioning"})
 			}
 		},
 		"GET " + boxes + "/{id}": describe,
@@ -46,7 +49,10 @@ func (s *Service) serveLangSmith() {
 }
 
 func (s *Service) langSmithExecute(w http.ResponseWriter, r *http.Request, b *Box) {
-	var request struct{ Command, Shell string }
+	request := struct {
+		Command, Shell string
+		Timeout        time.Duration
+	}{Timeout: 60}
 	if !decode(w, r, &request) {
 		return
 	}
@@ -54,7 +60,11 @@ func (s *Service) langSmithExecute(w http.ResponseWriter, r *http.Request, b *Bo
 	lifetime, _ := b.Life()
 	b.setLifetime(lifetime)
 	if fault, run := s.fault(w, request.Command); run {
-		result := b.run(nil, request.Shell, "-c", request.Command)
+		result, late := b.runFor(request.Timeout*time.Second, nil, request.Shell, "-c", request.Command)
+		if late {
+			refuse(w, http.StatusRequestTimeout, "CommandTimeout")
+			return
+		}
 		fault.send(w, "application/json", encode(object{
 			"stdout": string(fault.shorten(result.stdout)), "stderr": string(result.stderr), "exit_code": result.status,
 		}))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"net"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -16,8 +17,8 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// modalServer is the control plane. Its traps: a sandbox cannot be extended, and
-// the command router does not tell that one is over.
+// modalServer is the control plane. Its traps: a sandbox lives for a day at most
+// and cannot be extended, and the command router does not tell that one is over.
 type modalServer struct {
 	pb.UnimplementedModalClientServer
 	*Service
@@ -49,6 +50,9 @@ func (s *Service) serveModal() {
 	pb.RegisterTaskCommandRouterServer(server, &modalRouter{Service: s})
 	s.url = listener.Addr().String()
 	s.env = map[string]string{"MODAL_SERVER_URL": "http://" + s.url, "MODAL_TOKEN_ID": "ak-standin"}
+	if s.options.Alternate {
+		s.env["MODAL_SANDBOX_V2"] = "0"
+	}
 	go func() { _ = server.Serve(listener) }()
 	s.t.Cleanup(server.Stop)
 }
@@ -62,7 +66,25 @@ func (m *modalServer) admit(ctx context.Context, request any, info *grpc.UnarySe
 	if !slices.Contains(metadata.ValueFromIncomingContext(ctx, key), want) {
 		return nil, status.Error(codes.Unauthenticated, "unknown token")
 	}
-	return handle(ctx, request)
+	fault := none
+	if method := path.Base(info.FullMethod); strings.HasPrefix(method, "Sandbox") {
+		fault = m.next(&m.lifecycle)
+	}
+	if err := modalRefusal(fault); err != nil {
+		return nil, err
+	}
+	answer, err := handle(ctx, request)
+	if fault == Cut {
+		return nil, modalRefusal(Drop)
+	}
+	return answer, err
+}
+
+// modalRefusal returns the answer to a call, if the fault is one by which it has no effect.
+func modalRefusal(fault Fault) error {
+	return map[Fault]error{
+		Throttle: status.Error(codes.ResourceExhausted, "slow down"), Drop: status.Error(codes.Aborted, "upstream failed"),
+	}[fault]
 }
 
 func token() string {
@@ -88,9 +110,26 @@ func (*modalServer) ImageGetOrCreate(_ context.Context, r *pb.ImageGetOrCreateRe
 	}.Build(), nil
 }
 
+func (m *modalServer) createAs(id string, d *pb.Sandbox) error {
+	lifetime := time.Duration(d.GetTimeoutSecs()) * time.Second
+	if lifetime > 24*time.Hour {
+		return status.Error(codes.InvalidArgument, "the timeout must be at most 86400 s")
+	}
+	m.create(id, d.GetName(), d.GetImageId(), lifetime)
+	return nil
+}
+
 func (m *modalServer) SandboxCreateV2(_ context.Context, r *pb.SandboxCreateV2Request) (*pb.SandboxCreateV2Response, error) {
-	b := m.create("sb-", r.GetDefinition().GetImageId(), time.Duration(r.GetDefinition().GetTimeoutSecs())*time.Second)
-	return pb.SandboxCreateV2Response_builder{SandboxId: b.ID}.Build(), nil
+	id := newID("sb-")
+	return pb.SandboxCreateV2Response_builder{SandboxId: id}.Build(), m.createAs(id, r.GetDefinition())
+}
+
+func (m *modalServer) SandboxGetFromNameV2(_ context.Context, r *pb.SandboxGetFromNameRequest) (*pb.SandboxGetFromNameResponse, error) {
+	b := m.named(r.GetSandboxName())
+	if b == nil {
+		return nil, status.Error(codes.NotFound, "no such sandbox")
+	}
+	return pb.SandboxGetFromNameResponse_builder{SandboxId: b.ID}.Build(), nil
 }
 
 func (*modalServer) SandboxGetTaskIdV2(_ context.Context, r *pb.SandboxGetTaskIdRequest) (*pb.SandboxGetTaskIdResponse, error) { //nolint:revive // The protocol names it.
@@ -124,11 +163,8 @@ func (m *modalRouter) TaskExecStart(_ context.Context, r *pb.TaskExecStartReques
 		return nil, status.Error(codes.NotFound, "no such task")
 	}
 	p := &modalProcess{fault: m.nextFault()}
-	switch p.fault { //nolint:exhaustive // The others run.
-	case Throttle:
-		return nil, status.Error(codes.ResourceExhausted, "slow down")
-	case Drop:
-		return nil, status.Error(codes.Aborted, "upstream failed")
+	if err := modalRefusal(p.fault); err != nil {
+		return nil, err
 	}
 	p.run = sync.OnceValue(func() result {
 		p.mu.Lock()

@@ -33,14 +33,16 @@ type Options struct {
 	// Unprivileged has commands obey file modes, and not write to /, except under
 	// sudo if Sudo is set.
 	Unprivileged, Sudo bool
-	// Alternate is the provider's other known behaviour: E2B without the /v2 routes,
-	// AgentCore without a terminal.
+	// Alternate is the provider's other known behaviour: Modal's V1 sandboxes, Daytona
+	// with a JWT, zsh and a separate call for the toolbox's address, Deno with a personal
+	// token, no extensions and output before the reply, E2B without the /v2 routes to
+	// create and connect, AgentCore without a terminal.
 	Alternate bool
 	// Latency is added to every round trip.
 	Latency time.Duration
 }
 
-// Fault is something that goes wrong with one call that runs a command.
+// Fault is something that goes wrong with one call.
 type Fault int
 
 // The faults.
@@ -65,9 +67,10 @@ type Service struct {
 	url     string
 	trips   atomic.Int64
 
-	mu     sync.Mutex
-	boxes  map[string]*Box
-	faults []Fault
+	mu        sync.Mutex
+	boxes     map[string]*Box
+	faults    []Fault
+	lifecycle []Fault
 }
 
 // Start runs the stand-in of a provider until the test ends.
@@ -99,21 +102,31 @@ func (s *Service) Inject(faults ...Fault) {
 	s.faults = append(s.faults, faults...)
 }
 
+// InjectLifecycle is Inject for the next calls of any kind, and so for those that
+// create, find, renew or destroy a sandbox. It takes Throttle, Drop and Cut.
+func (s *Service) InjectLifecycle(faults ...Fault) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lifecycle = append(s.lifecycle, faults...)
+}
+
 // Injected counts the faults that are still to come.
 func (s *Service) Injected() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.faults)
+	return len(s.faults) + len(s.lifecycle)
 }
 
-func (s *Service) nextFault() Fault {
+func (s *Service) nextFault() Fault { return s.next(&s.faults) }
+
+func (s *Service) next(queue *[]Fault) Fault {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.faults) == 0 {
+	if len(*queue) == 0 {
 		return none
 	}
-	fault := s.faults[0]
-	s.faults = s.faults[1:]
+	fault := (*queue)[0]
+	*queue = (*queue)[1:]
 	return fault
 }
 
@@ -134,9 +147,23 @@ func (s *Service) Boxes() []*Box {
 	return slices.DeleteFunc(slices.Collect(maps.Values(s.boxes)), func(b *Box) bool { return b.life.Err() != nil })
 }
 
-func (s *Service) create(idPrefix, image string, lifetime time.Duration) *Box {
-	id := idPrefix + strings.NewReplacer("i", "0", "l", "1", "o", "8").Replace(strings.ToLower(rand.Text()))[:20]
+// named returns the sandbox of that name that is alive, or nil.
+func (s *Service) named(name string) *Box {
+	for _, b := range s.Boxes() {
+		if b.name == name {
+			return b
+		}
+	}
+	return nil
+}
+
+func newID(prefix string) string {
+	return prefix + strings.NewReplacer("i", "0", "l", "1", "o", "8").Replace(strings.ToLower(rand.Text()))[:20]
+}
+
+func (s *Service) create(id, name, image string, lifetime time.Duration) *Box {
 	b := newBox(s.t, id, image, s.options)
+	b.name, b.idles = name, s.Kind == "daytona" || s.Kind == "langsmith"
 	b.setLifetime(lifetime)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -168,7 +195,12 @@ func (s *Service) listen(routes map[string]http.HandlerFunc, admit func(*http.Re
 			refuse(w, http.StatusUnauthorized, "unknown key "+r.Header.Get("Authorization")+r.Header.Get("X-Api-Key"))
 			return
 		}
-		mux.ServeHTTP(w, r)
+		if fault := s.next(&s.lifecycle); fault == Cut {
+			mux.ServeHTTP(httptest.NewRecorder(), r)
+			panic(http.ErrAbortHandler)
+		} else if !fault.refuses(w) {
+			mux.ServeHTTP(w, r)
+		}
 	}))
 	s.url = server.URL
 	s.t.Cleanup(server.Close)
@@ -177,7 +209,11 @@ func (s *Service) listen(routes map[string]http.HandlerFunc, admit func(*http.Re
 // withBox serves a request about the sandbox that the path's {id} names.
 func (s *Service) withBox(serve func(http.ResponseWriter, *http.Request, *Box)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if b := s.Box(r.PathValue("id")); b != nil {
+		b := s.Box(r.PathValue("id"))
+		if b == nil && s.Kind == "daytona" {
+			b = s.named(r.PathValue("id"))
+		}
+		if b != nil {
 			serve(w, r, b)
 			return
 		}
@@ -191,7 +227,13 @@ func (s *Service) fault(w http.ResponseWriter, command string) (fault Fault, run
 	if command == "true" {
 		return none, true
 	}
-	switch fault = s.nextFault(); fault {
+	fault = s.nextFault()
+	return fault, !fault.refuses(w)
+}
+
+// refuses answers a call, if the fault is one by which it has no effect.
+func (f Fault) refuses(w http.ResponseWriter) bool {
+	switch f {
 	case Throttle:
 		w.Header().Set("Retry-After", strconv.FormatFloat(RetryAfter.Seconds(), 'f', -1, 64))
 		w.Header().Set("X-Amzn-Errortype", "ThrottlingException")
@@ -199,9 +241,9 @@ func (s *Service) fault(w http.ResponseWriter, command string) (fault Fault, run
 	case Drop:
 		refuse(w, http.StatusBadGateway, "upstream failed")
 	default:
-		return fault, true
+		return false
 	}
-	return fault, false
+	return true
 }
 
 // shorten returns what is left of output under the fault.

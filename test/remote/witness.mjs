@@ -13,8 +13,9 @@ const witnesses = {
   async daytona() {
     const { Daytona, DaytonaNotFoundError } = await import("@daytona/sdk");
     const daytona = new Daytona({ useDeprecatedPolling: true });
-    const { id } = await daytona.create({ snapshot: "custom", autoStopInterval: 7 });
-    const box = await daytona.get(id);
+    const { id } = await daytona.create({ name: "mine", snapshot: "custom", autoStopInterval: 7 });
+    const box = await daytona.get("mine");
+    assert.equal(box.id, id);
     assert.deepEqual([box.state, box.snapshot, box.autoStopInterval], ["started", "custom", 7]);
     await box.start();
     await box.fs.uploadFile(bytes, "/tmp/upload");
@@ -25,8 +26,10 @@ const witnesses = {
   },
 
   async deno() {
-    const { Sandbox } = await import("@deno/sandbox");
-    const first = await Sandbox.create({ timeout: "7m", root: "custom" });
+    const { Client, Sandbox } = await import("@deno/sandbox");
+    const first = await Sandbox.create({ timeout: "7m", root: "custom", labels: { name: "mine" } });
+    const [found] = await new Client().sandboxes.list({ labels: { name: "mine" } });
+    assert.deepEqual([found.id, found.labels.name], [first.id, "mine"]);
     await first.close();
     const box = await Sandbox.connect(first.id);
     assert.ok((await box.extendTimeout("20m")).getTime() > Date.now() + 10 * 60_000);
@@ -40,7 +43,9 @@ const witnesses = {
 
   async e2b() {
     const { Sandbox, SandboxNotFoundError } = await import("e2b");
-    const { sandboxId } = await Sandbox.create("custom", { timeoutMs: 7 * 60_000 });
+    const { sandboxId } = await Sandbox.create("custom", { timeoutMs: 7 * 60_000, metadata: { name: "mine" } });
+    const [found] = await Sandbox.list({ query: { metadata: { name: "mine" } } }).nextItems();
+    assert.deepEqual([found.sandboxId, found.metadata.name], [sandboxId, "mine"]);
     const box = await Sandbox.connect(sandboxId, { timeoutMs: 20 * 60_000 });
     const info = await box.getInfo();
     assert.equal(info.templateId, "custom");
@@ -55,7 +60,8 @@ const witnesses = {
   async langsmith() {
     const { SandboxClient, LangSmithResourceNotFoundError } = await import("langsmith/sandbox");
     const client = new SandboxClient({ maxRetries: 0 });
-    const { name } = await client.createSandbox({ snapshotName: "custom", idleTtlSeconds: 420, waitForReady: false });
+    const name = "mine";
+    await client.createSandbox({ name, snapshotName: "custom", idleTtlSeconds: 420, waitForReady: false });
     const box = await client.getSandbox(name);
     assert.deepEqual([box.status, box.idle_ttl_seconds], ["ready", 420]);
     await box.write("/tmp/upload", bytes);

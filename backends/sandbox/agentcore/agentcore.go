@@ -25,6 +25,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/retry"
 )
 
@@ -39,6 +40,8 @@ type provider struct {
 	client *sdk.Client
 	id     atomic.Pointer[string]
 }
+
+var _ remote.Namer = (*provider)(nil)
 
 // New returns a provider for the account and region that the usual AWS settings
 // name. An image is a code interpreter's identifier. An id is a session's, after
@@ -102,7 +105,7 @@ func gone(err error) error {
 func (p *provider) Create(ctx context.Context, interpreter string, lifetime time.Duration) (string, time.Time, error) {
 	session, err := p.client.StartCodeInterpreterSession(ctx, &sdk.StartCodeInterpreterSessionInput{
 		CodeInterpreterIdentifier: new(cmp.Or(interpreter, defaultInterpreter)),
-		Name:                      new("deepmount"),
+		Name:                      new(remote.Name(ctx)),
 		SessionTimeoutSeconds:     new(int32(rest.Units(cmp.Or(lifetime, defaultLifetime), time.Second))),
 	})
 	if err != nil {
@@ -181,6 +184,27 @@ func (p *provider) Upload(ctx context.Context, name string, data []byte) (string
 		err = fmt.Errorf("upload: %.200s", text)
 	}
 	return "./" + name, err
+}
+
+func (p *provider) Named(ctx context.Context, name, interpreter string) (string, error) {
+	interpreter = cmp.Or(interpreter, defaultInterpreter)
+	request := sdk.ListCodeInterpreterSessionsInput{
+		CodeInterpreterIdentifier: &interpreter, Status: types.CodeInterpreterSessionStatusReady, MaxResults: new(int32(100)),
+	}
+	for {
+		page, err := p.client.ListCodeInterpreterSessions(ctx, &request)
+		if err != nil {
+			return "", classify(err)
+		}
+		for _, session := range page.Items {
+			if aws.ToString(session.Name) == name {
+				return interpreter + "/" + aws.ToString(session.SessionId), nil
+			}
+		}
+		if request.NextToken = page.NextToken; aws.ToString(page.NextToken) == "" {
+			return "", nil
+		}
+	}
 }
 
 func (p *provider) Destroy(ctx context.Context, id string) error {

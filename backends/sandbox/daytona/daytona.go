@@ -16,6 +16,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/retry"
 )
 
@@ -26,6 +27,8 @@ type provider struct {
 	api, target string
 	toolbox     atomic.Pointer[string]
 }
+
+var _ remote.Namer = (*provider)(nil)
 
 // New returns a provider for the account in DAYTONA_API_KEY, or in
 // DAYTONA_JWT_TOKEN and DAYTONA_ORGANIZATION_ID. An image is a snapshot's name.
@@ -69,10 +72,11 @@ func (p *provider) url(id string) string { return p.api + "/sandbox/" + url.Path
 
 func (p *provider) Create(ctx context.Context, image string, lifetime time.Duration) (string, time.Time, error) {
 	request := struct {
+		Name             string `json:"name"`
 		Snapshot         string `json:"snapshot,omitempty"`
 		Target           string `json:"target,omitempty"`
 		AutoStopInterval int64  `json:"autoStopInterval"`
-	}{image, p.target, rest.Units(cmp.Or(lifetime, defaultLifetime), time.Minute)}
+	}{remote.Name(ctx), image, p.target, rest.Units(cmp.Or(lifetime, defaultLifetime), time.Minute)}
 	var b box
 	err := p.client.JSON(ctx, http.MethodPost, p.api+"/sandbox", request, &b)
 	return b.ID, time.Time{}, err
@@ -136,6 +140,9 @@ func (p *provider) Upload(ctx context.Context, name string, data []byte) (string
 	return path, p.client.Upload(ctx, *p.toolbox.Load()+"/files/bulk-upload", "files[0].file", name, data,
 		map[string]string{"files[0].path": path})
 }
+
+// Named returns the name, which Daytona takes for an id.
+func (*provider) Named(_ context.Context, name, _ string) (string, error) { return name, nil }
 
 func (p *provider) Destroy(ctx context.Context, id string) error {
 	return rest.Gone(p.client.JSON(ctx, http.MethodDelete, p.url(id), nil, nil))

@@ -21,6 +21,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
+	"github.com/deepmount/deepmount/internal/remote"
 )
 
 const (
@@ -32,10 +33,12 @@ const (
 )
 
 type provider struct {
-	client           *rest.Client
-	endpoint, domain string
-	session          atomic.Pointer[session]
+	client                    *rest.Client
+	endpoint, domain, console string
+	session                   atomic.Pointer[session]
 }
+
+var _ remote.Namer = (*provider)(nil)
 
 // New returns a provider for the account in DENO_DEPLOY_TOKEN and, for a personal
 // token, DENO_DEPLOY_ORG. An image is a volume or snapshot to boot from.
@@ -53,7 +56,12 @@ func New() (sandbox.Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &provider{client: client, endpoint: endpoint, domain: cmp.Or(os.Getenv("DENO_SANDBOX_BASE_DOMAIN"), "sandbox-api.deno.net")}, nil
+	console, err := rest.Endpoint("DENO_DEPLOY_ENDPOINT", cmp.Or(endpoint, "https://console.deno.com"))
+	if err != nil {
+		return nil, err
+	}
+	domain := cmp.Or(os.Getenv("DENO_SANDBOX_BASE_DOMAIN"), "sandbox-api.deno.net")
+	return &provider{client: client, endpoint: endpoint, domain: domain, console: console}, nil
 }
 
 func (*provider) Kind() string { return "deno" }
@@ -87,11 +95,12 @@ type settings struct {
 	StopAt   int64             `json:"stop_at_ms"`
 	MemoryMB int               `json:"memory_mb,omitempty"`
 	Root     map[string]string `json:"root,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
 }
 
 func (p *provider) Create(ctx context.Context, image string, lifetime time.Duration) (string, time.Time, error) {
 	deadline := time.Now().Add(cmp.Or(lifetime, defaultLifetime))
-	config := settings{StopAt: deadline.UnixMilli(), MemoryMB: memoryMB}
+	config := settings{StopAt: deadline.UnixMilli(), MemoryMB: memoryMB, Labels: map[string]string{"name": remote.Name(ctx)}}
 	if image != "" {
 		config.Root = map[string]string{"volume": image}
 	}
@@ -151,6 +160,20 @@ func (p *provider) Upload(ctx context.Context, name string, data []byte) (string
 		return "", fmt.Errorf("upload: %w", err)
 	}
 	return path, s.call(ctx, "writeFile", map[string]any{"path": path, "contentStreamId": stream}, new(any))
+}
+
+func (p *provider) Named(ctx context.Context, name, _ string) (string, error) {
+	var boxes []struct {
+		ID     string
+		Labels map[string]string
+	}
+	err := p.client.JSON(ctx, http.MethodGet, p.console+"/api/v2/sandboxes?labels%5Bname%5D="+name, nil, &boxes)
+	for _, b := range boxes {
+		if b.Labels["name"] == name { // A server may ignore the filter.
+			return b.ID, err
+		}
+	}
+	return "", err
 }
 
 func (p *provider) Destroy(ctx context.Context, id string) error {

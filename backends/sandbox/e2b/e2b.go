@@ -14,6 +14,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
+	"github.com/deepmount/deepmount/internal/remote"
 )
 
 const (
@@ -27,6 +28,8 @@ type provider struct {
 	api, domain, envdURL string
 	envd                 atomic.Pointer[envd]
 }
+
+var _ remote.Namer = (*provider)(nil)
 
 // New returns a provider for the account in E2B_API_KEY. An image is a template.
 func New() (sandbox.Provider, error) {
@@ -46,6 +49,7 @@ func New() (sandbox.Provider, error) {
 
 type box struct {
 	SandboxID, Domain, EnvdAccessToken, TrafficAccessToken string
+	Metadata                                               map[string]string
 	EndAt                                                  time.Time
 }
 
@@ -68,7 +72,10 @@ func seconds(lifetime time.Duration) int64 {
 
 func (p *provider) Create(ctx context.Context, image string, lifetime time.Duration) (string, time.Time, error) {
 	var b box
-	request := map[string]any{"templateID": cmp.Or(image, defaultTemplate), "timeout": seconds(lifetime), "secure": true}
+	request := map[string]any{
+		"templateID": cmp.Or(image, defaultTemplate), "timeout": seconds(lifetime), "secure": true,
+		"metadata": map[string]string{"name": remote.Name(ctx)},
+	}
 	err := p.post(ctx, "/sandboxes", request, &b)
 	return b.SandboxID, time.Time{}, err
 }
@@ -114,6 +121,17 @@ func (p *provider) Run(ctx context.Context, line string) ([]byte, error) {
 func (p *provider) Upload(ctx context.Context, name string, data []byte) (string, error) {
 	e, path := p.envd.Load(), "/tmp/"+name
 	return path, e.client.Upload(ctx, e.url+"/files?path="+url.QueryEscape(path), "file", name, data, nil)
+}
+
+func (p *provider) Named(ctx context.Context, name, _ string) (string, error) {
+	var boxes []box
+	err := p.client.JSON(ctx, http.MethodGet, p.api+"/v2/sandboxes?metadata="+url.QueryEscape("name="+name), nil, &boxes)
+	for _, b := range boxes {
+		if b.Metadata["name"] == name { // A server may ignore the filter.
+			return b.SandboxID, err
+		}
+	}
+	return "", err
 }
 
 func (p *provider) Destroy(ctx context.Context, id string) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
+	"github.com/deepmount/deepmount/internal/remote"
 	"github.com/deepmount/deepmount/internal/retry"
 )
 
@@ -26,6 +27,8 @@ type provider struct {
 	boxes     string
 	dataPlane atomic.Pointer[string]
 }
+
+var _ remote.Namer = (*provider)(nil)
 
 // New returns a provider for the account in LANGSMITH_API_KEY. An id is a
 // sandbox's name, and an image a snapshot's.
@@ -60,10 +63,11 @@ func (p *provider) url(name string) string { return p.boxes + "/" + url.PathEsca
 
 func (p *provider) Create(ctx context.Context, image string, lifetime time.Duration) (string, time.Time, error) {
 	request := struct {
+		Name        string `json:"name"`
 		Snapshot    string `json:"snapshot_name,omitempty"`
 		Wait        bool   `json:"wait_for_ready"`
 		IdleSeconds int64  `json:"idle_ttl_seconds"`
-	}{image, false, 60 * rest.Units(cmp.Or(lifetime, defaultLifetime), time.Minute)}
+	}{remote.Name(ctx), image, false, 60 * rest.Units(cmp.Or(lifetime, defaultLifetime), time.Minute)}
 	var b box
 	err := p.client.JSON(ctx, http.MethodPost, p.boxes, request, &b)
 	return b.Name, time.Time{}, err
@@ -111,6 +115,8 @@ func (p *provider) Upload(ctx context.Context, name string, data []byte) (string
 	path := "/tmp/" + name
 	return path, p.client.Upload(ctx, *p.dataPlane.Load()+"/upload?path="+url.QueryEscape(path), "file", name, data, nil)
 }
+
+func (*provider) Named(_ context.Context, name, _ string) (string, error) { return name, nil }
 
 func (p *provider) Destroy(ctx context.Context, name string) error {
 	return rest.Gone(p.client.JSON(ctx, http.MethodDelete, p.url(name), nil, nil))

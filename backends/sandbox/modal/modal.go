@@ -21,6 +21,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
+	"github.com/deepmount/deepmount/internal/remote"
 )
 
 const (
@@ -36,6 +37,8 @@ type provider struct {
 	client *sdk.Client
 	box    atomic.Pointer[sdk.Sandbox]
 }
+
+var _ remote.Namer = (*provider)(nil)
 
 // New returns a provider for the account in MODAL_TOKEN_ID and MODAL_TOKEN_SECRET,
 // or in ~/.modal.toml. An image is a registry tag, or the id of one that is built.
@@ -91,6 +94,7 @@ func (p *provider) Create(ctx context.Context, tag string, lifetime time.Duratio
 	}
 	lifetime = time.Duration(rest.Units(cmp.Or(lifetime, defaultLifetime), time.Second)) * time.Second
 	box, err := p.client.Sandboxes.Create(ctx, app, image, &sdk.SandboxCreateParams{
+		Name:    remote.Name(ctx),
 		Timeout: lifetime,
 		Command: []string{"sleep", "2147483647"}, // The image's own command might exit.
 	})
@@ -173,6 +177,17 @@ func writeInput(stdin io.WriteCloser, data []byte) error {
 		}
 	}
 	return stdin.Close()
+}
+
+func (p *provider) Named(ctx context.Context, name, _ string) (string, error) {
+	box, err := p.client.Sandboxes.FromName(ctx, appName, name, nil)
+	if _, none := errors.AsType[sdk.NotFoundError](err); none {
+		return "", nil
+	}
+	if err != nil {
+		return "", classify(err)
+	}
+	return box.SandboxID, nil
 }
 
 func (p *provider) Destroy(ctx context.Context, id string) error {
