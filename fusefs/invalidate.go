@@ -5,7 +5,10 @@ package fusefs
 import (
 	"context"
 	"path"
+	"syscall"
 	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/mounts"
@@ -24,12 +27,35 @@ func (fs *filesystem) invalidate(c backends.Change) {
 	case backends.Created:
 		fs.dev.expireEntry(c.Dir, c.Name)
 	case backends.Removed:
-		fs.dev.dropEntry(c.Dir, c.Name)
+		if fs.isDeleted(c.ID) {
+			fs.deleteEntry(c.Dir, c.Name, c.ID)
+		} else {
+			fs.dev.dropEntry(c.Dir, c.Name)
+		}
 	}
 	// After the entry, which waits for a listing that may have missed the change.
 	fs.refresh(c.Dir, true)
 	// A store cannot tell what was written by a name that has gone since.
 	fs.refresh(c.ID, c.External && c.Op == backends.Removed && !c.IsDir)
+}
+
+// isDeleted reports whether a node that the kernel holds has lost its last name.
+// No directory counts: the kernel would not let one come back that had only been
+// moved out of a store's sight.
+func (fs *filesystem) isDeleted(id backends.ID) bool {
+	if in, held := fs.inode(id); !held || in.mode.IsDir() || !fs.place(id).Unlinked {
+		return false
+	}
+	attr, err := fs.backend.Stat(context.Background(), id)
+	return err == nil && attr.Nlink == 0 || backends.Errno(err) == syscall.ESTALE
+}
+
+// deleteEntry is dropEntry for a node's last name. It also raises the event that
+// a watcher of the node itself is due, which the helper's phantom cannot.
+func (fs *filesystem) deleteEntry(dir backends.ID, name string, id backends.ID) {
+	message := fuse.NotifyInvalDeleteOut{Parent: uint64(dir), Child: uint64(id), NameLen: uint32(len(name))}
+	// If the name leads to another node by now, it is dropped all the same.
+	_ = fs.dev.notify(fuse.NOTIFY_DELETE, bytesOf(&message), []byte(name+"\x00"))
 }
 
 // refresh invalidates a node that the kernel may hold. If we count it as held

@@ -129,7 +129,9 @@ func (op *rename) record(ctx context.Context) {
 	op.touch(ctx, op.from.parent, rt)
 	op.touch(ctx, op.to.parent, rt)
 	op.announce(ctx, backends.Removed, op.source, op.from)
-	if op.target != nil {
+	if op.target != nil && op.target.dir == nil && !exchange {
+		op.announce(ctx, backends.Removed, op.target, op.to)
+	} else if op.target != nil {
 		op.announce(ctx, backends.Modified, op.target, link{})
 	}
 	if exchange {

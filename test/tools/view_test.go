@@ -113,6 +113,22 @@ func TestWatchersHearOfChanges(t *testing.T) {
 	})
 }
 
+func TestAWatcherOfAFileHearsOfItsEnd(t *testing.T) {
+	onEachRoute(t, func(t *testing.T, w *harness.Workspace, _ agent, dir string) {
+		endings := []string{`"$DEEPMOUNT" delete a`, `echo new >b; "$DEEPMOUNT" move --overwrite b a`}
+		if dir == "/disk" {
+			endings = append(endings, "rm ../../disk/a", "sed -i s/old/new/ ../../disk/a")
+		}
+		for _, ending := range endings {
+			w.Sh("cd ." + dir + `; "$DEEPMOUNT" write a old`)
+			events := watch(t, "inotifywait", "-m", w.Path(dir, "a"))
+			events.await(t, "Watches established")
+			w.Sh("cd ." + dir + "; " + ending)
+			events.await(t, "a DELETE_SELF")
+		}
+	})
+}
+
 func TestFiftyParallelEditsLand(t *testing.T) {
 	onEachRoute(t, func(t *testing.T, w *harness.Workspace, a agent, dir string) {
 		var text, want string
