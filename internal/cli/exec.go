@@ -44,9 +44,9 @@ status is the command's, or 124 after a timeout. The workspace needs --exec.`,
 					return err
 				}
 				if here, err := syscall.Getwd(); *cwd == "" && err == nil && here != c.Mountpoint && mounts.Within(here, c.Mountpoint) {
-					*cwd = here
+					*cwd = "."
 				}
-				call := tools.ExecuteArgs{Command: shellCommand(args), Cwd: pathtext.Escape(*cwd)}
+				call := tools.ExecuteArgs{Command: shellCommand(args), Cwd: toolPath(c.Mountpoint, *cwd)}
 				if flags.Changed("timeout") {
 					call.Timeout = new(timeout.Seconds())
 				}

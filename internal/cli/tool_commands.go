@@ -48,18 +48,25 @@ func withTools(flags *pflag.FlagSet, run func(context.Context, toolRun) error) r
 	}
 }
 
-// path returns argument i as the tools take it. Inside the mount, a relative
-// path starts at the current directory, which is also the default.
+// path returns argument i as the tools take it. The default is the current
+// directory if that is in the mount, and otherwise the top.
 func (r toolRun) path(i int) string {
 	p := "."
 	if i < len(r.args) {
 		p = r.args[i]
 	}
-	if cwd, err := state.Canonical("."); err == nil && p != "" && !filepath.IsAbs(p) {
-		mountpoint := r.api.Workspace.Mountpoint
-		if joined := filepath.Join(cwd, p); mounts.Within(cwd, mountpoint) && mounts.Within(joined, mountpoint) {
-			p = joined + p[len(strings.TrimRight(p, "/")):]
-		}
+	return toolPath(r.api.Workspace.Mountpoint, p)
+}
+
+// toolPath spells a path that leads into the mount, from the current directory or
+// through a symlink, as the host path that the tools know. They get any other as
+// it is, and an absolute one with "..", which they refuse.
+func toolPath(mountpoint, p string) string {
+	if p == "" || filepath.IsAbs(p) && strings.Contains(p+"/", "/../") {
+		return nameText(p)
+	}
+	if host, err := state.Canonical(p); err == nil && mounts.Within(host, mountpoint) {
+		p = host + p[len(strings.TrimRight(p, "/")):]
 	}
 	return nameText(p)
 }

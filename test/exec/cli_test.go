@@ -27,6 +27,7 @@ func TestExecCommand(t *testing.T) {
 	for script, want := range map[string]string{
 		`$DEEPMOUNT exec -- printf '[%s]' 'a  b' '$HOME' "it's" '' $'\xff' -C`: "[a  b][$HOME][it's][][\xff][-C]",
 		`cd results; $DEEPMOUNT exec pwd`:                                      "/results\n",
+		`cd results; mkdir d; $DEEPMOUNT exec --cwd d pwd`:                     "/results/d\n",
 		`seq 100000 | $DEEPMOUNT exec -- tail -1`:                              "100000\n",
 		`echo 'echo $((6 * 7))' | $DEEPMOUNT exec`:                             "42\n",
 		`$DEEPMOUNT exec -- head -c 5000000 /dev/zero | wc -c`:                 "5000000\n",

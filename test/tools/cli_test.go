@@ -56,6 +56,16 @@ func TestCommandsInsideTheMountStartWhereTheyAre(t *testing.T) {
 		"/d/e/a\n/d/b:1:x\n/d/e/a:1:x\n")
 }
 
+func TestCommandsTakeAnyHostPathIntoTheMount(t *testing.T) {
+	w := harness.Mount(t)
+	equal(t, harness.Sh(t, w.Base, `ln -s . link; cd link
+		"$DEEPMOUNT" write -C ws ws/results/a x
+		"$DEEPMOUNT" write -C ws "$PWD/ws/results/b" x
+		"$DEEPMOUNT" write -C ws results/c x
+		"$DEEPMOUNT" glob -C ws '*'`).OK(t), "/results/a\n/results/b\n/results/c\n")
+	w.Run("read", w.Dir+"/tmp/../results/a").Fails(t, 1, `".."`)
+}
+
 func TestAnyBytesAndAnyName(t *testing.T) {
 	onEachRoute(t, func(t *testing.T, w *harness.Workspace, _ agent, dir string) {
 		listed := w.Sh(`cd .` + dir + `; name=$'caf\xe9 &?'; source=` + w.Base + `/random
