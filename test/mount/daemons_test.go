@@ -61,3 +61,9 @@ func TestNohupKeepsAForegroundDaemonFromHangingUp(t *testing.T) {
 	check(t, err)
 	equal(t, "SIGHUP is ignored", ignored&(1<<(syscall.SIGHUP-1)) != 0, true)
 }
+
+func TestTheDaemonKeepsNoDescriptorOfItsCaller(t *testing.T) {
+	w := harness.New(t)
+	t.Cleanup(func() { harness.Run(t, "/", "unmount", "--force", w.Dir) })
+	harness.Sh(t, w.Base, `(flock 9; "$DEEPMOUNT" mount ws --state state) 9>lock; flock --nonblock lock true`).OK(t)
+}
