@@ -80,8 +80,11 @@ func (t *Toolbox) move(ctx context.Context, from, to *trail) error {
 	copied := false
 	err := t.install(ctx, to, func(dir node, name string) error {
 		err := t.b.Rename(ctx, from.parent().ID, src.name(), dir.ID, name, mode)
-		if backends.Errno(err) != syscall.EXDEV || mode == backends.RenameReplace {
+		if backends.Errno(err) != syscall.EXDEV {
 			return err
+		}
+		if mode == backends.RenameReplace {
+			return fail(CodeUnsupported, "%s: has other hard links, so it cannot replace a file on another route; delete %s first", t.show(src.path), t.show(join(dir.path, name)))
 		}
 		if err := t.checkTree(ctx, src, mayRead|mayWrite); err != nil {
 			return explain(err, t.show(src.path)).reword("; nothing was moved")

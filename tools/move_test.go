@@ -62,6 +62,17 @@ func TestRefusalsChangeNothing(t *testing.T) {
 	equal(t, f.tree(), before)
 }
 
+func TestMoveOfAHardLinkOverAnotherRoutesFileSaysWhatToDo(t *testing.T) {
+	f := setup(t, config{routes: []router.Route{{Match: "/r/", Backend: newMemory()}}})
+	f.files("/a", "new", "/r/a", "old")
+	must(f.b.Link(ctx, f.stat("/a").ID, backends.Root, "link"))
+	args := tools.MoveArgs{Source: "/a", Destination: "/r/a", Overwrite: true}
+	fails(t, errorOf(f.Move(ctx, args)), tools.CodeUnsupported, "delete /r/a first")
+	check(f.delete("/r/a"))
+	must(f.Move(ctx, args))
+	equal(t, f.tree(), map[string]string{"/link": "new", "/r/": "", "/r/a": "new"})
+}
+
 // stubborn lets go of only so many files.
 type stubborn struct {
 	backends.Backend
