@@ -32,6 +32,8 @@ func (c coherent) Sync(ctx context.Context, id backends.ID) error {
 // Replace swaps the content at a moment when no process is half way through
 // reading it. The hold starts once the new content has all arrived.
 func (c coherent) Replace(ctx context.Context, id backends.ID, content io.Reader, version uint64) (backends.Attr, error) {
+	// A shared mapping's changed pages would be written over the new content.
+	c.fs.refresh(id, true)
 	var h *hold
 	defer func() {
 		if h != nil {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/deepmount/deepmount/test/internal/harness"
@@ -52,6 +53,24 @@ func TestOpenDescriptorsShareTheView(t *testing.T) {
 			harness.Check(t, err)
 			equal(t, a.read(dir+"/a").FileData.Content, "#"+text[1:])
 		}
+	})
+}
+
+func TestAnEarlierMappedWriteDoesNotUndoATools(t *testing.T) {
+	onEachRoute(t, func(t *testing.T, w *harness.Workspace, a agent, dir string) {
+		w.Write(dir+"/a", "one two")
+		file, err := os.OpenFile(w.Path(dir, "a"), os.O_RDWR, 0)
+		harness.Check(t, err)
+		defer file.Close()
+		mapped, err := syscall.Mmap(int(file.Fd()), 0, 7, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
+		harness.Check(t, err)
+		defer func() { harness.Check(t, syscall.Munmap(mapped)) }()
+		copy(mapped, "ONE")
+		a.edit(dir+"/a", "two", "TWO")
+		equal(t, w.Read(dir+"/a"), "ONE TWO")
+		copy(mapped, "one")
+		a.write(dir+"/a", "written")
+		equal(t, w.Read(dir+"/a"), "written")
 	})
 }
 
