@@ -1,9 +1,15 @@
 package mcpserver
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,8 +27,8 @@ const (
 	linger = 10 * time.Second
 )
 
-// stdio is the SDK's transport, except that it answers the calls that came before
-// the end of the input, as requests piped in from a shell need.
+// stdio is the SDK's transport, except that it outlives a bad line, and answers the
+// calls that came before the end of the input, as requests piped in from a shell need.
 type stdio struct {
 	io.Reader
 	io.Writer
@@ -31,8 +37,61 @@ type stdio struct {
 func (stdio) Close() error { return nil }
 
 func (s stdio) Connect(ctx context.Context) (mcp.Connection, error) {
-	conn, err := (&mcp.IOTransport{Reader: s, Writer: s, MaxLineLength: maxLine}).Connect(ctx)
+	lines := bufio.NewScanner(s.Reader)
+	lines.Buffer(nil, maxLine)
+	s.Writer = &lockedWriter{Writer: s.Writer}
+	s.Reader = &messages{lines: lines, out: s.Writer}
+	conn, err := (&mcp.IOTransport{Reader: s, Writer: s, MaxLineLength: -1}).Connect(ctx)
 	return &connection{Connection: conn, answered: make(chan struct{}, 1)}, err
+}
+
+type lockedWriter struct {
+	io.Writer
+	mu sync.Mutex
+}
+
+func (w *lockedWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.Writer.Write(p)
+}
+
+// messages answers the lines that are not JSON-RPC, at which the SDK would end
+// the session, and passes on the others.
+type messages struct {
+	lines *bufio.Scanner
+	out   io.Writer
+	rest  []byte
+}
+
+func (m *messages) Read(p []byte) (int, error) {
+	for len(m.rest) == 0 {
+		if !m.lines.Scan() {
+			return 0, cmp.Or(m.lines.Err(), io.EOF)
+		}
+		line := bytes.TrimSpace(m.lines.Bytes())
+		if len(line) == 0 {
+			continue
+		}
+		if refusal := checkLine(line); refusal == nil {
+			m.rest = slices.Concat(line, []byte{'\n'})
+		} else if err := json.NewEncoder(m.out).Encode(map[string]any{"jsonrpc": "2.0", "id": nil, "error": refusal}); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, m.rest)
+	m.rest = m.rest[n:]
+	return n, nil
+}
+
+func checkLine(line []byte) *jsonrpc.Error {
+	if !json.Valid(line) {
+		return &jsonrpc.Error{Code: jsonrpc.CodeParseError, Message: "the line is not valid JSON: send each message whole, on one line"}
+	}
+	if _, err := jsonrpc.DecodeMessage(line); err != nil && line[0] != '[' { // a batch is the SDK's to judge
+		return &jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: "the line is not a JSON-RPC message: " + err.Error()}
+	}
+	return nil
 }
 
 type connection struct {

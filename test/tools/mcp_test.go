@@ -90,3 +90,13 @@ func TestMCPAnswersAPipeThatHasEnded(t *testing.T) {
 END`)
 	equal(t, strings.Contains(w.Read("answers"), "/results/"), true)
 }
+
+func TestMCPOutlivesABadLine(t *testing.T) {
+	w := harness.Mount(t)
+	answers := w.Sh(`printf '%s\n' '{bad' '{}' '' '{"jsonrpc":"2.0","id":1,"method":"ping"} ' | "$DEEPMOUNT" mcp`)
+	for _, words := range []string{`"code":-32700`, `"code":-32600`, `"id":1,"result"`} {
+		if !strings.Contains(answers, words) {
+			t.Errorf("the answers lack %s:\n%s", words, answers)
+		}
+	}
+}
