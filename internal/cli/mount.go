@@ -64,7 +64,12 @@ func setupStart(flags *pflag.FlagSet) runFunc {
 		if err != nil {
 			return err
 		}
-		announce := func(status mount.Status) error { return printStarted(e, status, s.JSON) }
+		announce := func(status mount.Status) error {
+			if status.Mounted && status.Mountpoint == l.Cwd {
+				fmt.Fprintln(e.stderr, `warning: your shell is still in the directory that the mount covers: enter the workspace with cd "$PWD"`)
+			}
+			return printStarted(e, status, s.JSON)
+		}
 		if s.Foreground {
 			return runWorkspace(ctx, l, s, announce)
 		}

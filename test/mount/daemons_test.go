@@ -67,3 +67,9 @@ func TestTheDaemonKeepsNoDescriptorOfItsCaller(t *testing.T) {
 	t.Cleanup(func() { harness.Run(t, "/", "unmount", "--force", w.Dir) })
 	harness.Sh(t, w.Base, `(flock 9; "$DEEPMOUNT" mount ws --state state) 9>lock; flock --nonblock lock true`).OK(t)
 }
+
+func TestMountingTheCurrentDirectorySaysHowToEnterIt(t *testing.T) {
+	w := harness.New(t)
+	t.Cleanup(func() { harness.Run(t, "/", "unmount", "--force", w.Dir) })
+	harness.Sh(t, w.Base, `mkdir ws; cd ws; "$DEEPMOUNT" mount . --state ../state; cd "$PWD"; test -d results`).Fails(t, 0, `cd "$PWD"`)
+}
