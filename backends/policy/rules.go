@@ -4,6 +4,7 @@ package policy
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -74,6 +75,8 @@ func (r Rule) compile() (*globs.Pattern, error) {
 		return nil, fmt.Errorf(`rule %q would never match: give a workspace path without ".", ".." or "~"`, r)
 	case names[0] != "" && names[0] != "**":
 		return nil, fmt.Errorf("rule %q is not absolute: write /%[2]s for the top directory, or **/%[2]s for any", r, r.Glob)
+	case isList(r.Glob):
+		return nil, fmt.Errorf(`rule %q seems to be a list: give each glob a rule of its own, or write \, for a comma in a name`, r)
 	}
 	pattern, err := globs.Compile(r.Glob)
 	if err != nil {
@@ -83,6 +86,28 @@ func (r Rule) compile() (*globs.Pattern, error) {
 		return pattern.Tree(), nil
 	}
 	return pattern, nil
+}
+
+var nextInList = regexp.MustCompile(`^, *(/|\*\*|(r|w|rw|read|write):)`)
+
+// isList reports whether a comma outside braces starts another glob or rule. Taken
+// as part of a name, it would leave a rule that silently protects nothing.
+func isList(glob string) bool {
+	for i, depth := 0, 0; i < len(glob); i++ {
+		switch glob[i] {
+		case '\\':
+			i++
+		case '{':
+			depth++
+		case '}':
+			depth--
+		case ',':
+			if depth == 0 && nextInList.MatchString(glob[i:]) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Policy is a list of rules, of which the first that matches decides. It is

@@ -40,6 +40,7 @@ func TestFirstMatchDecides(t *testing.T) {
 		"deny rw:/a/**;allow r:/a/open":       {"/a/open": none},
 		"deny write:/a;deny read:**/*.key":    {"/a/b": read, "/x.key": write, "/d/x.key/y": write, "/a/x.key": none},
 		"allow rw:/a/;allow w:/b/*;default d": {"/a/x/y": both, "/b/x": write, "/b/x/y": none, "/c": none},
+		`deny w:/a,b;deny r:/c\,/d{,/e}`:      {"/a,b": read, "/c,/d": write},
 		"deny w:/{a,b/c}/**":                  {"/a/x": read, "/b/c/x": read, "/b/x": both},
 	} {
 		p := compile(t, strings.Split(rules, ";")...)
@@ -57,6 +58,7 @@ func TestBadRulesNameTheFix(t *testing.T) {
 	for text, want := range map[string]string{
 		"/secrets/**": "not OPS:GLOB", "exec:/a": `unknown operation "exec"`, ":/a": "unknown operation", "read:": "use /**",
 		"read:*.key": "**/*.key", "read:/a/../b": "never match", "read:~/x": "never match", "read:/a[": "not closed",
+		"rw:/a/**,/b/**": "a list", "rw:**/*.{key,pem}, **/.env": "a list", "read:/a/**,write:/b/**": "a list",
 	} {
 		if _, err := policy.ParseRule(false, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
