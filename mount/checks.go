@@ -22,6 +22,7 @@ func (w *Workspace) checkPlaces() ([]string, error) {
 		return nil, fmt.Errorf("the state directory %s is under the mountpoint %s: name one outside it with --state", w.config.State, dir)
 	}
 	var places, owners []string
+	var stores []int // the places that are bbolt files
 	for _, route := range w.config.Routes {
 		if route.Backend != nil {
 			continue
@@ -45,7 +46,18 @@ func (w *Workspace) checkPlaces() ([]string, error) {
 			case mounts.Within(w.config.State, path):
 				w.warnings = append(w.warnings, fmt.Sprintf("route %s shows this workspace's state directory, history included: move it with --state", route.Match))
 			}
+			if k.name == "bolt" {
+				stores = append(stores, len(places))
+			}
 			places, owners = append(places, path), append(owners, route.Match)
+		}
+	}
+	for _, store := range stores {
+		for i, place := range places {
+			if i != store && mounts.Within(places[store], place) && !mounts.Within(w.config.State, place) {
+				w.warnings = append(w.warnings, fmt.Sprintf("route %s shows %s, the store of route %s, as a file that can be read or deleted: keep it outside that directory",
+					owners[i], places[store], owners[store]))
+			}
 		}
 	}
 	return places, nil

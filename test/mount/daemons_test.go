@@ -73,3 +73,8 @@ func TestMountingTheCurrentDirectorySaysHowToEnterIt(t *testing.T) {
 	t.Cleanup(func() { harness.Run(t, "/", "unmount", "--force", w.Dir) })
 	harness.Sh(t, w.Base, `mkdir ws; cd ws; "$DEEPMOUNT" mount . --state ../state; cd "$PWD"; test -d results`).Fails(t, 0, `cd "$PWD"`)
 }
+
+func TestAStoreThatAnotherRouteShowsIsWarnedOf(t *testing.T) {
+	w := harness.Mount(t, "-r", "/results/=bolt:project/results.db", "-r", "/project/=disk:project")
+	w.Run("status").Fails(t, 0, "route /project/ shows", "the store of route /results/")
+}
