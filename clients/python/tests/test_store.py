@@ -45,6 +45,12 @@ def test_close_flushes_and_the_next_mount_sees_it_all(mount: Mount) -> None:
     assert mount(routes={"/": store}, execute="sandbox").execute("/run.sh").output.strip() == "hi"
 
 
+def test_a_label_is_taken_as_it_is(mount: Mount) -> None:
+    store, namespace = InMemoryStore(), ("Ana María", "a+b&c=%41?")
+    mount(routes={"/m/": deepmount.StoreRoute(store, namespace)}).write("/m/a.md", "x")
+    assert store.get(namespace, "/a.md")
+
+
 def test_read_only(mount: Mount) -> None:
     backend = mount(routes={"/m/": deepmount.StoreRoute(InMemoryStore(), read_only=True)})
     assert "read-only" in backend.write("/m/a.md", "x").error

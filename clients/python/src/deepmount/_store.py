@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from langgraph.store.base import BaseStore, Item
 from langgraph.store.base.batch import AsyncBatchedBaseStore
@@ -154,7 +154,7 @@ class StoreServer(socketserver.ThreadingTCPServer):
         self.store = route.store
         self.lock = threading.Lock()  # InMemoryStore cannot be searched while it is written
         self.key = secrets.token_hex(32).encode()
-        options = urlencode({"namespace": ".".join(route.namespace), "api-key": self.key})
+        options = f"namespace={quote('.'.join(route.namespace))}&api-key={self.key.decode()}"
         read_only = "&ro" if route.read_only else ""
         self.spec = f"langgraph:http://127.0.0.1:{self.server_address[1]}?{options}{read_only}"
         threading.Thread(
