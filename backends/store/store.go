@@ -61,7 +61,7 @@ func open(ctx context.Context, kind string, t table, opts Options) (backends.Bac
 	d.index.forgetNews()
 	fs := wholefile.New(d, wholefile.Options{
 		Info:        backends.Info{Kind: kind, Persistent: true, Remote: true, ReadOnly: opts.ReadOnly, SyncOnClose: opts.SyncOnClose},
-		MaxFileSize: maxFileSize, Timeout: d.timeout, Extended: true, RescueDir: opts.RescueDir,
+		MaxFileSize: maxFileSize, Timeout: d.timeout, Extended: true, Compares: true, RescueDir: opts.RescueDir,
 	})
 	d.start(fs)
 	// Stat of the top never waits for the store, so its attributes are read now.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"syscall"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/nodes"
@@ -131,6 +132,9 @@ func (f *FS) SetAttr(ctx context.Context, id backends.ID, u backends.Update) (at
 		}
 		if u.Mtime != nil {
 			n.mtime = *u.Mtime
+			if u.Size == nil {
+				n.savingAt = time.Time{} // as after touch, which writes nothing
+			}
 		}
 		f.markDirty(n, dirtyAttrs)
 		attr = f.attr(n)
@@ -158,5 +162,8 @@ func (f *FS) truncate(n *node, size int64) error {
 		n.resize(size)
 	}
 	f.written(n)
+	if size == 0 {
+		n.savingAt = time.Now()
+	}
 	return nil
 }

@@ -16,6 +16,46 @@ import (
 // maxRounds limits the attempts to get past another writer.
 const maxRounds = 8
 
+// longestPause is how long a save may rest and still count as under way, which is
+// a guess, as a backend does not hear of open and close.
+const longestPause = time.Minute
+
+// A draft is what a save had written when another writer's version took its place.
+type draft struct {
+	data []byte
+	base string
+}
+
+// suspendSave precedes taking over another writer's content. mu is held.
+func (f *FS) suspendSave(n *node) {
+	left := longestPause - time.Since(n.savingAt)
+	if !f.opts.Compares || left <= 0 || !n.loaded || n.draft != nil {
+		return
+	}
+	d := &draft{n.data, n.base}
+	n.draft, n.savingAt = d, time.Time{}
+	time.AfterFunc(left, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if n.draft == d {
+			n.draft = nil
+		}
+	})
+}
+
+// resumeSave reports whether a write at off goes on with a save. If another writer
+// has come between, it brings the draft back: writing into their version would spoil
+// both. The commit then meets that version as a conflict. mu is held.
+func (f *FS) resumeSave(n *node, off int64) bool {
+	if n.draft == nil || off != int64(len(n.draft.data)) {
+		return !n.savingAt.IsZero() && off == n.size
+	}
+	f.setContent(n, n.draft.data)
+	n.base = n.draft.base
+	f.modified(n)
+	return true
+}
+
 // sendOver makes a change whatever another writer has put at its path.
 func (f *FS) sendOver(ctx context.Context, c Change) Result {
 	result := f.sendOne(ctx, c)
@@ -30,7 +70,8 @@ func (f *FS) sendOver(ctx context.Context, c Change) Result {
 }
 
 // overcome repeats a Put or Rename that found a version it did not expect. The
-// later save gets the name, and the version that it never saw is moved aside.
+// later save gets the name, and the version that it never saw is moved aside,
+// unless it is empty, as at the start of their save.
 // The error is the store's. f.committing is held.
 func (f *FS) overcome(ctx context.Context, c Change) (Result, error) {
 	for range maxRounds {
@@ -44,7 +85,7 @@ func (f *FS) overcome(ctx context.Context, c Change) (Result, error) {
 			return Result{}, err
 		}
 		var changes []Change
-		if err == nil && c.Op == Put && c.Mode.IsFile() && bytes.Equal(data, c.Data) {
+		if err == nil && c.Op == Put && c.Mode.IsFile() && (len(data) == 0 || bytes.Equal(data, c.Data)) {
 			c.Base = theirs.Version
 		} else {
 			// If the path is free by now, this step fails and does no harm.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/nodes"
@@ -99,19 +100,15 @@ func (n *node) resize(size int64) {
 // written notes a change of content. mu is held.
 func (f *FS) written(n *node) {
 	n.touch()
-	n.version = newVersion()
+	n.version, n.savingAt, n.draft = newVersion(), time.Time{}, nil
 	f.markDirty(n, dirtyWhole)
 }
 
-func (f *FS) write(n *node, p []byte, off int64) error {
-	if err := f.checkSize(off, int64(len(p))); err != nil || len(p) == 0 {
-		return err
-	}
+func (f *FS) write(n *node, p []byte, off int64) {
 	n.own(off)
 	n.resize(max(n.size, off+int64(len(p))))
 	copy(n.data[off:], p)
 	f.written(n)
-	return nil
 }
 
 // WriteAt implements [backends.Backend].
@@ -121,7 +118,15 @@ func (f *FS) WriteAt(ctx context.Context, id backends.ID, p []byte, off int64) (
 		if err != nil {
 			return err
 		}
-		return f.write(n, p, off)
+		if err := f.checkSize(off, int64(len(p))); err != nil || len(p) == 0 {
+			return err
+		}
+		saving := f.resumeSave(n, off)
+		f.write(n, p, off)
+		if saving {
+			n.savingAt = time.Now()
+		}
+		return nil
 	})
 	if err != nil {
 		return 0, err
@@ -137,7 +142,11 @@ func (f *FS) Append(ctx context.Context, id backends.ID, p []byte) (off int64, e
 			return err
 		}
 		off = n.size
-		return f.write(n, p, off)
+		if err := f.checkSize(off, int64(len(p))); err != nil || len(p) == 0 {
+			return err
+		}
+		f.write(n, p, off)
+		return nil
 	})
 	return off, err
 }
@@ -254,6 +263,7 @@ func (f *FS) swap(ctx context.Context, id backends.ID, data []byte, version uint
 		f.setContent(n, data)
 		n.mtime, n.ctime, n.version = put.Mtime, put.Mtime, versionOf(r.Version)
 		n.stored, n.base, n.err = true, r.Version, nil
+		n.savingAt, n.draft = time.Time{}, nil
 		attr = f.attr(n)
 	})
 	if errors.Is(result.Err, backends.ErrChanged) {

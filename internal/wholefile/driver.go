@@ -174,6 +174,8 @@ type Options struct {
 	// Extended is true if the store keeps owners, xattrs and special files.
 	// Otherwise all belongs to the daemon's user and the rest fails with ENOTSUP.
 	Extended bool
+	// Compares is true if the driver heeds [Change.Base].
+	Compares bool
 	// RescueDir is where Close saves the files that it could not commit. It is
 	// made when needed. If it is empty, Close only names them.
 	RescueDir string

@@ -186,6 +186,41 @@ func TestCachesAreBounded(t *testing.T) {
 	pathtest.Equal(t, "a node that was dropped", len(tree.Read("/d8/f")), 1000)
 }
 
+func TestASlowSaveIsNotMixedWithAnother(t *testing.T) {
+	for name, c := range map[string]struct {
+		first, theirs string
+		off           int64
+		want          []string
+	}{
+		"before its first write": {"", "THEIRS!", 0, []string{"THEIRS!", "rs"}},
+		"half way":               {"ou", "THEIRS!", 2, []string{"THEIRS!", "ours"}},
+		"theirs has just begun":  {"ou", "", 2, []string{"ours"}},
+		"a later edit in place":  {"ou", "THEIRS!", 1, []string{"TrsIRS!"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			store := newFake()
+			store.write("/plan.md", "base")
+			f, tree := open(t, store, Options{Compares: true})
+			id := tree.Attr("/plan.md").ID
+			_, err := f.SetAttr(t.Context(), id, backends.Update{Size: new(int64(0))})
+			check(t, err)
+			_, err = f.WriteAt(t.Context(), id, []byte(c.first), 0)
+			check(t, err)
+			tree.Flush()
+			for range 2 {
+				store.write("/plan.md", c.theirs)
+				f.Refresh(t.Context(), "/")
+			}
+			pathtest.Equal(t, "meanwhile", tree.Read("/plan.md"), c.theirs)
+			_, err = f.WriteAt(t.Context(), id, []byte("rs"), c.off)
+			check(t, err)
+			tree.Flush()
+			pathtest.Equal(t, "the versions", slices.Sorted(maps.Values(store.contents())), c.want)
+			pathtest.Equal(t, "the name", tree.Read("/plan.md"), c.want[len(c.want)-1])
+		})
+	}
+}
+
 func TestConcurrentSavesKeepBothVersions(t *testing.T) {
 	store := newFake()
 	store.write("/notes.md", "base")

@@ -177,6 +177,7 @@ func (f *FS) update(n *node, e Entry) {
 	}
 	before, xattrs := f.attr(n), n.xattrs
 	if n.mode.IsFile() && (e.Version != n.base || e.Size != n.size) {
+		f.suspendSave(n)
 		f.dropContent(n)
 		n.size, n.version = e.Size, versionOf(e.Version)
 	}

@@ -56,6 +56,11 @@ type node struct {
 	lru     *list.Element
 	charged int64 // its share of FS.cacheBytes
 
+	// savingAt is the last step of a save: making or emptying the file, and then
+	// writing each time at its end. It is zero after any other change.
+	savingAt time.Time
+	draft    *draft
+
 	// A directory's entries, nil until they are listed.
 	entries   map[string]*node
 	born      bool // made here and not yet committed, so there is nothing to list

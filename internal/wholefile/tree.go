@@ -3,6 +3,7 @@ package wholefile
 import (
 	"context"
 	"syscall"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/nodes"
@@ -132,6 +133,8 @@ func (f *FS) Create(ctx context.Context, id backends.ID, name string, spec backe
 		n.refs, n.stored = 1, false
 		if e.Mode.IsDir() {
 			n.entries, n.born = map[string]*node{}, true
+		} else if spec.Content == nil {
+			n.savingAt = time.Now()
 		}
 		f.register(n)
 		n.attach(dir, name)
