@@ -53,6 +53,11 @@ function transferError(response: Response): FileOperationError | null {
   return code ?? null;
 }
 
+/** Replaces half a surrogate pair, as `slice` leaves of an emoji, like Node's own writes. */
+function wellFormed(text: string): string {
+  return text.replace(/\p{Surrogate}/gu, "\ufffd");
+}
+
 function contentOf({ content, encoding }: Page["file_data"]): string | Uint8Array {
   return encoding === "base64" ? new Uint8Array(Buffer.from(content, "base64")) : content;
 }
@@ -132,7 +137,7 @@ export class Backend extends History implements BackendProtocolV2 {
   async write(filePath: string, content: string): Promise<WriteResult> {
     const { error } = await this.calls.tool("write_file", {
       file_path: filePath,
-      content,
+      content: wellFormed(content),
       dialect,
     });
     return error ? { error } : { path: filePath, filesUpdate: null };
@@ -147,7 +152,7 @@ export class Backend extends History implements BackendProtocolV2 {
     const { error, occurrences } = await this.calls.tool<EditResult>("edit_file", {
       file_path: filePath,
       old_string: oldString,
-      new_string: newString,
+      new_string: wellFormed(newString),
       replace_all: replaceAll,
       dialect,
     });

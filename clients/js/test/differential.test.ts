@@ -56,6 +56,8 @@ const CALLS: Call[] = [
   ["downloadFiles", ["/logo.png", "/missing", "/src", "readme.md"]],
   ["uploadFiles", [["/up/x.bin", new Uint8Array([255, 0])]]],
   ["write", "/new/deep/file.txt", "a\r\nb\u2028\0"],
+  ["write", "/new/cut.txt", "\ud83d\ude00 cut \ud83d"],
+  ["edit", "/new/cut.txt", "cut", "\ude00"],
   ["write", "/new/picture.png", "/wD+"],
   ["write", "/long.txt", "short"],
   ["write", "/src", "over a directory"],
