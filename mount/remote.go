@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -142,7 +144,35 @@ func (w *Workspace) remoteExecutor(ctx context.Context, prefix string, copyIn []
 			w.warnings = append(w.warnings, fmt.Sprintf("%s, which is to be copied into the sandbox, could not be read at the start: %v", dir, err))
 		}
 	}
-	return b.Executor(ctx, w.backend, copyIn...)
+	e, err := b.Executor(ctx, w.backend, copyIn...)
+	return withoutInput{e}, err
+}
+
+// withoutInput lets a command run whose input is an idle pipe, as under ssh and in
+// CI. Only one that is given data is left for the sandbox to refuse.
+type withoutInput struct{ backends.Executor }
+
+func (e withoutInput) Execute(ctx context.Context, c backends.Command) (int, error) {
+	if c.Stdin == nil || c.Script == "" {
+		return e.Executor.Execute(ctx, c)
+	}
+	const patience = 500 * time.Millisecond
+	read := make(chan error, 1)
+	go func(input io.Reader) {
+		_, err := io.ReadFull(input, make([]byte, 1))
+		read <- err
+	}(c.Stdin)
+	select {
+	case err := <-read:
+		if errors.Is(err, io.EOF) {
+			c.Stdin = nil
+		}
+	case <-time.After(patience):
+		if c.Stdin = nil; c.Stderr != nil {
+			_, _ = io.WriteString(c.Stderr, "deepmount: a remote sandbox takes no standard input, so the command runs without\n")
+		}
+	}
+	return e.Executor.Execute(ctx, c)
 }
 
 // prefixRoute returns the route with the longest prefix of a directory.

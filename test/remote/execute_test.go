@@ -27,6 +27,15 @@ func TestToolsAndShellShareTheRoute(t *testing.T) {
 	})
 }
 
+func TestAnIdlePipeIsNoInput(t *testing.T) {
+	t.Parallel()
+	w := prepare(t, standin.Start(t, "e2b", standin.Options{}), "", "--exec", "/box/")
+	w.Start()
+	equal(t, "an empty pipe", w.Sh(`true | "$DEEPMOUNT" exec -- 'cat; echo ran'`), "ran\n")
+	holds(t, w.Sh(`mkfifo ../idle; "$DEEPMOUNT" exec -- 'cat; echo ran' <>../idle 2>&1`), "runs without", "ran\n")
+	harness.Sh(t, w.Dir, `"$DEEPMOUNT" exec -- cat <<<data`).Fails(t, 1, "put it in a file")
+}
+
 func TestMistakenCopies(t *testing.T) {
 	t.Parallel()
 	s := standin.Start(t, "e2b", standin.Options{})
