@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
@@ -72,6 +73,8 @@ type core struct {
 	locator backends.Locator
 	journal *journal.Journal
 	claims  claims
+	// checkpoints counts them.
+	checkpoints atomic.Int64
 }
 
 // Open wraps a backend, which must be or wrap a [backends.Locator].
@@ -105,6 +108,7 @@ func Open(inner backends.Backend, opts Options) (*History, error) {
 		j.AddGap("deepmount was not unmounted cleanly: changes of its last moments may be missing, and memory routes were emptied")
 	}
 	c := &core{opts: opts, inner: inner, locator: locator, journal: j}
+	c.checkpoints.Store(int64(len(names)))
 	rec := newRecorder(c)
 	if feed, ok := backends.As[backends.Watcher](inner); ok {
 		feed.Watch(rec.noteExternal)
@@ -133,6 +137,9 @@ func (h *History) Warnings() []string {
 	health := h.core.journal.Health()
 	if health.Failure != nil {
 		warnings = append(warnings, "the history is failing: "+health.Failure.Error())
+	}
+	if h.core.journal.Room() < blockSize {
+		warnings = append(warnings, "the disk of "+h.core.opts.Dir+" is nearly full, so what is overwritten or removed is not kept: free some space")
 	}
 	if health.Overfull {
 		warnings = append(warnings, "checkpoints alone need more than the history's size limit: delete some, or raise it")

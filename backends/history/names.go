@@ -130,7 +130,7 @@ func (r *recorder) depart(ctx context.Context, s *step, op journal.Op, path stri
 	r.add(s, &c)
 	r.mu.Unlock()
 	d.seq = c.Seq
-	r.save(context.WithoutCancel(ctx), &touch{seq: c.Seq, keep: c.Keep}, path, n, truncation(0))
+	r.save(context.WithoutCancel(ctx), &touch{step: s, seq: c.Seq, keep: c.Keep}, path, n, truncation(0))
 	return d
 }
 

@@ -28,7 +28,7 @@ const (
 
 var losses = map[journal.Loss]string{
 	journal.LossExternal:   lostExternally,
-	journal.LossTooLarge:   "its old content was too large to keep",
+	journal.LossTooLarge:   "its old content was too large to keep in the room that the history had",
 	journal.LossUnreadable: "its old content could not be read",
 }
 
@@ -55,8 +55,9 @@ type state struct {
 	now   liveNode
 	ctime int64 // of the live node
 	route string
-	// excess is by how much the live file is larger than what a step can save of it.
-	excess int64
+	// used is what it would take to save the live file, and inRAM where.
+	used  int64
+	inRAM bool
 	// layered is true if a record says that the node has changed since.
 	layered bool
 }
@@ -311,7 +312,7 @@ func (c *core) lookLive(ctx context.Context, path string, s *state, peek func(ba
 	}
 	defer c.inner.Forget(attr.ID, 1)
 	place := c.locator.Locate(attr.ID)
-	s.route, s.excess = place.Route, min(attr.Size, attr.Used)-c.fileLimit(!place.Info.Persistent)
+	s.route, s.inRAM, s.used = place.Route, !place.Info.Persistent, min(attr.Size, attr.Used)
 	if attr.Mode.IsSymlink() {
 		s.target, err = c.inner.Readlink(ctx, attr.ID)
 	} else if attr.Mode.IsFile() && peek != nil {

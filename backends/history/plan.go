@@ -89,12 +89,17 @@ func (p *planner) spareLargeFiles() {
 			movesBack[t.want.live] = true
 		}
 	}
+	room := p.journal.Room()
 	p.tasks = slices.DeleteFunc(p.tasks, func(t *task) bool {
+		limit := p.fileLimit(t.have.inRAM)
+		if !t.have.inRAM {
+			limit = min(limit, room)
+		}
 		var kept int64
 		if t.want.live == t.path {
 			kept = t.want.keep
 		}
-		if !p.differs[t] || !t.have.mode.IsFile() || t.have.excess <= kept || movesBack[t.path] {
+		if !p.differs[t] || !t.have.mode.IsFile() || t.have.used-kept <= limit || movesBack[t.path] {
 			return false
 		}
 		// The other names of a shared file count on this one.

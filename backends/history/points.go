@@ -51,7 +51,9 @@ func (h *History) Checkpoint(name string) (Checkpoint, error) {
 		cp = journal.Checkpoint{Name: name, Step: s.ID, Seq: s.End, Time: s.Time}
 		err = h.core.journal.SetCheckpoint(cp)
 	})
-	h.names[name] = err == nil
+	if h.names[name] = err == nil; err == nil {
+		h.core.checkpoints.Add(1)
+	}
 	return exportCheckpoint(cp), err
 }
 
@@ -71,7 +73,9 @@ func (h *History) DeleteCheckpoint(name string) error {
 		return errNoCheckpoint(name)
 	}
 	err := h.core.journal.SetCheckpoint(journal.Checkpoint{Name: name})
-	h.names[name] = err != nil
+	if h.names[name] = err != nil; err == nil {
+		h.core.checkpoints.Add(-1)
+	}
 	return err
 }
 

@@ -220,6 +220,18 @@ func (c *core) fileLimit(inRAM bool) int64 {
 	return c.opts.MaxSize / 8
 }
 
+// room returns how much more a step may save on disk. One that outgrew the limit
+// on size would be dropped whole, unless a checkpoint needs what it saves.
+func (r *recorder) room(s *step) int64 {
+	room := r.journal.Room()
+	if r.checkpoints.Load() > 0 {
+		return room
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return min(room, max(0, r.opts.MaxSize/3*2-s.saved))
+}
+
 func (r *recorder) saveBlocks(ctx context.Context, t *touch, n *node, d damage, keep int64, how journal.Keeping) journal.Loss {
 	if n.Mode.IsSymlink() {
 		target, err := r.inner.Readlink(ctx, n.ID)
@@ -230,7 +242,7 @@ func (r *recorder) saveBlocks(ctx context.Context, t *touch, n *node, d damage, 
 		return 0
 	}
 	limit := r.fileLimit(how.InRAM)
-	if min(d.to-d.from, n.Used) > limit {
+	if size := min(d.to-d.from, n.Used); size > limit || !how.InRAM && size > r.room(t.step) {
 		return journal.LossTooLarge
 	}
 	buf, _ := blockPool.Get().(*[blockSize]byte)
@@ -261,8 +273,9 @@ func (r *recorder) saveBlocks(ctx context.Context, t *touch, n *node, d damage, 
 		if err != nil {
 			return journal.LossUnreadable
 		}
-		r.journal.SaveBlock(t.seq, index, bytes.TrimRight(buf[:size], "\x00"), how)
+		added := r.journal.SaveBlock(t.seq, index, bytes.TrimRight(buf[:size], "\x00"), how)
 		r.mu.Lock()
+		t.step.saved += added
 		if t.saved == nil {
 			t.saved = map[int64]bool{}
 		}

@@ -33,6 +33,7 @@ type step struct {
 	// inRAM and onDisk tell which kinds of route a call read or changed.
 	inRAM, onDisk bool
 	changed       bool
+	saved         int64 // the bytes of content that it has added to the disk
 	// renamed is true once a process's name has been read a second time.
 	renamed bool
 	behind  string // as in Call

@@ -117,6 +117,29 @@ func TestTheOldestStepsMakeRoom(t *testing.T) {
 	w.expect("/.deepmount/at/first/bolt/f", original)
 }
 
+func TestAStepThatOutgrowsTheLimitNamesWhatItLost(t *testing.T) {
+	const files = 40
+	w := newWorkspace(t, func(w *workspace) { w.opts.MaxSize = 2 << 20 })
+	fill := func() {
+		for i := range files {
+			w.write(fmt.Sprint("/bolt/", i), noise(100_000))
+		}
+	}
+	empty := func() {
+		for i := range files {
+			w.must(w.remove(fmt.Sprint("/bolt/", i)))
+		}
+	}
+	w.step(fill)
+	if out := w.undo(w.step(empty)); len(out.Changes) < files/4 || len(out.Changes)+len(out.Skipped) != files {
+		t.Errorf("%d files came back, and %d were named", len(out.Changes), len(out.Skipped))
+	}
+	w.step(fill)
+	w.checkpoint("all")
+	empty()
+	equal(t, "the files that a checkpoint brings back", len(w.restore("all", "").Changes), files)
+}
+
 func TestOldStepsExpire(t *testing.T) {
 	w := newWorkspace(t)
 	old := w.step(func() { w.write("/bolt/f", "1") })

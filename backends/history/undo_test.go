@@ -129,7 +129,7 @@ func TestWhatCannotBeRestoredIsNamed(t *testing.T) {
 	}
 	out := w.restore("c", "")
 	equal(t, "skipped", out.Skipped, []history.Problem{
-		{Path: "/bolt/deleted", Reason: "its old content was too large to keep"},
+		{Path: "/bolt/deleted", Reason: "its old content was too large to keep in the room that the history had"},
 		{Path: "/disk/shared", Reason: "it was changed behind the mount"},
 		{Path: "/m0", Reason: "its old content is no longer kept"},
 	})

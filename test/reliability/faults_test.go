@@ -44,6 +44,25 @@ func TestAFullDisk(t *testing.T) {
 	}
 }
 
+func TestDeletingOnAFullDiskDoesNotFillItWithHistory(t *testing.T) {
+	if !harness.Isolated(t, "") {
+		return
+	}
+	w := harness.New(t, "-r", "/r=disk:small/store")
+	w.AllowErrors, w.State = true, filepath.Join(w.Base, "small/state")
+	harness.Sh(t, w.Base, "mkdir small; mount -t tmpfs -o size=16m none small").OK(t)
+	defer harness.Sh(t, w.Base, "umount -l small")
+	w.Start()
+	for range 3 {
+		w.Sh("i=0; while head -c 200K /dev/urandom >r/$i; do i=$((i+1)); done 2>/dev/null")
+		w.Run("status").Fails(t, 0, "is nearly full")
+		w.Sh("rm r/*")
+		harness.Eventually(t, "most of the disk is free again", func() bool { return os.WriteFile(w.Path("r/late"), make([]byte, 10<<20), 0o644) == nil })
+	}
+	w.Run("log", "/r/0").Fails(t, 0, "/r/0")
+	w.Unmount()
+}
+
 func TestAVanishedDirectoryFailsOnlyItsRoute(t *testing.T) {
 	w := harness.Mount(t, harness.LocalRoutes...)
 	w.AllowErrors = true

@@ -40,17 +40,18 @@ func (j *Journal) prepare(data []byte, inRAM, pinned bool) blob {
 }
 
 // appendBlob needs j.mu held until the record that refers to the blob is in the
-// log too, or a sweep could take the blob for garbage.
-func (j *Journal) appendBlob(b *blob) {
+// log too, or a sweep could take the blob for garbage. It returns the bytes added.
+func (j *Journal) appendBlob(b *blob) int64 {
 	if b.data == nil || b.indexed && b.sweeps == j.sweeps {
-		return
+		return 0
 	}
 	if _, ok := j.recent[b.ref.Hash]; ok {
-		return
+		return 0
 	}
 	c := j.log.begin(frameBlob)
 	c.buf = append(c.buf, b.ref.Hash[:]...)
 	j.recent[b.ref.Hash] = location{j.log.end(b.data), b.ref.Size}
+	return int64(b.ref.Size)
 }
 
 func (j *Journal) indexedAt(hash [hashSize]byte) (at location, ok bool) {

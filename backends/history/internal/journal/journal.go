@@ -241,14 +241,16 @@ type Keeping struct {
 	Pinned bool
 }
 
-// SaveBlock adds a block to a change. It keeps no reference to data.
-func (j *Journal) SaveBlock(seq uint64, index int64, data []byte, how Keeping) {
+// SaveBlock adds a block to a change, and returns the bytes of content that this
+// adds to the disk. It keeps no reference to data.
+func (j *Journal) SaveBlock(seq uint64, index int64, data []byte, how Keeping) int64 {
 	b := j.prepare(data, how.InRAM, how.Pinned)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.appendBlob(&b)
+	added := j.appendBlob(&b)
 	(&blockRecord{seq, Block{index, b.ref}}).layout(j.log.begin(frameBlock))
 	j.finishRecord()
+	return added
 }
 
 // Amend sets a change's Keep and Loss.

@@ -1,7 +1,9 @@
 package journal
 
 import (
+	"math"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -15,6 +17,9 @@ const (
 	recordCost = 200
 	batchSize  = 20_000
 	ageChecks  = time.Hour
+
+	// diskReserve is what a large journal leaves free on its disk.
+	diskReserve = 256 << 20
 )
 
 // upkeep is the state of the work done in the background. Journal.mu guards it.
@@ -23,6 +28,20 @@ type upkeep struct {
 	size, indexSize int64 // of the segments, and of the index when it was last measured
 	pruneAt         int64
 	pruned          time.Time
+}
+
+// Room returns how much more content the disk can spare. Without this bound,
+// deleting files on a full disk would only move them into the journal.
+func (j *Journal) Room() int64 {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(j.dir, &disk) != nil || disk.Blocks == 0 {
+		return math.MaxInt64
+	}
+	free := int64(disk.Bavail * uint64(disk.Bsize))
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	// A small journal may have a quarter of the space that nothing else uses.
+	return max(0, free-diskReserve, (free+j.size)/4-j.size)
 }
 
 func (j *Journal) needsPruning() bool {

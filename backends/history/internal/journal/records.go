@@ -25,7 +25,7 @@ type Loss uint8
 // The losses. Their values are stored.
 const (
 	LossExternal   Loss = iota + 1 // the change was made behind the mount
-	LossTooLarge                   // it overwrote more than is kept of one file
+	LossTooLarge                   // it overwrote more than there was room for
 	LossUnreadable                 // the route failed to give the old content
 )
 
