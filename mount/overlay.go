@@ -21,6 +21,7 @@ import (
 	"github.com/deepmount/deepmount/internal/diff"
 	"github.com/deepmount/deepmount/internal/match"
 	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/nodes"
 	"github.com/deepmount/deepmount/internal/spec"
 	"github.com/deepmount/deepmount/internal/state"
 )
@@ -185,6 +186,7 @@ func (w *Workspace) Apply(ctx context.Context, prefix string, opts ApplyOptions)
 		}
 		if opts.Discard {
 			changes, _ = v.pending(ctx) // a layer too damaged to list can still be dropped
+			defer w.holdForHistory(ctx, v.top, changes)()
 			err = v.layer.Discard(ctx)
 		} else {
 			changes, err = v.layer.Apply(ctx, opts.Force)
@@ -198,6 +200,31 @@ func (w *Workspace) Apply(ctx context.Context, prefix string, opts ApplyOptions)
 		w.log.Info("emptied an overlay", "route", v.match, "changes", len(changes), "discarded", opts.Discard)
 	}
 	return v.describe(changes), err
+}
+
+// holdForHistory references the changed entries, or the directories of deleted
+// ones, until release is called. The feed names only what is referenced, and the
+// history would take any other file for one that has not changed.
+func (w *Workspace) holdForHistory(ctx context.Context, top string, changes []overlay.Change) (release func()) {
+	h := w.History()
+	if h == nil {
+		return func() {}
+	}
+	var held []backends.ID
+	for _, c := range changes {
+		at := path.Join(top, c.Path)
+		if c.New == 0 {
+			at = path.Dir(at)
+		}
+		if attr, err := nodes.Resolve(ctx, h, at); err == nil {
+			held = append(held, attr.ID)
+		}
+	}
+	return func() {
+		for _, id := range held {
+			h.Forget(id, 1)
+		}
+	}
 }
 
 // WritePending writes an overlay's pending changes at and below a workspace path

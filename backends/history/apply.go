@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -301,6 +302,8 @@ func (a *applier) link(ctx context.Context, t *task, dir backends.ID, name strin
 		linked, err := a.top.Link(ctx, file.ID, dir, name)
 		if err == nil {
 			a.top.Forget(linked.ID, 1)
+		} else if errors.Is(err, syscall.EXDEV) { // a rule takes one of the names
+			err = cmp.Or(a.create(ctx, t, dir, name), errors.New("it came back as a copy of "+t.linkTo+", since hard links do not cross routes"))
 		}
 		return err
 	})

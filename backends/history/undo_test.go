@@ -141,6 +141,24 @@ func TestWhatCannotBeRestoredIsNamed(t *testing.T) {
 	w.expect("/m2", strings.Repeat("2", 40_000))
 }
 
+type linkless struct{ backends.Backend }
+
+func (linkless) Link(context.Context, backends.ID, backends.ID, string) (backends.Attr, error) {
+	return backends.Attr{}, syscall.EXDEV
+}
+
+func TestAHardLinkThatWouldCrossRoutesComesBackAsACopy(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("/bolt/a", "shared")
+	w.must(w.link("/bolt/a", "/bolt/b"))
+	w.checkpoint("c")
+	w.must(w.remove("/bolt/b"))
+	out, err := w.h.Restore(w.ctx, linkless{w.top}, "c", "", false)
+	w.must(err)
+	equal(t, "the paths named", len(out.Skipped), 1)
+	w.expect("/bolt/b", "shared")
+}
+
 func TestHugeSparseFilesComeBackWithTheirHoles(t *testing.T) {
 	const far = 1 << 40
 	w := newWorkspace(t)

@@ -3,6 +3,8 @@ package overlay
 import (
 	"context"
 	"errors"
+	"path"
+	"strings"
 
 	"github.com/deepmount/deepmount/backends"
 )
@@ -15,13 +17,32 @@ func (b *Backend) Discard(ctx context.Context) error {
 	for _, n := range b.byUpper {
 		changed = append(changed, backends.Change{Op: backends.Modified, ID: n.id, IsDir: n.typ.IsDir()})
 	}
+	p, _ := b.plan(ctx) // a layer too damaged to list can still be dropped
 	err := b.reset(context.WithoutCancel(ctx))
 	for _, c := range changed {
 		if n := b.byID[c.ID]; n != nil && n.upper == 0 {
 			b.emit(c)
 		}
 	}
+	for _, s := range p.steps {
+		if dir, name := path.Split(s.Path); s.New == 0 && b.layer.top == 0 {
+			if d := b.known(dir); d != nil && d.typ.IsDir() && d.children[name] == nil {
+				b.emit(backends.Change{Op: backends.Created, Dir: d.id, Name: name, IsDir: s.Old.IsDir()})
+			}
+		}
+	}
 	return err
+}
+
+// known returns the node at a path, if it is referenced or lies above one that is.
+func (b *Backend) known(at string) *node {
+	n := b.root
+	for name := range strings.SplitSeq(at, "/") {
+		if n != nil && name != "" {
+			n = n.children[name]
+		}
+	}
+	return n
 }
 
 // reset drops the whole layer in one rename, and deletes it afterwards.

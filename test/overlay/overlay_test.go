@@ -110,6 +110,16 @@ func TestDiscardRefreshesTheKernel(t *testing.T) {
 	same(t, "git status", p.Sh("cd repo; git status --porcelain"), "")
 }
 
+func TestTheHistoryNamesAllThatADiscardTook(t *testing.T) {
+	p := mountProject(t)
+	p.Sh("cd repo; echo two >src/main.txt; rm src/util.txt README; echo new >new")
+	p.Run("checkpoint", "work").OK(t)
+	p.Remount() // so that the kernel knows none of the files
+	p.Run("apply", "--discard", "/repo/").OK(t)
+	p.Run("restore", "work").Fails(t, 1, "/repo/src/main.txt", "/repo/src/util.txt", "/repo/README", "/repo/new")
+	p.Sh("! cat .deepmount/at/work/repo/src/main.txt 2>/dev/null")
+}
+
 func TestAShellCarriesOnAcrossApply(t *testing.T) {
 	p := mountProject(t)
 	p.Sh(`mkdir repo/out; cd repo/out; exec 3>log; echo one >&3; $DEEPMOUNT apply /repo; echo two >&3; echo x >later; $DEEPMOUNT apply /repo`)
