@@ -55,6 +55,9 @@ func openOverlay(_ context.Context, s spec.Spec, at site) (backends.Backend, err
 	if mounts.Within(file, dir) {
 		return nil, fmt.Errorf("the layer %s would be inside %s, which is to stay untouched: name a file outside it with ?upper=FILE", file, dir)
 	}
+	if _, err := os.Stat(file); os.IsNotExist(err) && at.readOnly && at.state == "" {
+		return nil, fmt.Errorf("the layer %s does not exist, and is to be read only: check the path", file)
+	}
 	upper, err := bolt.Open(file, bolt.Options{})
 	if err != nil {
 		return nil, fmt.Errorf("the overlay's layer (?upper=FILE names another): %w", err)

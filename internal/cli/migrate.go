@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -71,6 +72,10 @@ func parseMigration(fromText, toText string) (from, to spec.Spec, err error) {
 	a, b := localPath(from), localPath(to)
 	if from.Text() == to.Text() || a != "" && b != "" && mounts.Within(b, a) {
 		return from, to, usagef("%s is or lies within %s, so the copy would never end: choose a target outside the source", to, from)
+	}
+	workspaces, _ := mounts.Workspaces() // without the list, each file fails by itself
+	if to.Kind == "disk" && slices.ContainsFunc(workspaces, func(dir string) bool { return mounts.Within(b, dir) }) {
+		return from, to, usagef("%s lies in a mounted workspace: migrate to a plain directory and move that in, or unmount and name the route's own SPEC", to)
 	}
 	return from, to, nil
 }
