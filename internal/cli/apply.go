@@ -12,6 +12,7 @@ import (
 
 	"github.com/deepmount/deepmount/internal/client"
 	"github.com/deepmount/deepmount/internal/diff"
+	"github.com/deepmount/deepmount/internal/match"
 	"github.com/deepmount/deepmount/internal/server"
 	"github.com/deepmount/deepmount/mount"
 )
@@ -40,7 +41,11 @@ and names those. If it is cut short, run it again to do the rest.
 				if err != nil {
 					return err
 				}
-				result, err := apply(ctx, c, server.ApplyRequest{Path: args[0], ApplyOptions: opts})
+				prefix := args[0]
+				if m, err := match.Parse(prefix); err != nil || !m.IsRule() {
+					prefix = pastPath(c, prefix)
+				}
+				result, err := apply(ctx, c, server.ApplyRequest{Path: prefix, ApplyOptions: opts})
 				if err != nil {
 					return err
 				}
@@ -81,7 +86,7 @@ func printApplied(w io.Writer, result server.ApplyResult, opts mount.ApplyOption
 		if c.Conflict && !opts.Discard {
 			remark = "  (also changed in the directory)"
 		}
-		fmt.Fprintf(w, "%-9s %s%s\n", c.Kind, diff.Quote(name), remark)
+		fmt.Fprintf(w, "%-9s %s%s\n", c.Kind, showPath(name), remark)
 	}
 	switch count := counted(len(changes), "change", "changes"); {
 	case result.Refused:

@@ -18,6 +18,7 @@ import (
 	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/internal/client"
 	"github.com/deepmount/deepmount/internal/diff"
+	"github.com/deepmount/deepmount/internal/pathtext"
 	"github.com/deepmount/deepmount/internal/server"
 	"github.com/deepmount/deepmount/mount"
 )
@@ -30,7 +31,7 @@ func diffCommand() command {
 FROM is by default the latest checkpoint, or else the start of the history, and
 TO is now. Given only a path on an overlay route, it shows what is pending
 there. Lines that start with # name what a patch cannot show.`,
-		examples: "deepmount diff\ndeepmount diff --step 12\ndeepmount diff before-refactor 12 /src\ndeepmount diff /repo/ | git apply --check",
+		examples: "deepmount diff\ndeepmount diff --step 12\ndeepmount diff before-refactor 12 /src\ndeepmount diff /repo/ | git -C myproject apply -p2 --check",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			step := flags.Uint64("step", 0, "show what step `N` changed")
 			colour := flags.String("color", "auto", "`WHEN` to colour it: auto, always or never")
@@ -62,7 +63,7 @@ there. Lines that start with # name what a patch cannot show.`,
 				switch {
 				case *asJSON:
 					text, err := io.ReadAll(patch)
-					return cmp.Or(err, printSafeJSON(e.stdout, map[string]string{"patch": string(text)}))
+					return cmp.Or(err, printSafeJSON(e.stdout, map[string]string{"patch": pathtext.Escape(string(text))}))
 				case onTerminal || *colour == "always":
 					return diff.Show(e.stdout, patch, *colour == "always" || *colour == "auto" && os.Getenv("NO_COLOR") == "")
 				}

@@ -33,10 +33,10 @@ func addHistoryFlags(flags *pflag.FlagSet, c *mount.Config) {
 }
 
 // pastPath turns an argument into a workspace path, without asking whether it
-// exists now. A relative one starts where the user is, if that is in the workspace.
+// exists now. A relative one starts where the user is, if it then leads into the mount.
 func pastPath(c *client.Client, arg string) string {
 	host := arg
-	if cwd, err := state.Canonical("."); err == nil && mounts.Within(cwd, c.Mountpoint) && !filepath.IsAbs(arg) {
+	if cwd, err := state.Canonical("."); err == nil && !filepath.IsAbs(arg) {
 		host = filepath.Join(cwd, arg)
 	}
 	if mounts.Within(host, c.Mountpoint) {

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -45,6 +46,8 @@ that changed or named that file or directory are shown. A TIME is an age such as
 				switch {
 				case l.limit < 0:
 					return usagef("--limit is %d: give a number of steps, or 0 for all", l.limit)
+				case l.query.Has("kind") && !slices.Contains(server.StepKinds, l.query.Get("kind")):
+					return usagef("--kind is %q: give one of %s", l.query.Get("kind"), strings.Join(server.StepKinds, ", "))
 				case flags.Changed("step") && (*follow || *changed || len(args)+len(l.query) > 0):
 					return usagef("--step shows one step, and takes no PATH, filter or --follow")
 				}

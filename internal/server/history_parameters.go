@@ -19,7 +19,8 @@ const maxPage = 10_000
 
 var (
 	stepParameters = []string{"limit", "before", "after", "path", "thread", "tool", "kind", "since", "until", "changed"}
-	stepKinds      = []string{
+	// StepKinds are the values that "kind" takes.
+	StepKinds = []string{
 		history.KindTool, history.KindProcess, history.KindExternal,
 		history.KindCheckpoint, history.KindUndo, history.KindRestore, history.KindGap,
 	}
@@ -97,7 +98,7 @@ func (p *parameters) oneOf(name string, choices ...string) string {
 func (p *parameters) stepQuery() history.Query {
 	return history.Query{
 		Before: p.number("before"), After: p.number("after"), Oldest: p.values.Has("after"), Limit: p.limit(),
-		Path: p.path(), Thread: p.values.Get("thread"), Tool: p.values.Get("tool"), Kind: p.oneOf("kind", stepKinds...),
+		Path: p.path(), Thread: p.values.Get("thread"), Tool: p.values.Get("tool"), Kind: p.oneOf("kind", StepKinds...),
 		Since: p.time("since"), Until: p.time("until"), Changed: p.oneOf("changed", "true", "false") == "true",
 	}
 }

@@ -28,7 +28,7 @@ var historyParameters = map[string][2]string{
 	"path":    {"string", "A workspace path."},
 	"thread":  {"string", "Only the tool calls of this thread."},
 	"tool":    {"string", "Only the calls of this tool."},
-	"kind":    {"string", "Only steps of this kind: " + strings.Join(stepKinds, ", ") + "."},
+	"kind":    {"string", "Only steps of this kind: " + strings.Join(StepKinds, ", ") + "."},
 	"since":   {"string", "Only steps that ended at or after this RFC 3339 time."},
 	"until":   {"string", "Only steps that began at or before this RFC 3339 time."},
 	"changed": {"boolean", "Only steps that changed something."},

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends/overlay"
+	"github.com/deepmount/deepmount/internal/pathtext"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -38,7 +39,10 @@ func (s *Server) overlayApply(w http.ResponseWriter, r *http.Request) {
 		writeError(w, http.StatusBadRequest, errNoOverlayPath)
 		return
 	}
-	applied, err := s.workspace.Apply(r.Context(), request.Path, request.ApplyOptions)
+	applied, err := s.workspace.Apply(r.Context(), pathtext.Unescape(request.Path), request.ApplyOptions)
+	for i := range applied.Changes {
+		applied.Changes[i].Path = pathtext.Escape(applied.Changes[i].Path)
+	}
 	if refused := errors.Is(err, overlay.ErrConflict); err == nil || refused {
 		writeJSON(w, http.StatusOK, ApplyResult{applied, refused})
 	} else {
@@ -54,7 +58,7 @@ func (s *Server) overlayDiff(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "text/x-diff")
 	body := &watchedWriter{ResponseWriter: w}
-	switch err := s.workspace.WritePending(r.Context(), body, query.Get("path"), query.Get("binary") == "brief"); {
+	switch err := s.workspace.WritePending(r.Context(), body, pathtext.Unescape(query.Get("path")), query.Get("binary") == "brief"); {
 	case err == nil:
 	case body.used:
 		panic(http.ErrAbortHandler) // half a patch must not pass for a whole one

@@ -55,6 +55,7 @@ func TestTheLogSaysWhoChangedAFile(t *testing.T) {
 	equal(t, strings.Join(slices.Compact(who), " "), "bash sed bash mv tool:read_file tool:edit_file external:")
 	contains(t, w.Run("log").OK(t), "process touch", "denied write /disk/locked", "moved    /disk/f -> /disk/g", "error: ", "behind the mount")
 	w.Run("undo").Fails(t, 1, "cannot undo", "/disk/g", "behind the mount")
+	w.Run("log", "--kind", "tools").Fails(t, 2, "one of tool, process")
 }
 
 func TestTerminalEscapesNeverComeOut(t *testing.T) {

@@ -126,6 +126,22 @@ func TestAShellCarriesOnAcrossApply(t *testing.T) {
 	same(t, "the directory", p.below("cat out/log out/later"), "one\ntwo\nx\n")
 }
 
+func TestPathsAndBytesComeThroughAsTyped(t *testing.T) {
+	p := mountProject(t)
+	p.Write("repo/caf\xe9", "th\xe9\n")
+	p.Run("apply", "--dry-run", "/repo/caf\xe9").Fails(t, 0, `"/repo/caf\351"`)
+	p.Run("diff", "--json", "/repo/caf\xe9").Fails(t, 0, "+th\uFFFDE9")
+	harness.Sh(t, p.Base, harness.Binary()+" log -C ws ws/repo").Fails(t, 0, `created  "/repo/caf\351"`)
+	p.Sh("cd repo; $DEEPMOUNT apply .")
+	same(t, "the directory", p.below("cat caf*"), "th\xe9\n")
+}
+
+func TestMigrateRefusesAMissingLayerAndAMountedTarget(t *testing.T) {
+	p := mountProject(t)
+	harness.Run(t, p.Base, "migrate", "overlay:project?upper=typo.db", "disk:out").Fails(t, 1, "typo.db does not exist")
+	harness.Run(t, p.Base, "migrate", "disk:project", "disk:ws/copy").Fails(t, 2, "mounted workspace")
+}
+
 func TestConflictsAreRefused(t *testing.T) {
 	p := mountProject(t)
 	p.Sh("echo mine >repo/README; echo fine >repo/other")
