@@ -73,6 +73,7 @@ type core struct {
 	locator backends.Locator
 	journal *journal.Journal
 	claims  claims
+	opened  int64 // in Unix nanoseconds
 	// checkpoints counts them.
 	checkpoints atomic.Int64
 }
@@ -107,7 +108,7 @@ func Open(inner backends.Backend, opts Options) (*History, error) {
 	if j.Crashed {
 		j.AddGap("deepmount was not unmounted cleanly: changes of its last moments may be missing, and memory routes were emptied")
 	}
-	c := &core{opts: opts, inner: inner, locator: locator, journal: j}
+	c := &core{opts: opts, inner: inner, locator: locator, journal: j, opened: time.Now().UnixNano()}
 	c.checkpoints.Store(int64(len(names)))
 	rec := newRecorder(c)
 	if feed, ok := backends.As[backends.Watcher](inner); ok {

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
@@ -199,6 +200,14 @@ func (c *core) flatten(v *journal.View, t *trail, live *backends.Attr, s *state)
 			}
 			return
 		}
+		next := journal.Change{Seq: present, Mtime: live.Mtime.UnixNano()}
+		if i+1 < len(t.layers) {
+			next = t.layers[i+1]
+		}
+		if s.keep > 0 && s.lost == "" && c.editedUnmounted(v, layer, &next) {
+			s.lost = lostUnrecorded
+			return
+		}
 	}
 	switch {
 	case s.keep == 0 && !s.mode.IsDir():
@@ -206,6 +215,24 @@ func (c *core) flatten(v *journal.View, t *trail, live *backends.Attr, s *state)
 	case s.keep > 0 && s.lost == "" && (s.live == "" || live.Mode.Type() != s.mode.Type() || live.Size < s.keep):
 		s.lost = lostUnrecorded
 	}
+}
+
+// editedUnmounted reports whether a file was written after one change to it and
+// before this mount, as the next change found it. The first's blocks then lie
+// over other bytes than they were saved from.
+func (c *core) editedUnmounted(v *journal.View, change, next *journal.Change) bool {
+	if change.Seq >= c.journal.FirstSeq || next.Seq < c.journal.FirstSeq || next.Mtime >= c.opened || !change.Mode.IsFile() {
+		return false
+	}
+	step, _ := v.Step(change.Step)
+	return writtenAfter(&step, next.Mtime)
+}
+
+// clockSlack allows for a change landing a little after it was recorded.
+const clockSlack = 2 * time.Second
+
+func writtenAfter(s *journal.Step, mtime int64) bool {
+	return s.Done && mtime > s.Time+s.Duration+int64(clockSlack)
 }
 
 func (s *state) setLive(path string, a *backends.Attr) {

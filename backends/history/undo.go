@@ -7,7 +7,6 @@ import (
 	"path"
 	"slices"
 	"syscall"
-	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
@@ -116,6 +115,9 @@ func (u *undo) plan(ctx context.Context) (*plan, error) {
 			}
 		}
 		u.paths[it.path] = false
+		if it.a.lost == lostUnrecorded {
+			return u.conflict(it.path)
+		}
 		count := len(p.tasks)
 		if p.add(ctx, it); len(p.tasks) > count && p.differs[p.tasks[count]] {
 			return u.check(ctx, it.path, &left, &it.b, m.foreign[it.path])
@@ -137,9 +139,6 @@ func (u *undo) replan(ctx context.Context, moved []string) (*plan, error) {
 	return u.planFrom(ctx, &comparison{core: u.core, a: u.step.First, b: present, paths: u.paths, shared: u.shared})
 }
 
-// clockSlack allows for a change landing a little after it was recorded.
-const clockSlack = 2 * time.Second
-
 // check finds out whether a path is still as the step left it.
 func (u *undo) check(ctx context.Context, path string, left, now *state, overlapping uint64) error {
 	if overlapping != 0 {
@@ -156,8 +155,7 @@ func (u *undo) check(ctx context.Context, path string, left, now *state, overlap
 // changedUnseen reports a file that no record explains, and that is newer than
 // the step: it was edited while the workspace was not mounted.
 func (u *undo) changedUnseen(left, now *state) bool {
-	ended := u.step.Time + u.step.Duration + int64(clockSlack)
-	return u.step.Done && u.step.ID < u.journal.FirstStep && now.mode.IsFile() && !left.layered && min(now.mtime, now.ctime) > ended
+	return u.step.ID < u.journal.FirstStep && now.mode.IsFile() && !left.layered && writtenAfter(&u.step, min(now.mtime, now.ctime))
 }
 
 func (u *undo) conflict(path string) error {

@@ -81,11 +81,25 @@ func TestUndoRefusesWhatAnOverlappingStepChanged(t *testing.T) {
 func TestUndoRefusesWhatWasEditedWhileUnmounted(t *testing.T) {
 	w := newWorkspace(t)
 	step := w.step(func() { w.write("/disk/a", "agent") })
+	w.step(func() { w.write("/disk/log", "one"); w.write("/disk/untouched", "one") })
+	w.checkpoint("c")
+	appended := w.step(func() {
+		w.must(errors.Join(w.writeAt("/disk/log", []byte("two"), 3), w.writeAt("/disk/untouched", []byte("two"), 3)))
+	})
 	w.close()
 	time.Sleep(2100 * time.Millisecond) // history allows for clocks that far apart
-	w.must(os.WriteFile(filepath.Join(w.dir, "disk/a"), []byte("person"), 0o644))
+	for _, name := range []string{"disk/a", "disk/log"} {
+		w.must(os.WriteFile(filepath.Join(w.dir, name), []byte("person"), 0o644))
+	}
 	w.open()
-	equal(t, "conflicts", w.undo(step).Conflicts, []history.Problem{{Path: "/disk/a", Reason: "it was changed while history was not recording"}})
+	const reason = "it was changed while history was not recording"
+	equal(t, "conflicts", w.undo(step).Conflicts, []history.Problem{{Path: "/disk/a", Reason: reason}})
+	equal(t, "conflicts", w.undo(appended).Conflicts, []history.Problem{{Path: "/disk/log", Reason: reason}})
+
+	// An append saves nothing, so the old content went with that edit.
+	w.write("/disk/log", "later")
+	equal(t, "skipped", w.restore("c", "").Skipped, []history.Problem{{Path: "/disk/log", Reason: reason}})
+	w.expect("/disk/untouched", "one")
 }
 
 func TestRestoreOfOnePathBringsBackItsParents(t *testing.T) {
