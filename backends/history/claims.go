@@ -1,6 +1,7 @@
 package history
 
 import (
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -14,8 +15,8 @@ import (
 const patience = 5 * time.Second
 
 // claims keeps records in the order of the calls that they describe. A call
-// waits only for those on the same node or path, or that move a directory above
-// it, so routes do not hold each other up.
+// waits only for those on the same node or path, on its directory or its entries,
+// or that move a directory above it, so routes do not hold each other up.
 type claims struct {
 	mu    sync.Mutex
 	held  []*claim
@@ -33,7 +34,7 @@ func (c *claim) isMove() bool { return c.paths[1] != "" }
 func (c *claim) covers(other *claim) bool {
 	for _, mine := range c.paths {
 		for _, theirs := range other.paths {
-			if mine != "" && (mine == theirs || c.isMove() && mounts.Within(theirs, mine)) {
+			if mine != "" && (mine == theirs || mine == path.Dir(theirs) || c.isMove() && mounts.Within(theirs, mine)) {
 				return true
 			}
 		}

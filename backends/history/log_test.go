@@ -237,6 +237,54 @@ func (s stuck) ReadAt(ctx context.Context, id backends.ID, p []byte, off int64) 
 	return s.Backend.ReadAt(ctx, id, p, off)
 }
 
+// midway calls a function between a change and its return to the history.
+type midway struct {
+	backends.Backend
+	f *func()
+}
+
+func (m midway) Unwrap() backends.Backend { return m.Backend }
+
+func (m midway) Rmdir(ctx context.Context, dir backends.ID, name string) error {
+	defer (*m.f)()
+	return m.Backend.Rmdir(ctx, dir, name)
+}
+
+func (m midway) Rename(ctx context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
+	defer (*m.f)()
+	return m.Backend.Rename(ctx, dir, name, newDir, newName, mode)
+}
+
+func TestACallInFlightHidesNothingOfThePast(t *testing.T) {
+	var hook func()
+	w := newWorkspace(t, func(w *workspace) {
+		w.below = func(b backends.Backend) backends.Backend { return midway{b, &hook} }
+	})
+	w.mkdir("/d")
+	w.mkdir("/d/e")
+	w.write("/d/e/f", "kept")
+	w.checkpoint("c")
+	listed := make(chan int, 1)
+	hook = func() {
+		done := make(chan struct{})
+		go func() {
+			entries, _ := w.h.Tree(w.ctx, "/d/e", "c")
+			listed <- len(entries)
+			close(done)
+		}()
+		select {
+		case <-done:
+		case <-time.After(100 * time.Millisecond): // it may wait for the call
+		}
+	}
+	if w.remove("/d") == nil {
+		t.Fatal("a directory that is not empty was removed")
+	}
+	equal(t, "entries during a refused rmdir", <-listed, 1)
+	w.must(w.rename("/d/e/f", "/g", backends.RenameReplace))
+	equal(t, "entries during a rename", <-listed, 1)
+}
+
 func TestAStuckRouteHoldsUpNoOther(t *testing.T) {
 	route := stuck{entered: make(chan struct{}), release: make(chan struct{})}
 	w := newWorkspace(t, func(w *workspace) {

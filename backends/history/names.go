@@ -108,7 +108,9 @@ type departure struct {
 	op   journal.Op
 	path string
 	node *node
-	// Either the node has been saved under seq, or it is the step's own.
+	// Either the node has been saved under seq, or it is the step's own, or it is
+	// a directory. That is recorded only once it has gone, since the record says
+	// that it was empty, and there is nothing to save.
 	seq uint64
 	own *touch
 }
@@ -125,7 +127,10 @@ func (r *recorder) depart(ctx context.Context, s *step, op journal.Op, path stri
 		r.mu.Unlock()
 		return d
 	}
-	delete(r.touches, n.ID)
+	if delete(r.touches, n.ID); n.Mode.IsDir() {
+		r.mu.Unlock()
+		return d
+	}
 	c := r.describe(s, op, path, n)
 	r.add(s, &c)
 	r.mu.Unlock()
@@ -139,6 +144,12 @@ func (d departure) finish(happened bool) {
 	r := d.rec
 	switch {
 	case r == nil:
+	case d.own == nil && d.node.Mode.IsDir():
+		if happened {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.add(d.step, new(r.describe(d.step, d.op, d.path, d.node)))
+		}
 	case d.own == nil && !happened:
 		r.journal.Cancel(d.seq)
 	case d.own != nil && happened:

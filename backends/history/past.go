@@ -355,8 +355,14 @@ func isAbsent(err error) bool {
 // namesAt returns, in order, every name that a directory may have held at a point.
 func (c *core) namesAt(ctx context.Context, dir string, point uint64) ([]string, error) {
 	var names []string
+	var held *claim
+	defer func() { c.claims.release(held) }()
 	// A name removed while the live directory is being listed is in the journal afterwards.
 	for live, listed := dir, ""; live != "" && live != listed; {
+		if point != present {
+			c.claims.release(held)
+			held = c.claims.take(0, func() [2]string { return [2]string{live} })
+		}
 		entries, err := c.listLive(ctx, live)
 		if err != nil {
 			return nil, err

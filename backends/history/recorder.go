@@ -11,7 +11,7 @@ import (
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
 )
 
-// recorder is the backend that writes history. A call that destroys something
+// recorder is the backend that writes history. A call that destroys content
 // is recorded before it is made, and one that only adds a name afterwards, so
 // that no record left by a crash can make a restore delete what was there.
 type recorder struct {
