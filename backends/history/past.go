@@ -86,6 +86,8 @@ type trail struct {
 type leg struct {
 	path string
 	from uint64
+	// ino is the node's number as it left, if that is known. A move to another route changes it.
+	ino uint64
 }
 
 // nextChange returns the first change from a point on that bears on a path,
@@ -113,7 +115,7 @@ func (c *core) predatesMount(change *journal.Change) bool {
 }
 
 func (c *core) follow(v *journal.View, p string, from uint64) trail {
-	t := trail{legs: []leg{{p, from}}}
+	t := trail{legs: []leg{{path: p, from: from}}}
 	for {
 		change, at := nextChange(v, p, from)
 		from = change.Seq + 1
@@ -130,14 +132,14 @@ func (c *core) follow(v *journal.View, p string, from uint64) trail {
 				to = change.Path
 			}
 			if at == p && at == change.Path {
-				t.lostMode = change.Mode
+				t.lostMode, t.legs[len(t.legs)-1].ino = change.Mode, change.Ino
 			}
 			if p = to + p[len(at):]; c.excluded(p) {
 				t.lost = lostExcluded
 			} else if c.predatesMount(&change) {
 				t.lost = lostUnmounted
 			} else {
-				t.legs, t.lostMode = append(t.legs, leg{p, from}), 0
+				t.legs, t.lostMode = append(t.legs, leg{path: p, from: from}), 0
 				continue
 			}
 		case at != p, change.Op == journal.Create, change.Op == journal.Move, change.Flags&journal.Transient != 0:
@@ -162,14 +164,18 @@ func (c *core) addShared(v *journal.View, t *trail, live *backends.Attr) {
 		last := t.layers[len(t.layers)-1]
 		ino, end = last.Ino, last.Seq
 	}
-	for change := range v.SharedChanges(ino, t.legs[0].from) {
-		if change.Seq >= end {
-			break
+	for _, l := range slices.Backward(t.legs) {
+		ino = cmp.Or(l.ino, ino)
+		for change := range v.SharedChanges(ino, l.from) {
+			if change.Seq >= end {
+				break
+			}
+			i, found := slices.BinarySearchFunc(t.layers, change.Seq, func(l journal.Change, seq uint64) int { return cmp.Compare(l.Seq, seq) })
+			if !found && !c.predatesMount(&change) {
+				t.layers = slices.Insert(t.layers, i, change)
+			}
 		}
-		i, found := slices.BinarySearchFunc(t.layers, change.Seq, func(l journal.Change, seq uint64) int { return cmp.Compare(l.Seq, seq) })
-		if !found && !c.predatesMount(&change) {
-			t.layers = slices.Insert(t.layers, i, change)
-		}
+		end = min(end, l.from)
 	}
 }
 

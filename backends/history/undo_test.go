@@ -155,6 +155,16 @@ func TestWhatCannotBeRestoredIsNamed(t *testing.T) {
 	w.expect("/m2", strings.Repeat("2", 40_000))
 }
 
+func TestAChangeUnderAnotherNameFollowsAFileAcrossRoutes(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("/bolt/a", "one")
+	w.must(w.link("/bolt/a", "/bolt/b"))
+	w.checkpoint("c")
+	w.must(errors.Join(w.writeAt("/bolt/a", []byte("two"), 1), w.remove("/bolt/a"), w.rename("/bolt/b", "/disk/b", backends.RenameReplace)))
+	w.reopen()
+	w.expect("/.deepmount/at/c/bolt/b", "one")
+}
+
 type linkless struct{ backends.Backend }
 
 func (linkless) Link(context.Context, backends.ID, backends.ID, string) (backends.Attr, error) {
