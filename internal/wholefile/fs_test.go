@@ -51,14 +51,17 @@ func TestAppendsAreGathered(t *testing.T) {
 	}
 }
 
-func TestRemovingALargeFileGetsTimeForItsSize(t *testing.T) {
+func TestALargeFileGetsTimeForItsSize(t *testing.T) {
 	store := newFake()
-	store.write("/large", strings.Repeat("x", 40<<20))
+	store.write("/d/large", strings.Repeat("x", 40<<20))
 	_, tree := open(t, store, Options{Timeout: time.Second})
-	began := time.Now()
-	tree.Remove("/large")
+	tree.Attr("/d/large")
+	due := time.Now().Add(40 * time.Second)
+	check(t, tree.Move("/d", "/e"))
+	store.with(func() { pathtest.Equal(t, "to move it", store.due.After(due), true) })
+	tree.Remove("/e/large")
 	tree.Flush()
-	store.with(func() { pathtest.Equal(t, "a second for each MiB", store.due.After(began.Add(40*time.Second)), true) })
+	store.with(func() { pathtest.Equal(t, "to remove it", store.due.After(due), true) })
 }
 
 func TestSmallFilesShareCommits(t *testing.T) {

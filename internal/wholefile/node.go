@@ -118,6 +118,15 @@ func (n *node) holds(other *node) bool {
 	return false
 }
 
+// weight adds up the sizes of a node and of what is known to lie below it.
+func (n *node) weight() int64 {
+	size := n.size
+	for _, child := range n.entries {
+		size += child.weight()
+	}
+	return size
+}
+
 func (n *node) touch() {
 	n.mtime = now()
 	n.ctime = n.mtime

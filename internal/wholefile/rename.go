@@ -124,7 +124,7 @@ func (f *FS) renameStored(ctx context.Context, plan func() (move, error)) error 
 		if !m.source.stored {
 			return m.source.err
 		}
-		c = Change{Op: Rename, From: m.source.path(), Entry: Entry{Path: m.to.join(m.name), Mode: m.source.mode.Type()}}
+		c = Change{Op: Rename, From: m.source.path(), Entry: Entry{Path: m.to.join(m.name), Mode: m.source.mode.Type(), Size: m.source.weight()}}
 		switch {
 		case m.mode == backends.RenameExchange:
 			c.Op = Exchange
