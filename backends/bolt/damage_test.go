@@ -115,6 +115,27 @@ func (s *specimen) flip(off int, mask byte) {
 		}
 	}
 	s.lost(r, when+", after changes", "/", "/dir", "/dir/file13")
+	s.changeAll(r, when)
+}
+
+// changeAll checks that no change which was accepted gives way to an older record.
+func (s *specimen) changeAll(r *rig, when string) {
+	const owner = 4242
+	ctx := s.t.Context()
+	var changed []string
+	for name := range s.want {
+		if attr, err := nodes.Resolve(ctx, r, name); err == nil {
+			if _, err = r.SetAttr(ctx, attr.ID, backends.Update{UID: new(uint32(owner))}); err == nil {
+				changed = append(changed, name)
+			}
+		}
+	}
+	_ = r.Sync(ctx, backends.All) // if it fails, the changes wait in memory
+	for _, name := range changed {
+		if attr, err := nodes.Resolve(ctx, r, name); backends.Errno(err) != syscall.EIO && attr.UID != owner {
+			s.t.Fatalf("%s: after a change, %s has the owner %d, %v", when, name, attr.UID, err)
+		}
+	}
 }
 
 // telling returns the offsets that are not padding or the inside of a large value.

@@ -147,15 +147,20 @@ func (p page) checkCount() {
 }
 
 // checkLayout makes sure that the elements fill the page as bbolt lays them
-// out, so that bbolt can copy and free it without harm to other pages.
+// out, so that bbolt can copy and free it without harm to other pages. Among
+// keys out of order it would miss one, and store a second beside it.
 func (p page) checkLayout() {
 	at := headerSize + p.count()*elementSize
+	var last []byte
 	for i := range p.count() {
-		key, _, end := p.bounds(i)
+		key, value, end := p.bounds(i)
 		if key != at {
 			panic(Damaged("page %d has a wrong offset", p.id()))
 		}
-		at = end
+		if bytes.Compare(last, p[key:value]) >= 0 {
+			panic(Damaged("page %d has keys out of order", p.id()))
+		}
+		at, last = end, p[key:value]
 	}
 	if at > len(p) || at <= len(p)-PageSize {
 		panic(Damaged("page %d has a wrong length", p.id()))
