@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"math"
 	"net"
 	"os"
 	"os/exec"
 	"runtime"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/process"
 )
 
 // ready is what a leader sends when the command can start. It then waits for a
@@ -99,7 +98,8 @@ type leader struct {
 
 // start runs the leader that build makes around its end of the control socket.
 func (b *batch) start(build func(control *os.File) *exec.Cmd) (*leader, error) {
-	if err := withholdDescriptors(); err != nil {
+	// One that is open on a host directory would be a way out of a sandbox.
+	if err := process.WithholdDescriptors(); err != nil {
 		return nil, err
 	}
 	control, theirs, err := socketPair()
@@ -131,22 +131,6 @@ func (b *batch) start(build func(control *os.File) *exec.Cmd) (*leader, error) {
 		return nil, errors.Join(err, control.Close())
 	}
 	return l, nil
-}
-
-// withholdDescriptors keeps from children the descriptors that this process
-// inherited. One on a host directory would be a way out of a sandbox.
-func withholdDescriptors() error {
-	const first = 3
-	if unix.CloseRange(first, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) == nil {
-		return nil
-	}
-	open, err := os.ReadDir("/proc/self/fd") // before Linux 5.11
-	for _, entry := range open {
-		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd >= first {
-			syscall.CloseOnExec(fd)
-		}
-	}
-	return err
 }
 
 func socketPair() (*net.UnixConn, *os.File, error) {

@@ -10,9 +10,9 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime/debug"
-	"strconv"
 	"syscall"
 
+	"github.com/deepmount/deepmount/internal/process"
 	"github.com/deepmount/deepmount/internal/server"
 	"github.com/deepmount/deepmount/internal/state"
 	"github.com/deepmount/deepmount/internal/trim"
@@ -41,7 +41,8 @@ func startDaemon(l launch) (mount.Status, error) {
 		return mount.Status{}, err
 	}
 	defer reports.Close()
-	withholdDescriptors()
+	// The daemon would hold the caller's locks and pipes for as long as it runs.
+	_ = process.WithholdDescriptors()
 	cmd := exec.Command(program, daemonName)
 	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{reporter}, &syscall.SysProcAttr{Setsid: true}
 	launches, err := cmd.StdinPipe()
@@ -62,17 +63,6 @@ func startDaemon(l launch) (mount.Status, error) {
 		return r.Status, errors.New(r.Error)
 	}
 	return r.Status, nil
-}
-
-// withholdDescriptors keeps what this process inherited from the daemon, which
-// would hold the caller's locks and pipes for as long as it runs.
-func withholdDescriptors() {
-	open, _ := os.ReadDir("/dev/fd") // without it, they are passed on
-	for _, entry := range open {
-		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > syscall.Stderr {
-			syscall.CloseOnExec(fd)
-		}
-	}
 }
 
 func runDaemon(ctx context.Context) error {

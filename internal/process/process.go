@@ -1,4 +1,4 @@
-// Package process reads what /proc says of a process.
+// Package process knows about running processes, this one included.
 package process
 
 import (
