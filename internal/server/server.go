@@ -63,9 +63,7 @@ func Listen(w *mount.Workspace) (*Server, error) {
 	}
 	// The workspace holds the state's lock, so a socket there is a dead daemon's.
 	_ = os.Remove(s.socket)
-	// While nothing answers there, this forgets that daemon. Later, a command
-	// meant for its mountpoint would reach us.
-	state.List(func(string) bool { return true })
+	state.Forget(s.socket) // or a command meant for its mountpoint would reach us
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: s.socket, Net: "unix"})
 	if err != nil {
 		return nil, fmt.Errorf("listening for API calls: %w", err)

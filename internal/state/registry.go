@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -68,35 +69,58 @@ func Register(w Running) (unregister func(), err error) {
 	}, nil
 }
 
-// List returns this user's running workspaces for which keep is true, by
-// mountpoint, and forgets those that have died.
-func List(keep func(mountpoint string) bool) []Running {
-	var all []Running
+// listed yields the registry's files, and what each says.
+func listed(yield func(file string, w Running) bool) {
 	for _, dir := range registries(false) {
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			file := filepath.Join(dir, entry.Name())
 			text, _ := os.ReadFile(file)
 			fields := strings.Split(string(text), "\x00")
-			if len(fields) != 4 || fields[0] != registryFormat || !keep(fields[1]) {
-				continue
+			if len(fields) == 4 && fields[0] == registryFormat && !yield(file, Running{Mountpoint: fields[1], Socket: fields[2]}) {
+				return
 			}
-			w := Running{Mountpoint: fields[1], Socket: fields[2]}
-			if slices.ContainsFunc(all, func(seen Running) bool { return seen.Mountpoint == w.Mountpoint && seen.Socket == w.Socket }) {
-				continue
-			}
-			conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: w.Socket})
-			if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT) {
-				_ = os.Remove(file)
-				continue
-			}
-			if err == nil {
-				w.pid = peer(conn)
-				_ = conn.Close()
-			}
-			all = append(all, w)
 		}
+	}
+}
+
+// Forget takes the earlier users of a socket off the list.
+func Forget(socket string) {
+	for file, w := range listed {
+		if w.Socket == socket {
+			_ = os.Remove(file)
+		}
+	}
+}
+
+// List returns this user's running workspaces for which keep is true, by
+// mountpoint, and forgets those that have died.
+func List(keep func(mountpoint string) bool) []Running {
+	var all []Running
+	for file, w := range listed {
+		same := func(seen Running) bool { return seen.Mountpoint == w.Mountpoint && seen.Socket == w.Socket }
+		if !keep(w.Mountpoint) || slices.ContainsFunc(all, same) {
+			continue
+		}
+		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: w.Socket})
+		switch {
+		case err == nil:
+			w.pid = peer(conn)
+			_ = conn.Close()
+		case errors.Is(err, syscall.ENOENT) && !process.HasExited(pidIn(file)):
+			continue // its socket may be in another mount namespace
+		case errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ECONNREFUSED):
+			_ = os.Remove(file)
+			continue
+		}
+		all = append(all, w)
 	}
 	slices.SortFunc(all, func(a, b Running) int { return strings.Compare(a.Mountpoint, b.Mountpoint) })
 	return all
+}
+
+// pidIn returns the process id that ends the name of a file of the registry.
+func pidIn(file string) uint32 {
+	pid, _ := strconv.ParseUint(file[strings.LastIndexByte(file, '-')+1:], 10, 32)
+	return uint32(pid)
 }

@@ -243,3 +243,9 @@ func TestHelpAndCompletions(t *testing.T) {
 	manual.Fails(t, 0, "deepmount unmount DIR", "--allow-other")
 	equal(t, "groff's warnings", manual.Stderr, "")
 }
+
+func TestAWorkspaceWhoseSocketIsOutOfSightStaysListed(t *testing.T) {
+	w := harness.Mount(t)
+	harness.Sh(t, w.Base, fmt.Sprintf("unshare -m sh -c 'mount -t tmpfs none state && ! %s status ws'", harness.Binary())).OK(t)
+	w.Run("status").OK(t)
+}
