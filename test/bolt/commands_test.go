@@ -94,7 +94,7 @@ func TestBadArgumentsChangeNothing(t *testing.T) {
 		says   string
 	}{
 		{"check bolt:absent.db", 1, "does not exist"},
-		{"check results.db", 1, "bolt:results.db"},
+		{"check results.db", 2, "bolt:results.db"},
 		{"check memory", 2, "keeps nothing"},
 		{"compact bolt:absent.db", 1, "does not exist"},
 		{"compact bolt:absent.db?ro", 2, "leave out ro"},
@@ -104,7 +104,7 @@ func TestBadArgumentsChangeNothing(t *testing.T) {
 		{"migrate disk:from bolt:new.db?ro", 2, "leave out its ro"},
 		{"migrate disk:from disk:alias", 2, "outside the source"},
 		{"migrate disk:from bolt:from/new.db", 2, "outside the source"},
-		{"migrate disk:from blot:new.db", 1, "bolt"},
+		{"migrate disk:from blot:new.db", 2, "bolt"},
 	} {
 		harness.Run(t, dir, strings.Fields(c.line)...).Fails(t, c.status, c.says)
 	}
