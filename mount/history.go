@@ -77,12 +77,15 @@ func compileExcludes(texts []string) (func(path string) bool, error) {
 
 // wrapHistory puts the history around the router.
 func (w *Workspace) wrapHistory(_ context.Context, b backends.Backend) (backends.Backend, error) {
-	c := w.config.History
+	c, dir := w.config.History, filepath.Join(w.config.State, "history")
 	if c.Off {
+		if err := history.Skip(dir); err != nil { // a full disk must not stop a mount
+			w.warnings = append(w.warnings, fmt.Sprintf("the earlier history will not show that it misses this mount's changes: %v", err))
+		}
 		return b, nil
 	}
 	opts := history.Options{
-		Dir: filepath.Join(w.config.State, "history"), Exclude: w.history.exclude,
+		Dir: dir, Exclude: w.history.exclude,
 		MaxSize: int64(c.MaxSize), MaxAge: c.MaxAge.Duration, MaxMemory: int64(c.MaxMemory),
 		AllPersistent: !slices.ContainsFunc(w.routes, func(r route) bool { return !r.store.Info().Persistent }),
 	}

@@ -15,6 +15,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -108,6 +110,9 @@ func Open(inner backends.Backend, opts Options) (*History, error) {
 	if j.Crashed {
 		j.AddGap("deepmount was not unmounted cleanly: changes of its last moments may be missing, and memory routes were emptied")
 	}
+	if os.Remove(filepath.Join(opts.Dir, skippedFile)) == nil {
+		j.AddGap("the workspace ran with the history off")
+	}
 	c := &core{opts: opts, inner: inner, locator: locator, journal: j, opened: time.Now().UnixNano()}
 	c.checkpoints.Store(int64(len(names)))
 	rec := newRecorder(c)
@@ -117,6 +122,18 @@ func Open(inner backends.Backend, opts Options) (*History, error) {
 	h := &History{Backend: newPastDir(rec), rec: rec, core: c, names: names}
 	h.gate.closing, h.gate.cancel = context.WithCancel(context.Background())
 	return h, nil
+}
+
+// skippedFile marks a history that [Skip] was called on since it was last open.
+const skippedFile = "skipped"
+
+// Skip notes that the workspace is about to run without the history in dir, if
+// there is one. The next [Open] records that as a gap.
+func Skip(dir string) error {
+	if err := os.WriteFile(filepath.Join(dir, skippedFile), nil, 0o600); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // Unwrap implements [backends.Wrapper].

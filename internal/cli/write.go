@@ -1,10 +1,18 @@
 package cli
 
 import (
+	"bytes"
 	"context"
+	"io"
+	"unicode/utf8"
 
 	"github.com/spf13/pflag"
+
+	"github.com/deepmount/deepmount/tools"
 )
+
+// maxText is the most that goes to write_file. More is streamed, as an upload.
+const maxText = 1 << 20
 
 func writeCommand() command {
 	return command{
@@ -15,7 +23,17 @@ func writeCommand() command {
 		setup: func(flags *pflag.FlagSet) runFunc {
 			version := addVersionFlag(flags)
 			return withTools(flags, func(ctx context.Context, r toolRun) error {
-				return r.finish(r.api.Upload(ctx, r.absolutePath(0), *version, r.content()))
+				path, content := r.absolutePath(0), r.content()
+				head, err := io.ReadAll(io.LimitReader(content, maxText+1))
+				switch {
+				case err != nil:
+					return err
+				case len(head) > maxText:
+					return r.finish(r.api.Upload(ctx, path, *version, io.MultiReader(bytes.NewReader(head), content)))
+				case !utf8.Valid(head):
+					return r.finish(r.api.Upload(ctx, path, *version, bytes.NewReader(head)))
+				}
+				return callTool[tools.WriteResult](ctx, r, "write_file", tools.WriteArgs{FilePath: path, Content: string(head), Version: *version}, nil)
 			})
 		},
 	}

@@ -173,4 +173,17 @@ func TestSettings(t *testing.T) {
 	w.Remount()
 	w.Run("log").Fails(t, 1, "history is off")
 	w.Sh(not + "not [ -e .deepmount ]")
+
+	w.Args = nil
+	for range 2 {
+		w.Remount()
+		equal(t, strings.Count(w.Run("log").OK(t), "gap: the workspace ran with the history off"), 1)
+	}
+}
+
+func TestWriteIsLoggedAsTheToolThatItUsed(t *testing.T) {
+	w := harness.Mount(t)
+	w.Sh(fmt.Sprintf(`%s write /text é; printf '\377' | %[1]s write /bytes; seq 300000 | %[1]s write /long`, harness.Binary()))
+	w.Sh(`[ "$(cat text)" = é ]; printf '\377' | cmp - bytes; seq 300000 | cmp - long`)
+	contains(t, w.Run("log").OK(t), "write_file /text", "upload /bytes", "upload /long")
 }
