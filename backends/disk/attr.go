@@ -69,7 +69,7 @@ func (s *store) present(n *node, st status) backends.Attr {
 	}
 	attr := st.Attr
 	attr.ID = n.id
-	for _, part := range [...]uint64{st.Ino, uint64(st.Size), uint64(st.Mtime.UnixNano()), uint64(st.Ctime.UnixNano()), n.salt, s.epoch} {
+	for _, part := range [...]uint64{st.Ino, uint64(st.Size), uint64(st.Mtime.UnixNano()), uint64(st.Ctime.UnixNano()), uint64(n.salt), s.epoch} {
 		attr.Version = (attr.Version ^ attr.Version>>32 ^ part) * 0x9E3779B97F4A7C15
 	}
 	attr.Version = max(attr.Version, backends.AnyVersion+1)

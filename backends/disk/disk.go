@@ -64,7 +64,7 @@ type store struct {
 	byIno       idmap.Map[uint64, node]
 	byWatch     index[int32]
 	lastID      backends.ID
-	lastSalt    uint64
+	lastSalt    uint32
 	epoch       uint64            // counts the times that events were lost
 	devices     map[uint64]uint64 // numbered in the order met
 	files, dirs list.List         // of nodes with a handle, latest first
@@ -103,7 +103,7 @@ func open(dir string, l limits) (*store, error) {
 	}
 	s := &store{
 		path: dir, limits: l, uid: uint32(os.Geteuid()), rootFD: fd, births: keepsBirths(fd), step: func(string) {},
-		lastSalt: rand.Uint64() >> 1, devices: map[uint64]uint64{}, unsynced: map[uint64]int{},
+		lastSalt: rand.Uint32() >> 1, devices: map[uint64]uint64{}, unsynced: map[uint64]int{},
 	}
 	s.forgotten = batch.New[forget](forgetDelay, func() { s.later(s.applyForgets) })
 	st, err := s.stat(target{fd: fd})

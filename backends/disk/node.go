@@ -18,10 +18,8 @@ type node struct {
 	ino  uint64
 	born int64
 	refs uint64
-	salt uint64 // tells apart contents that have the same timestamps
+	salt uint32 // tells apart contents that have the same timestamps
 	typ  backends.Mode
-	// renamed is true if its content came by a rename that may not be synced.
-	renamed bool
 
 	link   // one of its names, or zero if none is known
 	dir    *directory
@@ -32,7 +30,7 @@ type node struct {
 }
 
 // nodeCost is about what a node and its index entries take of the heap.
-const nodeCost = 190
+const nodeCost = 175
 
 // link is a name in a directory.
 type link struct {
@@ -53,6 +51,8 @@ type rare struct {
 	// for a file while it is overwritten in place.
 	last   *status
 	target string // of a symlink that has lost its name
+	// renamed is true if its content came by a rename that may not be synced.
+	renamed bool
 }
 
 func (n *node) extra() *rare {

@@ -82,7 +82,7 @@ func (s *store) createWhole(dir backends.ID, name string, spec backends.Node) (b
 	}
 	d.published = true
 	attr := s.created(at, made, st)
-	s.byID.Get(attr.ID).renamed = true
+	s.byID.Get(attr.ID).extra().renamed = true
 	return attr, nil
 }
 
@@ -205,7 +205,7 @@ func (s *store) swap(n *node, d *draft, version uint64) error {
 	s.byIno.Remove(n.ino, n)
 	n.ino, n.born = st.Ino, st.born
 	s.byIno.Put(n.ino, n)
-	n.renamed = true
+	n.extra().renamed = true
 	s.touch(n)
 	s.changed(n, d.fd)
 	if n.handle != nil {

@@ -56,7 +56,8 @@ func (s *store) syncDir(id backends.ID) error {
 	if n.dir == nil {
 		d = n.parent
 	}
-	if d == nil || d.rare != nil && d.rare.last != nil || n.typ.IsFile() && !n.renamed {
+	renamed := n.rare != nil && n.rare.renamed
+	if d == nil || d.rare != nil && d.rare.last != nil || n.typ.IsFile() && !renamed {
 		return nil
 	}
 	fd, err := s.reopenDir(d)
@@ -67,7 +68,9 @@ func (s *store) syncDir(id backends.ID) error {
 	s.mu.Unlock()
 	err = fsync(fd)
 	s.mu.Lock()
-	n.renamed = n.renamed && (err != nil || n.salt != salt)
+	if renamed && err == nil && n.salt == salt {
+		n.rare.renamed = false
+	}
 	return err
 }
 

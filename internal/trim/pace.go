@@ -11,7 +11,7 @@ import (
 // one is files and nodes that stay, and gets a fixed share of headroom instead.
 const (
 	headroom   = 64 << 20
-	leastShare = 25 // percent
+	leastShare = 12 // percent
 )
 
 // Pace sets the collector's pace for the rest of the process, unless GOGC does.
