@@ -75,6 +75,15 @@ def test_execute_reports_failure_and_timeout(mount: Mount) -> None:
     assert backend.execute("").exit_code == 1
 
 
+async def test_a_refused_upload_does_not_fail_the_next(mount: Mount) -> None:
+    # The daemon closes the connection after a refusal, but not at once.
+    backend = mount()
+    files = [("/tmp", b""), ("/tmp/a", b"x")] * 1000
+    for results in backend.upload_files(files), await backend.aupload_files(files):
+        assert {result.error for result in results[::2]} == {"is_directory"}
+        assert {result.error for result in results[1::2]} == {None}
+
+
 def test_awkward_names_and_text(mount: Mount) -> None:
     backend = mount()
     for name in ("a+b &c=%41#?.txt", "new\nline", "\U0001f600", os.fsdecode(b"latin-\xe9")):

@@ -103,6 +103,11 @@ class _Connection:
     socket: socket.socket
     delivered: bool = False
     """Whether the whole request was sent."""
+    reusable: bool = False
+
+    def finish(self, response: Response) -> Response:
+        self.reusable = self.delivered and response.headers.get("connection") != "close"
+        return response
 
 
 def _close_all(sockets: deque[socket.socket]) -> None:
@@ -165,7 +170,7 @@ class Transport:
                 parser = _Parser()
                 while not (response := parser.feed(wait(connection.socket.recv, _RECEIVE_SIZE))):
                     pass
-                return response
+                return connection.finish(response)
 
     async def _asend(self, request: Request) -> Response:
         loop = asyncio.get_running_loop()
@@ -179,7 +184,7 @@ class Transport:
                     response := parser.feed(await loop.sock_recv(connection.socket, _RECEIVE_SIZE))
                 ):
                     pass
-                return response
+                return connection.finish(response)
 
     @contextlib.contextmanager
     def _connection(self, timeout: float) -> Iterator[_Connection]:
@@ -203,7 +208,7 @@ class Transport:
             if not reused:
                 sock.connect(self._path)  # with a timeout set, this never blocks
             yield connection
-            keep = connection.delivered and not self._closed and len(self._idle) < _MAX_IDLE
+            keep = connection.reusable and not self._closed and len(self._idle) < _MAX_IDLE
         except ConnectionError as error:
             if connection.delivered:
                 raise DeepmountError(
