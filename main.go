@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/deepmount/deepmount/internal/cli"
+	"github.com/deepmount/deepmount/internal/app/cli"
 )
 
 func main() { os.Exit(cli.Run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Open is needed only where rules may refuse it: cached pages are read without
@@ -95,7 +95,7 @@ func (fs *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.Lseek
 	if off < 0 || off >= attr.Size {
 		return fuse.Status(syscall.ENXIO)
 	}
-	start, end, err := nodes.NextData(ctx, fs.backend, id, off)
+	start, end, err := tree.NextData(ctx, fs.backend, id, off)
 	if in.Whence == unix.SEEK_DATA {
 		out.Offset = uint64(start)
 		return fs.status(id, err)
@@ -103,7 +103,7 @@ func (fs *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.Lseek
 	// Ranges of data may adjoin, and the hole comes after the last of them.
 	for err == nil && start == off && end > off {
 		off = end
-		start, end, err = nodes.NextData(ctx, fs.backend, id, off)
+		start, end, err = tree.NextData(ctx, fs.backend, id, off)
 	}
 	if errors.Is(err, syscall.ENXIO) {
 		err = nil

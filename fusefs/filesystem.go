@@ -14,7 +14,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/idmap"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // filesystem turns the kernel's requests into calls to a backend. The kernel's
@@ -42,7 +42,7 @@ type filesystem struct {
 
 	// mu guards the rest, and is never held across a call or a notification.
 	mu       sync.Mutex
-	inodes   idmap.Map[backends.ID, inode]
+	inodes   tree.IDMap[backends.ID, inode]
 	listings map[backends.ID]*listing
 	holds    map[backends.ID]*hold
 	local    *lane

@@ -20,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/process"
+	"github.com/deepmount/deepmount/internal/host/mounts"
+	"github.com/deepmount/deepmount/internal/host/process"
 )
 
 // helperName is the argv[0] that makes this program a helper.

@@ -11,8 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // invalidate drops what the kernel has cached and a change has made untrue.
@@ -85,7 +84,7 @@ func (fs *filesystem) invalidateTree(top string) {
 	dirs, names := map[string]backends.ID{}, []string{}
 	for id, mode := range fs.heldNodes() {
 		paths := fs.place(id).Paths
-		if len(paths) > 0 && !mounts.Within(paths[0], top) {
+		if len(paths) > 0 && !tree.Within(paths[0], top) {
 			continue
 		}
 		names = append(names, paths...)
@@ -112,7 +111,7 @@ func (fs *filesystem) invalidateTree(top string) {
 // dropNames removes all of a node's names from the kernel's cache.
 func (fs *filesystem) dropNames(ctx context.Context, id backends.ID) {
 	for _, name := range fs.place(id).Paths {
-		if dir, err := nodes.Resolve(ctx, fs.backend, path.Dir(name)); err == nil {
+		if dir, err := tree.Resolve(ctx, fs.backend, path.Dir(name)); err == nil {
 			fs.dev.dropEntry(dir.ID, path.Base(name))
 			fs.backend.Forget(dir.ID, 1)
 		}

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/host/mounts"
 )
 
 // Server is a mounted backend.

@@ -10,15 +10,16 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/fusefs"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/state"
+	"github.com/deepmount/deepmount/internal/host/mounts"
+	"github.com/deepmount/deepmount/internal/host/state"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // checkPlaces refuses stores that would have the daemon use its own mount, or
 // each other. It returns the paths that the workspace keeps things in.
 func (w *Workspace) checkPlaces() ([]string, error) {
 	dir := w.config.Dir
-	if w.mounted && mounts.Within(w.config.State, dir) {
+	if w.mounted && tree.Within(w.config.State, dir) {
 		return nil, fmt.Errorf("the state directory %s is under the mountpoint %s: name one outside it with --state", w.config.State, dir)
 	}
 	var places, owners []string
@@ -37,13 +38,13 @@ func (w *Workspace) checkPlaces() ([]string, error) {
 				return nil, fmt.Errorf("route %s: %w", route.Match, err)
 			}
 			switch earlier := slices.Index(places, path); {
-			case w.mounted && mounts.Within(path, dir):
+			case w.mounted && tree.Within(path, dir):
 				return nil, fmt.Errorf("route %s: its store %s is under the mountpoint %s, which would cover it: keep the store outside the mountpoint", route.Match, given, dir)
-			case w.mounted && mounts.Within(dir, path):
+			case w.mounted && tree.Within(dir, path):
 				return nil, fmt.Errorf("route %s: the mountpoint %s is inside its directory %s, so the workspace would contain itself: mount somewhere outside that directory", route.Match, dir, given)
 			case earlier >= 0 && k.name == "bolt":
 				return nil, fmt.Errorf("routes %s and %s both use %s: give each a file of its own", owners[earlier], route.Match, given)
-			case mounts.Within(w.config.State, path):
+			case tree.Within(w.config.State, path):
 				w.warnings = append(w.warnings, fmt.Sprintf("route %s shows this workspace's state directory, history included: move it with --state", route.Match))
 			}
 			if k.name == "bolt" {
@@ -54,7 +55,7 @@ func (w *Workspace) checkPlaces() ([]string, error) {
 	}
 	for _, store := range stores {
 		for i, place := range places {
-			if i != store && mounts.Within(places[store], place) && !mounts.Within(w.config.State, place) {
+			if i != store && tree.Within(places[store], place) && !tree.Within(w.config.State, place) {
 				w.warnings = append(w.warnings, fmt.Sprintf("route %s shows %s, the store of route %s, as a file that can be read or deleted: keep it outside that directory",
 					owners[i], places[store], owners[store]))
 			}

@@ -12,9 +12,8 @@ import (
 	"strings"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/match"
-	"github.com/deepmount/deepmount/internal/spec"
-	"github.com/deepmount/deepmount/internal/state"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/state"
 )
 
 // Config describes a workspace. The tags are the keys of the config file.
@@ -115,14 +114,14 @@ func (c Config) complete() (Config, error) {
 	for i, route := range c.Routes {
 		texts[i] = route.Match
 	}
-	matches, err := match.ParseAll(texts)
+	matches, err := spec.ParseMatches(texts)
 	if err != nil {
 		return c, err
 	}
 	for i, m := range matches {
 		c.Routes[i].Match = m.String()
 	}
-	if !slices.ContainsFunc(matches, match.Match.IsRoot) {
+	if !slices.ContainsFunc(matches, spec.Match.IsRoot) {
 		c.Routes = slices.Insert(c.Routes, 0, Route{Match: "/", Spec: "memory"})
 	}
 	return c, nil

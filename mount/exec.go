@@ -12,10 +12,10 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/backends/shell"
-	"github.com/deepmount/deepmount/internal/match"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/process"
-	"github.com/deepmount/deepmount/internal/state"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/mounts"
+	"github.com/deepmount/deepmount/internal/host/process"
+	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -91,7 +91,7 @@ func (w *Workspace) checkExec() error {
 	case e.Mode == "" || e.isLocal():
 		return nil
 	}
-	m, err := match.Parse(e.Mode)
+	m, err := spec.ParseMatch(e.Mode)
 	if err != nil || m.IsRule() || !slices.ContainsFunc(w.config.Routes, func(r Route) bool { return r.Match == m.String() }) {
 		return fmt.Errorf("--exec is %q, and no route has that prefix: route a remote sandbox there with --route", e.Mode)
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/backends/policy"
-	"github.com/deepmount/deepmount/internal/globs"
-	"github.com/deepmount/deepmount/internal/spec"
+	"github.com/deepmount/deepmount/internal/format/globs"
+	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/tools"
 )
 

@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/readonly"
-	"github.com/deepmount/deepmount/internal/spec"
-	"github.com/deepmount/deepmount/internal/state"
-	"github.com/deepmount/deepmount/internal/suggest"
+	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/state"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // kind is one kind of backend that a SPEC can name.
@@ -74,7 +74,7 @@ func parseSpec(text, base string) (kind, spec.Spec, error) {
 	known := append([]string{"ro"}, k.options...)
 	for _, key := range slices.Sorted(maps.Keys(s.Options)) {
 		if !slices.Contains(known, key) {
-			return k, s, fmt.Errorf("%s has no option %q. %s", k.name, key, suggest.Hint(key, known))
+			return k, s, fmt.Errorf("%s has no option %q. %s", k.name, key, format.Hint(key, known))
 		}
 		if slices.Contains(k.pathOptions, key) {
 			s.Options[key] = resolvePath(base, s.Options[key])
@@ -94,7 +94,7 @@ func kindOf(s spec.Spec) (kind, error) {
 	if strings.ContainsAny(s.Kind, "/.~") {
 		return kind{}, fmt.Errorf("unknown backend %q: for a directory write disk:%[1]s, and for a database file bolt:%[1]s", spec.Redact(s.Kind))
 	}
-	return kind{}, fmt.Errorf("unknown backend %q. %s", spec.Redact(s.Kind), suggest.Hint(s.Kind, names))
+	return kind{}, fmt.Errorf("unknown backend %q. %s", spec.Redact(s.Kind), format.Hint(s.Kind, names))
 }
 
 // paths returns the files and directories on this machine that a SPEC names.
@@ -133,5 +133,5 @@ func openSpec(ctx context.Context, text string, at site) (backends.Backend, erro
 	if err != nil || !at.readOnly {
 		return b, err
 	}
-	return readonly.New(b), nil
+	return tree.ReadOnly(b), nil
 }

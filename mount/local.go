@@ -10,8 +10,8 @@ import (
 	"github.com/deepmount/deepmount/backends/bolt"
 	"github.com/deepmount/deepmount/backends/disk"
 	"github.com/deepmount/deepmount/backends/memory"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/spec"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func localKinds() []kind {
@@ -54,7 +54,7 @@ func prepare(store, dir string, at site) error {
 	if _, err := os.Stat(store); !os.IsNotExist(err) {
 		return nil
 	}
-	if at.readOnly && (at.state == "" || !mounts.Within(store, at.state)) {
+	if at.readOnly && (at.state == "" || !tree.Within(store, at.state)) {
 		return fmt.Errorf("%s does not exist, and is to be read only: check the path", store)
 	}
 	return os.MkdirAll(dir, 0o777)

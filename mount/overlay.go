@@ -18,12 +18,10 @@ import (
 	"github.com/deepmount/deepmount/backends/bolt"
 	"github.com/deepmount/deepmount/backends/overlay"
 	"github.com/deepmount/deepmount/backends/policy"
-	"github.com/deepmount/deepmount/internal/diff"
-	"github.com/deepmount/deepmount/internal/match"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/spec"
-	"github.com/deepmount/deepmount/internal/state"
+	"github.com/deepmount/deepmount/internal/format/patch"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/state"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // ErrNotOverlay is wrapped by the error for a path that is in no overlay route.
@@ -52,7 +50,7 @@ func openOverlay(_ context.Context, s spec.Spec, at site) (backends.Backend, err
 	if file, err = state.Canonical(file); err != nil {
 		return nil, err
 	}
-	if mounts.Within(file, dir) {
+	if tree.Within(file, dir) {
 		return nil, fmt.Errorf("the layer %s would be inside %s, which is to stay untouched: name a file outside it with ?upper=FILE", file, dir)
 	}
 	if _, err := os.Stat(file); os.IsNotExist(err) && at.readOnly && at.state == "" {
@@ -109,7 +107,7 @@ type overlayView struct {
 // overlayAt takes a route's MATCH, or a path in the workspace or in the mount.
 func (w *Workspace) overlayAt(given string) (overlayView, error) {
 	part := path.Join("/", given)
-	if mounts.Within(given, w.config.Dir) {
+	if tree.Within(given, w.config.Dir) {
 		part = path.Join("/", strings.TrimPrefix(given, w.config.Dir))
 	}
 	var found overlayView
@@ -119,10 +117,10 @@ func (w *Workspace) overlayAt(given string) (overlayView, error) {
 		if ok {
 			all = append(all, r.match)
 		}
-		m, _ := match.Parse(r.match) // the router has taken it
+		m, _ := spec.ParseMatch(r.match) // the router has taken it
 		if top := path.Clean(r.match); m.IsRule() && r.match == given && ok {
 			return overlayView{r, layer, "/", "/"}, nil
-		} else if !m.IsRule() && mounts.Within(part, top) && len(top) > len(found.top) {
+		} else if !m.IsRule() && tree.Within(part, top) && len(top) > len(found.top) {
 			found = overlayView{r, layer, top, part}
 		}
 	}
@@ -137,7 +135,7 @@ func (w *Workspace) overlayAt(given string) (overlayView, error) {
 
 func (v overlayView) pending(ctx context.Context) ([]overlay.Change, error) {
 	changes, err := v.layer.Pending(ctx)
-	return slices.DeleteFunc(changes, func(c overlay.Change) bool { return !mounts.Within(path.Join(v.top, c.Path), v.part) }), err
+	return slices.DeleteFunc(changes, func(c overlay.Change) bool { return !tree.Within(path.Join(v.top, c.Path), v.part) }), err
 }
 
 func (v overlayView) describe(changes []overlay.Change) Applied {
@@ -219,7 +217,7 @@ func (w *Workspace) holdForHistory(ctx context.Context, top string, changes []ov
 		if c.New == 0 {
 			at = path.Dir(at)
 		}
-		if attr, err := nodes.Resolve(ctx, h, at); err == nil {
+		if attr, err := tree.Resolve(ctx, h, at); err == nil {
 			held = append(held, attr.ID)
 		}
 	}
@@ -244,14 +242,14 @@ func (w *Workspace) WritePending(ctx context.Context, out io.Writer, at string, 
 	})
 	// Nothing is held while out is written to, which may be a pager.
 	for i := 0; err == nil && i < len(changes); i++ {
-		var patch bytes.Buffer
+		var text bytes.Buffer
 		if name := path.Join(v.top, changes[i].Path); w.policy.Allows(policy.Read, name) {
-			err = w.whileOpen(func() error { return v.layer.Diff(ctx, &patch, changes[i], name, brief) })
+			err = w.whileOpen(func() error { return v.layer.Diff(ctx, &text, changes[i], name, brief) })
 		} else {
-			err = diff.Note(&patch, name, "the policy denies reading it")
+			err = patch.Note(&text, name, "the policy denies reading it")
 		}
-		if err == nil && patch.Len() > 0 {
-			_, err = out.Write(patch.Bytes())
+		if err == nil && text.Len() > 0 {
+			_, err = out.Write(text.Bytes())
 		}
 	}
 	return err

@@ -19,10 +19,9 @@ import (
 	"github.com/deepmount/deepmount/backends/sandbox/deno"
 	"github.com/deepmount/deepmount/backends/sandbox/e2b"
 	"github.com/deepmount/deepmount/backends/sandbox/langsmith"
-	"github.com/deepmount/deepmount/internal/match"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/remote"
-	"github.com/deepmount/deepmount/internal/spec"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/remote"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func remoteKinds() []kind {
@@ -75,7 +74,7 @@ func sandboxOptions(s spec.Spec, at site) (sandbox.Options, error) {
 		}
 		return o, nil
 	}
-	m, err := match.Parse(at.match)
+	m, err := spec.ParseMatch(at.match)
 	if err != nil {
 		return o, err
 	}
@@ -89,7 +88,7 @@ func sandboxOptions(s spec.Spec, at site) (sandbox.Options, error) {
 }
 
 // sandboxState returns the directory in which a route notes the sandbox it created.
-func sandboxState(state string, m match.Match) string {
+func sandboxState(state string, m spec.Match) string {
 	return filepath.Join(state, "sandboxes", fmt.Sprintf("%016x", xxh3.HashString(m.String())))
 }
 
@@ -138,7 +137,7 @@ func (w *Workspace) remoteExecutor(ctx context.Context, prefix string, copyIn []
 		if w.prefixRoute(dir).match == prefix {
 			return nil, fmt.Errorf("%s is in the sandbox already: drop it from --exec-copy", dir)
 		}
-		if a, err := nodes.Resolve(ctx, w.backend, path.Clean(dir)); err == nil {
+		if a, err := tree.Resolve(ctx, w.backend, path.Clean(dir)); err == nil {
 			w.backend.Forget(a.ID, 1)
 		} else {
 			w.warnings = append(w.warnings, fmt.Sprintf("%s, which is to be copied into the sandbox, could not be read at the start: %v", dir, err))

@@ -12,11 +12,10 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/fusefs"
-	"github.com/deepmount/deepmount/internal/logfile"
-	"github.com/deepmount/deepmount/internal/meter"
-	"github.com/deepmount/deepmount/internal/readonly"
-	"github.com/deepmount/deepmount/internal/spec"
-	"github.com/deepmount/deepmount/internal/state"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/state"
+	"github.com/deepmount/deepmount/internal/tree"
+	"github.com/deepmount/deepmount/internal/tree/meter"
 	"github.com/deepmount/deepmount/router"
 )
 
@@ -98,7 +97,7 @@ func (w *Workspace) open(ctx context.Context) error {
 		return err
 	}
 	if w.log = w.config.Logger; w.log == nil {
-		file, err := logfile.Open(filepath.Join(w.config.State, "log"), logLimit)
+		file, err := state.OpenLog(filepath.Join(w.config.State, "log"), logLimit)
 		if err != nil {
 			return fmt.Errorf("opening the log: %w", err)
 		}
@@ -144,7 +143,7 @@ func (w *Workspace) openRoute(ctx context.Context, r Route) (backends.Backend, e
 	case r.Backend == nil:
 		return openSpec(ctx, r.Spec, site{match: r.Match, state: w.config.State, readOnly: w.config.ReadOnly, log: w.log.With("route", r.Match)})
 	case w.config.ReadOnly:
-		return readonly.New(r.Backend), nil
+		return tree.ReadOnly(r.Backend), nil
 	}
 	return r.Backend, nil
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/version"
+	"github.com/deepmount/deepmount/internal/host/process"
 )
 
 // Status is the state of a workspace.
@@ -64,7 +64,7 @@ type Calls struct {
 // Status returns the present state. It does not wait for a route that hangs.
 func (w *Workspace) Status() Status {
 	s := Status{
-		Mountpoint: w.config.Dir, PID: os.Getpid(), State: w.config.State, Version: version.Version,
+		Mountpoint: w.config.Dir, PID: os.Getpid(), State: w.config.State, Version: process.Version,
 		Started: w.started, Mounted: w.mounted, Exec: w.execMode(), Warnings: slices.Concat(w.warnings, w.historyWarnings()),
 	}
 	if w.fuse != nil {

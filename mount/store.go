@@ -12,7 +12,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/store"
-	"github.com/deepmount/deepmount/internal/spec"
+	"github.com/deepmount/deepmount/internal/format/spec"
 )
 
 // The options of a PostgreSQL URL that are passed on to the driver.

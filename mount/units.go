@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/spec"
+	"github.com/deepmount/deepmount/internal/format/spec"
 )
 
 // Size is a number of bytes. As text, it may have a unit, as in "512M".

@@ -13,7 +13,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/fusefs"
-	"github.com/deepmount/deepmount/internal/meter"
+	"github.com/deepmount/deepmount/internal/tree/meter"
 	"github.com/deepmount/deepmount/tools"
 )
 

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 var errReserved = backends.Errorf(syscall.EINVAL, "names that start with %q are reserved", backends.TempPrefix)
@@ -21,7 +21,7 @@ func (r *router) vacant(ctx context.Context, dir *node, name string) error {
 	case isTemp(name):
 		return errReserved
 	case len(r.rules) == 0:
-		return nodes.CheckName(name)
+		return tree.CheckName(name)
 	}
 	n, _, err := r.find(ctx, dir, name)
 	r.put(n)
@@ -133,7 +133,7 @@ func (r *router) remove(ctx context.Context, id backends.ID, name string, as bac
 		return err
 	}
 	defer r.put(n)
-	if err := nodes.CheckReplace(as, attr.Mode); err != nil {
+	if err := tree.CheckReplace(as, attr.Mode); err != nil {
 		return err
 	}
 	at := link{dir, name}

@@ -5,7 +5,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // The calls in this file concern one node, and go to the route that holds it.
@@ -73,7 +73,7 @@ func (r *router) ReadAt(ctx context.Context, id backends.ID, p []byte, off int64
 
 func (r *router) NextData(ctx context.Context, id backends.ID, off int64) (start, end int64, err error) {
 	start, err = read(r, id, syscall.EISDIR, func(l layer) (start int64, err error) {
-		start, end, err = nodes.NextData(ctx, l.backend, l.id, off)
+		start, end, err = tree.NextData(ctx, l.backend, l.id, off)
 		return start, err
 	})
 	return start, end, err

@@ -11,23 +11,25 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/disk"
 	"github.com/deepmount/deepmount/backends/memory"
-	"github.com/deepmount/deepmount/internal/readonly"
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/router"
 )
 
 // shared is a persistent store that a test changes behind the router.
 type shared struct {
-	tree
+	fixture
 	report func(backends.Change)
 }
 
-func newShared(t *testing.T) *shared { return &shared{tree: tree{t, memory.New(memory.Options{})}} }
+func newShared(t *testing.T) *shared {
+	return &shared{fixture: fixture{t, memory.New(memory.Options{})}}
+}
 
 func (s *shared) Info() backends.Info                  { return backends.Info{Kind: "shared", Persistent: true} }
 func (s *shared) Watch(listener func(backends.Change)) { s.report = listener }
 
-func join(t *testing.T, top backends.Backend, second string, b backends.Backend) tree {
-	return tree{t, must(router.New(router.Route{Match: "/", Backend: top}, router.Route{Match: second, Backend: b}))}
+func join(t *testing.T, top backends.Backend, second string, b backends.Backend) fixture {
+	return fixture{t, must(router.New(router.Route{Match: "/", Backend: top}, router.Route{Match: second, Backend: b}))}
 }
 
 // If both names led to one node, deleting what is left under the old name would
@@ -99,7 +101,7 @@ func TestKeptEntriesDoNotEnterARuleThatWouldLoseThem(t *testing.T) {
 func TestARenameDoesNotCoverAReadOnlyFile(t *testing.T) {
 	top := newShared(t)
 	top.make("/old.log")
-	w := join(t, readonly.New(top), "**/*.log", memory.New(memory.Options{}))
+	w := join(t, tree.ReadOnly(top), "**/*.log", memory.New(memory.Options{}))
 	w.make("/new.log")
 	w.want(syscall.EROFS, w.rename("/new.log", "/old.log"))
 	w.holds("/new.log /old.log")

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func isTemp(name string) bool { return strings.HasPrefix(name, backends.TempPrefix) }
@@ -31,7 +31,7 @@ func (r *router) Lookup(ctx context.Context, id backends.ID, name string) (backe
 
 // find returns the node at a name, referenced. The caller holds dir's lock.
 func (r *router) find(ctx context.Context, dir *node, name string) (*node, backends.Attr, error) {
-	if err := nodes.CheckName(name); err != nil {
+	if err := tree.CheckName(name); err != nil {
 		return nil, backends.Attr{}, err
 	}
 	if isTemp(name) {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // move takes a file to another route, and the node along with it. The caller
@@ -86,8 +86,8 @@ func (n *node) seize() bool {
 
 // publishCopy makes a synced copy of a file that appears whole at name.
 func publishCopy(ctx context.Context, file, dir layer, name string, mode backends.RenameMode) (layer, error) {
-	b, temp := dir.backend, nodes.TempName()
-	attr, err := nodes.Copy(ctx, file.backend, file.id, b, dir.id, temp)
+	b, temp := dir.backend, tree.TempName()
+	attr, err := tree.Copy(ctx, file.backend, file.id, b, dir.id, temp)
 	if err != nil {
 		return layer{}, err
 	}

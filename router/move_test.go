@@ -17,7 +17,7 @@ import (
 	"github.com/deepmount/deepmount/backends/bolt"
 	"github.com/deepmount/deepmount/backends/disk"
 	"github.com/deepmount/deepmount/backends/memory"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/router"
 )
 
@@ -155,12 +155,12 @@ func (f faulty) Sync(ctx context.Context, id backends.ID) error {
 
 // failEachStep makes a change with each of its steps failing in turn, and has
 // check look at the stores through a new router. It returns the steps.
-func failEachStep(t *testing.T, second string, setUp []string, change func(tree) error, check func(after tree, crash bool)) []string {
+func failEachStep(t *testing.T, second string, setUp []string, change func(fixture) error, check func(after fixture, crash bool)) []string {
 	for at := 1; ; at++ {
 		for _, crash := range []bool{false, true} {
 			a, b, f := memory.New(memory.Options{}), memory.New(memory.Options{}), &fault{at: at, crash: crash}
-			open := func(a, b backends.Backend) tree {
-				return tree{t, must(router.New(router.Route{Match: "/", Backend: a}, router.Route{Match: second, Backend: b}))}
+			open := func(a, b backends.Backend) fixture {
+				return fixture{t, must(router.New(router.Route{Match: "/", Backend: a}, router.Route{Match: second, Backend: b}))}
 			}
 			open(a, b).make(setUp...)
 			if change(open(faulty{a, f}, faulty{b, f})) == nil {
@@ -169,18 +169,18 @@ func failEachStep(t *testing.T, second string, setUp []string, change func(tree)
 				}
 				return f.calls
 			}
-			t.Run(fmt.Sprintf("step %d crash %t", at, crash), func(t *testing.T) { check(tree{t, open(a, b).Backend}, crash) })
+			t.Run(fmt.Sprintf("step %d crash %t", at, crash), func(t *testing.T) { check(fixture{t, open(a, b).Backend}, crash) })
 		}
 	}
 }
 
 func TestEveryFailureOfAMoveLeavesAWholeCopy(t *testing.T) {
-	steps := failEachStep(t, "/r/", []string{"/new"}, func(w tree) error { return w.rename("/new", "/r/new") },
-		func(after tree, _ bool) {
+	steps := failEachStep(t, "/r/", []string{"/new"}, func(w fixture) error { return w.rename("/new", "/r/new") },
+		func(after fixture, _ bool) {
 			if after.read("/new") != "/new" {
 				after.Error("the source is damaged")
 			}
-			if _, err := nodes.Resolve(ctx, after.Backend, "/r/new"); err == nil && after.read("/r/new") != "/new" {
+			if _, err := tree.Resolve(ctx, after.Backend, "/r/new"); err == nil && after.read("/r/new") != "/new" {
 				after.Error("the target is a part")
 			}
 			if names := after.walk("/r"); len(names) > 1 || len(names) == 1 && names[0] != "/r/new" {
@@ -194,8 +194,8 @@ func TestEveryFailureOfAMoveLeavesAWholeCopy(t *testing.T) {
 }
 
 func TestEveryFailureOfALayeredRenameLosesNothing(t *testing.T) {
-	failEachStep(t, "**/*.log", []string{"/a/", "/a/x.log", "/a/y"}, func(w tree) error { return w.rename("/a", "/b") },
-		func(after tree, crash bool) {
+	failEachStep(t, "**/*.log", []string{"/a/", "/a/x.log", "/a/y"}, func(w fixture) error { return w.rename("/a", "/b") },
+		func(after fixture, crash bool) {
 			if crash && slices.Contains(after.walk("/"), "/b/") {
 				after.holds("/a/ /a/y /b/ /b/x.log")
 			} else {
@@ -206,9 +206,9 @@ func TestEveryFailureOfALayeredRenameLosesNothing(t *testing.T) {
 
 func TestLeftoversDoNotKeepADirectory(t *testing.T) {
 	w, stores := build(t, "/")
-	stores["/"].make("/d/", "/d/"+nodes.TempName())
+	stores["/"].make("/d/", "/d/"+tree.TempName())
 	w.holds("/d/")
 	w.want(nil, w.rmdir("/d"))
-	_, err := w.Create(ctx, backends.Root, nodes.TempName(), backends.Node{Mode: backends.TypeFile})
+	_, err := w.Create(ctx, backends.Root, tree.TempName(), backends.Node{Mode: backends.TypeFile})
 	w.want(syscall.EINVAL, err)
 }

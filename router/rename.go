@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // rename is one call of Rename. The target is nil if the new name is free.
@@ -108,7 +108,7 @@ func (op *rename) check(ctx context.Context) error {
 	case op.target.holds(op.from.parent):
 		return syscall.ENOTEMPTY
 	}
-	return nodes.CheckReplace(source.Mode, target.Mode)
+	return tree.CheckReplace(source.Mode, target.Mode)
 }
 
 // record follows a finished rename in the table and the feed.

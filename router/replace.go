@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Replace keeps the file on its route only once the content has arrived. Until
@@ -32,7 +32,7 @@ func (r *router) Replace(ctx context.Context, id backends.ID, content io.Reader,
 		if version != backends.AnyVersion {
 			return backends.Attr{}, backends.ErrChanged
 		}
-		attr, err = n.backend.Replace(ctx, n.id, nodes.NewReader(ctx, l.backend, l.id), version)
+		attr, err = n.backend.Replace(ctx, n.id, tree.NewReader(ctx, l.backend, l.id), version)
 	}
 	if err != nil {
 		return backends.Attr{}, err

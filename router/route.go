@@ -9,16 +9,16 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/idmap"
-	"github.com/deepmount/deepmount/internal/match"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 type route struct {
-	match.Match
+	spec.Match
 	index   uint64
 	backend backends.Backend
 	info    backends.Info
-	nodes   idmap.Map[backends.ID, node] // by the backend's ID; guarded by router.mu
+	nodes   tree.IDMap[backends.ID, node] // by the backend's ID; guarded by router.mu
 }
 
 // inoBits is the width of a backend's own inode numbers. With the route's index

@@ -18,8 +18,8 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/idmap"
-	"github.com/deepmount/deepmount/internal/match"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Route gives part of the tree to a backend.
@@ -41,7 +41,7 @@ type router struct {
 
 	// mu guards the node table, and is never held across a call to a backend.
 	mu        sync.RWMutex
-	nodes     idmap.Map[backends.ID, node]
+	nodes     tree.IDMap[backends.ID, node]
 	lastID    backends.ID
 	dropped   []layer // references to give back once mu is released
 	pins      map[layer]*pinned
@@ -64,11 +64,11 @@ func New(routes ...Route) (backends.Backend, error) {
 	for i, given := range routes {
 		matches[i] = given.Match
 	}
-	parsed, err := match.ParseAll(matches)
+	parsed, err := spec.ParseMatches(matches)
 	if err != nil {
 		return nil, err
 	}
-	top := slices.IndexFunc(parsed, match.Match.IsRoot)
+	top := slices.IndexFunc(parsed, spec.Match.IsRoot)
 	if top < 0 {
 		return nil, errors.New(`no route has the prefix "/": add one for the paths that no other takes`)
 	}
@@ -93,7 +93,7 @@ func New(routes ...Route) (backends.Backend, error) {
 }
 
 // add puts a route into the tree, with fixed nodes for it and its parents.
-func (r *router) add(m match.Match, b backends.Backend) {
+func (r *router) add(m spec.Match, b backends.Backend) {
 	rt := &route{Match: m, index: uint64(len(r.routes)), backend: b, info: b.Info()}
 	r.routes = append(r.routes, rt)
 	if r.root == nil {

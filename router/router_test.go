@@ -13,27 +13,27 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/backendtest"
 	"github.com/deepmount/deepmount/backends/memory"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/router"
 )
 
 var ctx = context.Background()
 
-// tree is a backend used by path.
-type tree struct {
+// fixture is a backend used by path.
+type fixture struct {
 	*testing.T
 	backends.Backend
 }
 
 // build returns a router with a memory route for each match, and those routes.
-func build(t *testing.T, matches ...string) (tree, map[string]tree) {
-	stores := map[string]tree{}
+func build(t *testing.T, matches ...string) (fixture, map[string]fixture) {
+	stores := map[string]fixture{}
 	var routes []router.Route
 	for _, m := range matches {
-		stores[m] = tree{t, memory.New(memory.Options{})}
+		stores[m] = fixture{t, memory.New(memory.Options{})}
 		routes = append(routes, router.Route{Match: m, Backend: stores[m].Backend})
 	}
-	return tree{t, must(router.New(routes...))}, stores
+	return fixture{t, must(router.New(routes...))}, stores
 }
 
 func must[T any](value T, err error) T {
@@ -43,9 +43,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (t tree) get(name string) backends.Attr {
+func (t fixture) get(name string) backends.Attr {
 	t.Helper()
-	attr, err := nodes.Resolve(ctx, t.Backend, name)
+	attr, err := tree.Resolve(ctx, t.Backend, name)
 	if err != nil {
 		t.Fatalf("%s: %v", name, err)
 	}
@@ -53,7 +53,7 @@ func (t tree) get(name string) backends.Attr {
 }
 
 // in runs f in a path's directory, and leaves nothing referenced.
-func (t tree) in(name string, f func(dir backends.ID, name string) error) error {
+func (t fixture) in(name string, f func(dir backends.ID, name string) error) error {
 	t.Helper()
 	dir := t.get(path.Dir(name))
 	defer t.Forget(dir.ID, 1)
@@ -61,7 +61,7 @@ func (t tree) in(name string, f func(dir backends.ID, name string) error) error 
 }
 
 // make creates files that hold their own path, and directories, which end in "/".
-func (t tree) make(names ...string) {
+func (t fixture) make(names ...string) {
 	t.Helper()
 	for _, name := range names {
 		node := backends.Node{Mode: backends.TypeFile | 0o640, Content: strings.NewReader(name)}
@@ -76,32 +76,32 @@ func (t tree) make(names ...string) {
 	}
 }
 
-func (t tree) rename(from, to string) error {
+func (t fixture) rename(from, to string) error {
 	return t.renameAs(from, to, backends.RenameReplace)
 }
 
-func (t tree) renameAs(from, to string, mode backends.RenameMode) error {
+func (t fixture) renameAs(from, to string, mode backends.RenameMode) error {
 	return t.in(from, func(dir backends.ID, name string) error {
 		return t.in(to, func(newDir backends.ID, newName string) error { return t.Rename(ctx, dir, name, newDir, newName, mode) })
 	})
 }
 
-func (t tree) rmdir(name string) error {
+func (t fixture) rmdir(name string) error {
 	return t.in(name, func(dir backends.ID, name string) error { return t.Rmdir(ctx, dir, name) })
 }
 
-func (t tree) content(id backends.ID) string {
-	return string(must(io.ReadAll(nodes.NewReader(ctx, t.Backend, id))))
+func (t fixture) content(id backends.ID) string {
+	return string(must(io.ReadAll(tree.NewReader(ctx, t.Backend, id))))
 }
 
-func (t tree) read(name string) string {
+func (t fixture) read(name string) string {
 	t.Helper()
 	attr := t.get(name)
 	defer t.Forget(attr.ID, 1)
 	return t.content(attr.ID)
 }
 
-func (t tree) walk(dir string) []string {
+func (t fixture) walk(dir string) []string {
 	attr := t.get(dir)
 	defer t.Forget(attr.ID, 1)
 	var all []string
@@ -116,14 +116,14 @@ func (t tree) walk(dir string) []string {
 	return all
 }
 
-func (t tree) holds(want string) {
+func (t fixture) holds(want string) {
 	t.Helper()
 	if got := strings.Join(t.walk("/"), " "); got != want {
 		t.Errorf("the tree is\n %s, want\n %s", got, want)
 	}
 }
 
-func (t tree) want(want, got error) {
+func (t fixture) want(want, got error) {
 	t.Helper()
 	if !errors.Is(got, want) {
 		t.Fatalf("got %v, want %v", got, want)

@@ -13,7 +13,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -112,7 +112,7 @@ func (t *Toolbox) open(ctx context.Context, n *node) (content io.Reader, done fu
 
 // plain reads a file with no regard for other writers.
 func (t *Toolbox) plain(ctx context.Context, attr backends.Attr) io.Reader {
-	return io.LimitReader(nodes.NewReader(ctx, t.b, attr.ID), attr.Size)
+	return io.LimitReader(tree.NewReader(ctx, t.b, attr.ID), attr.Size)
 }
 
 // longReader reads a file that takes more than one call.

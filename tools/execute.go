@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/text"
+	"github.com/deepmount/deepmount/internal/format/text"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/deepmount/deepmount/internal/globs"
-	"github.com/deepmount/deepmount/internal/pathtext"
+	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/format/globs"
 )
 
 // filter picks paths, relative to where a search starts. The zero value picks all.
@@ -18,7 +18,7 @@ type filter struct {
 // newFilter compiles a glob for a search that starts at dir. With anyDepth, one
 // without a slash is for names.
 func (t *Toolbox) newFilter(glob, dir string, hidden, anyDepth bool) (filter, error) {
-	glob = pathtext.Unescape(glob)
+	glob = format.UnescapePath(glob)
 	f := filter{byName: anyDepth && !strings.Contains(glob, "/"), noFiles: strings.HasSuffix(glob, "/")}
 	if slices.Contains(split(glob), "..") {
 		return f, fail(CodeInvalidArgument, `path traversal with ".." is not allowed in the glob %q: set path to the directory to search`, glob)

@@ -18,7 +18,7 @@ import (
 	"github.com/deepmount/deepmount/backends/disk"
 	"github.com/deepmount/deepmount/backends/memory"
 	"github.com/deepmount/deepmount/backends/policy"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/router"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -179,7 +179,7 @@ func errorOf[T any](_ T, err error) error { return err }
 
 // make creates a node, and its parents, behind the tools' back.
 func (f *fixture) make(p string, n backends.Node) {
-	if _, err := nodes.Resolve(ctx, f.b, path.Dir(p)); err != nil {
+	if _, err := tree.Resolve(ctx, f.b, path.Dir(p)); err != nil {
 		f.make(path.Dir(p), backends.Node{Mode: backends.TypeDir | 0o755})
 	}
 	n.UID, n.GID = uint32(os.Geteuid()), uint32(os.Getegid())
@@ -197,14 +197,14 @@ func (f *fixture) symlink(p, target string) {
 	f.make(p, backends.Node{Mode: backends.TypeSymlink | 0o777, Target: target})
 }
 
-func (f *fixture) stat(p string) backends.Attr { return must(nodes.Resolve(ctx, f.b, p)) }
+func (f *fixture) stat(p string) backends.Attr { return must(tree.Resolve(ctx, f.b, p)) }
 
 func (f *fixture) chmod(p string, perm backends.Mode) {
 	must(f.b.SetAttr(ctx, f.stat(p).ID, backends.Update{Perm: &perm}))
 }
 
 func (f *fixture) content(p string) string {
-	return string(must(io.ReadAll(nodes.NewReader(ctx, f.b, f.stat(p).ID))))
+	return string(must(io.ReadAll(tree.NewReader(ctx, f.b, f.stat(p).ID))))
 }
 
 // tree returns every path, with a file's content or a symlink's target.

@@ -9,8 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/pathtext"
-	"github.com/deepmount/deepmount/internal/text"
+	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/format/text"
 )
 
 const maxContext = 1000
@@ -150,7 +150,7 @@ func (g *grep) scan(content io.Reader, buf []byte) (lines []text.Line, err error
 	count, size, last := 0, 0, 0
 	err = g.matcher.Search(text.NewReader(br, head, g.args.Dialect == JavaScript), buf, g.args.ContextLines, func(line text.Line) bool {
 		if !utf8.ValidString(line.Text) {
-			line.Text = pathtext.Escape(line.Text)
+			line.Text = format.EscapePath(line.Text)
 		}
 		lines, size = append(lines, line), size+len(line.Text)
 		if line.Match {

@@ -10,7 +10,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // MoveArgs are the arguments of move and of copy.
@@ -189,7 +189,7 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 // copyTree makes name in dir a durable copy of src, or leaves nothing. confirm,
 // unless it is nil, can still turn the finished copy down.
 func (t *Toolbox) copyTree(ctx context.Context, src, dir node, name string, confirm func() error) error {
-	attr, err := nodes.Copy(ctx, t.b, src.ID, t.b, dir.ID, name)
+	attr, err := tree.Copy(ctx, t.b, src.ID, t.b, dir.ID, name)
 	if err != nil {
 		return err
 	}
@@ -216,7 +216,7 @@ func (t *Toolbox) copyEntries(ctx context.Context, src, dst node) error {
 		return nil
 	}
 	err := t.each(ctx, src, func(child node) error {
-		attr, err := nodes.Copy(ctx, t.b, child.ID, t.b, dst.ID, child.name())
+		attr, err := tree.Copy(ctx, t.b, child.ID, t.b, dst.ID, child.name())
 		if err != nil {
 			return err
 		}

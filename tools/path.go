@@ -6,14 +6,14 @@ import (
 	"strings"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/pathtext"
+	"github.com/deepmount/deepmount/internal/format"
 )
 
 const maxPath = 4096
 
 // clean turns a caller's path into an absolute workspace path, byte for byte.
 func (t *Toolbox) clean(given string) (string, error) {
-	p := pathtext.Unescape(given)
+	p := format.UnescapePath(given)
 	names := split(p)
 	switch {
 	case p == "":
@@ -67,7 +67,7 @@ func (t *Toolbox) show(p string) string {
 	if _, clash := t.cutMountpoint(p); clash {
 		p = t.opts.Mountpoint + p
 	}
-	return pathtext.Escape(p)
+	return format.EscapePath(p)
 }
 
 // split returns the names in a path, without empty ones and ".".

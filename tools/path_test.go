@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/pathtext"
+	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -53,7 +53,7 @@ func TestAnyNameMakesTheRoundTrip(t *testing.T) {
 		for _, name := range []string{"caf\xe9", "\uFFFDE9", " a\nb ", `*[{\`, "..."} {
 			f.files("/"+name, name)
 			listed := f.ls("/")
-			equal(t, listed, "/"+pathtext.Escape(name))
+			equal(t, listed, "/"+format.EscapePath(name))
 			equal(t, paths(must(f.Glob(ctx, tools.GlobArgs{Pattern: "*", Hidden: true})).Matches), listed)
 			check(f.write(listed, "new"))
 			equal(t, f.tree(), map[string]string{"/" + name: "new"})

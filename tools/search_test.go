@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/router"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -173,7 +173,7 @@ type finding struct {
 func (b *finding) Find(ctx context.Context, _ backends.ID, q backends.Query) (found []backends.Found, _ error) {
 	b.query = q
 	for _, p := range b.paths {
-		attr := must(nodes.Resolve(ctx, b.Backend, p))
+		attr := must(tree.Resolve(ctx, b.Backend, p))
 		attr.ID = 0
 		found = append(found, backends.Found{Path: p, Attr: attr})
 	}

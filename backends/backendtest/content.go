@@ -8,7 +8,7 @@ import (
 	"testing/iotest"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 var contentCases = []testCase{
@@ -126,15 +126,15 @@ func sparseFile(f *fixture) {
 		f.Errorf("a file of 8 bytes and a hole uses %d bytes", attr.Used)
 	}
 	for _, off := range []int64{0, far} {
-		start, end, err := nodes.NextData(f.ctx, f.b, attr.ID, off)
+		start, end, err := tree.NextData(f.ctx, f.b, attr.ID, off)
 		if err != nil || start != off || end <= off || end > attr.Size {
 			f.Errorf("NextData(%d) = %d, %d, %v; there is data at that offset", off, start, end, err)
 		}
 	}
-	if start, _, err := nodes.NextData(f.ctx, f.b, attr.ID, far/2); err != nil || start < far/2 || start > far {
+	if start, _, err := tree.NextData(f.ctx, f.b, attr.ID, far/2); err != nil || start < far/2 || start > far {
 		f.Errorf("NextData in the hole starts at %d, %v; there is data at %d", start, err, far)
 	}
-	_, _, err := nodes.NextData(f.ctx, f.b, attr.ID, attr.Size)
+	_, _, err := tree.NextData(f.ctx, f.b, attr.ID, attr.Size)
 	f.fails("NextData at the end", err, syscall.ENXIO)
 	f.set(attr.ID, backends.Update{Size: new(int64(2))})
 	f.holds(attr.ID, "he")

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const root = backends.Root
@@ -117,7 +117,7 @@ func (f *fixture) mkdir(dir backends.ID, name string) backends.ID {
 
 func (f *fixture) resolve(path string) backends.Attr {
 	f.Helper()
-	attr, err := nodes.Resolve(f.ctx, f.b, path)
+	attr, err := tree.Resolve(f.ctx, f.b, path)
 	if err != nil {
 		f.Fatalf("Lookup %q: %v", path, err)
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/bolt/internal/table"
-	"github.com/deepmount/deepmount/internal/trim"
+	"github.com/deepmount/deepmount/internal/host/trim"
 )
 
 const (

@@ -10,14 +10,14 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/bolt/internal/table"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // regular returns a regular file. s.mu is held.
 func (s *store) regular(id backends.ID) (inode, error) {
 	n, err := s.node(id)
 	if err == nil {
-		err = nodes.CheckFile(n.mode)
+		err = tree.CheckFile(n.mode)
 	}
 	return n, err
 }
@@ -93,7 +93,7 @@ func (s *store) Append(_ context.Context, id backends.ID, p []byte) (off int64, 
 // put writes to a file, which the caller saves. s.mu is held.
 func (s *store) put(n *inode, p []byte, off int64) error {
 	length := int64(len(p))
-	if err := cmp.Or(nodes.CheckFile(n.mode), nodes.CheckRange(off, length)); err != nil {
+	if err := cmp.Or(tree.CheckFile(n.mode), tree.CheckRange(off, length)); err != nil {
 		return err
 	}
 	var growth, space, largest int64
@@ -188,7 +188,7 @@ func (s *store) Allocate(ctx context.Context, id backends.ID, mode backends.Allo
 		return err
 	}
 	_, err = s.update(id, func(n *inode) error {
-		if err := cmp.Or(nodes.CheckFile(n.mode), nodes.CheckRange(off, length), s.admitRemoval()); err != nil {
+		if err := cmp.Or(tree.CheckFile(n.mode), tree.CheckRange(off, length), s.admitRemoval()); err != nil {
 			return err
 		}
 		if mode&backends.AllocateZero != 0 {
@@ -209,7 +209,7 @@ func (s *store) Allocate(ctx context.Context, id backends.ID, mode backends.Allo
 
 func (s *store) Replace(_ context.Context, id backends.ID, content io.Reader, version uint64) (backends.Attr, error) {
 	if n, err := s.read(id); err != nil || !n.mode.IsFile() {
-		return backends.Attr{}, cmp.Or(err, nodes.CheckFile(n.mode))
+		return backends.Attr{}, cmp.Or(err, tree.CheckFile(n.mode))
 	}
 	draft, err := s.draft(content)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/bolt/internal/table"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // specimen is a closed store to damage copies of.
@@ -69,7 +69,7 @@ func (s *specimen) lost(r *rig, when string, changed ...string) (paths []string)
 
 // checkListing allows a garbled name, if that name then fails.
 func (s *specimen) checkListing(r *rig, dir string) error {
-	id := must(nodes.Resolve(s.t.Context(), r, dir)).ID
+	id := must(tree.Resolve(s.t.Context(), r, dir)).ID
 	entries, err := r.List(s.t.Context(), id)
 	if err != nil {
 		return err
@@ -124,7 +124,7 @@ func (s *specimen) changeAll(r *rig, when string) {
 	ctx := s.t.Context()
 	var changed []string
 	for name := range s.want {
-		if attr, err := nodes.Resolve(ctx, r, name); err == nil {
+		if attr, err := tree.Resolve(ctx, r, name); err == nil {
 			if _, err = r.SetAttr(ctx, attr.ID, backends.Update{UID: new(uint32(owner))}); err == nil {
 				changed = append(changed, name)
 			}
@@ -132,7 +132,7 @@ func (s *specimen) changeAll(r *rig, when string) {
 	}
 	_ = r.Sync(ctx, backends.All) // if it fails, the changes wait in memory
 	for _, name := range changed {
-		if attr, err := nodes.Resolve(ctx, r, name); backends.Errno(err) != syscall.EIO && attr.UID != owner {
+		if attr, err := tree.Resolve(ctx, r, name); backends.Errno(err) != syscall.EIO && attr.UID != owner {
 			s.t.Fatalf("%s: after a change, %s has the owner %d, %v", when, name, attr.UID, err)
 		}
 	}
@@ -200,7 +200,7 @@ func TestDamagedContentCanBeReplacedOrDeleted(t *testing.T) {
 		func(r *rig, dir, id backends.ID) { r.ok(r.Unlink(ctx, dir, "file13")); r.Forget(id, 1) },
 	} {
 		r := s.damaging([]byte("line 13\n"), func(r *rig) bool { return len(s.lost(r, "")) > 0 })
-		mend(r, must(nodes.Resolve(ctx, r, "dir")).ID, must(nodes.Resolve(ctx, r, "dir/file13")).ID)
+		mend(r, must(tree.Resolve(ctx, r, "dir")).ID, must(tree.Resolve(ctx, r, "dir/file13")).ID)
 		_, _, err := r.Compact(ctx)
 		r.ok(err)
 		r.dump()
@@ -256,7 +256,7 @@ func TestVerifyFindsRecordsThatDisagree(t *testing.T) {
 	} {
 		r := newRig(t, Options{})
 		r.populate()
-		n := must(r.read(must(nodes.Resolve(t.Context(), r, "large")).ID))
+		n := must(r.read(must(tree.Resolve(t.Context(), r, "large")).ID))
 		r.ok(r.change(func() error { spoil(r, &n); return nil }))
 		if faults := must(r.Verify(t.Context())); len(faults) == 0 {
 			t.Errorf("%s: no fault is found", name)

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/sift"
+	"github.com/deepmount/deepmount/backends/internal/sift"
 )
 
 var _ backends.Finder = (*store)(nil)

@@ -15,8 +15,8 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/trim"
+	"github.com/deepmount/deepmount/internal/host/trim"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func TestMain(m *testing.M) {
@@ -115,12 +115,12 @@ func (r *rig) sync() {
 }
 
 func (r *rig) content(id backends.ID) ([]byte, error) {
-	return io.ReadAll(nodes.NewReader(r.t.Context(), r, id))
+	return io.ReadAll(tree.NewReader(r.t.Context(), r, id))
 }
 
 func (r *rig) holds(path string, want []byte) {
 	r.t.Helper()
-	attr, err := nodes.Resolve(r.t.Context(), r, path)
+	attr, err := tree.Resolve(r.t.Context(), r, path)
 	r.ok(err)
 	defer r.Forget(attr.ID, 1)
 	if got, err := r.content(attr.ID); err != nil || !bytes.Equal(got, want) {
@@ -143,7 +143,7 @@ func (r *rig) commitCount() int {
 // describe returns a line about a node that covers all that is stored of it.
 func (r *rig) describe(name string) (string, error) {
 	ctx := r.t.Context()
-	a, err := nodes.Resolve(ctx, r, name)
+	a, err := tree.Resolve(ctx, r, name)
 	if err != nil {
 		return "", err
 	}
@@ -170,7 +170,7 @@ func (r *rig) dump() map[string]string {
 	var walk func(name string, isDir bool)
 	walk = func(name string, isDir bool) {
 		if all[name] = must(r.describe(name)); isDir {
-			for _, e := range must(r.List(r.t.Context(), must(nodes.Resolve(r.t.Context(), r, name)).ID)) {
+			for _, e := range must(r.List(r.t.Context(), must(tree.Resolve(r.t.Context(), r, name)).ID)) {
 				walk(path.Join(name, e.Name), e.Type.IsDir())
 			}
 		}

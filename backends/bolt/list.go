@@ -5,7 +5,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/bolt/internal/table"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // damagedIno stands for the node of an entry that cannot be read. Such an entry
@@ -62,7 +62,7 @@ func scanEntries(snap *table.Snapshot, dir backends.ID, visit func(string, entry
 		raw, intact := r.Key()
 		k := parseKey(raw)
 		if !intact {
-			if name := string(k.rest); nodes.CheckName(name) == nil {
+			if name := string(k.rest); tree.CheckName(name) == nil {
 				garbled = append(garbled, name)
 			}
 			return true

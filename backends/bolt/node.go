@@ -8,7 +8,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/bolt/internal/table"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // now has no monotonic reading, so that times compare as they are stored.
@@ -138,10 +138,10 @@ func (s *store) Stat(_ context.Context, id backends.ID) (backends.Attr, error) {
 func (s *store) SetAttr(_ context.Context, id backends.ID, u backends.Update) (backends.Attr, error) {
 	return s.update(id, func(n *inode) error {
 		if u.Size != nil {
-			if err := nodes.CheckFile(n.mode); err != nil {
+			if err := tree.CheckFile(n.mode); err != nil {
 				return err
 			}
-			if err := nodes.CheckRange(*u.Size, 0); err != nil {
+			if err := tree.CheckRange(*u.Size, 0); err != nil {
 				return err
 			}
 		}

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/trim"
+	"github.com/deepmount/deepmount/internal/host/trim"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/bolt/internal/table"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // slot is a name in a directory, with copies of the nodes on both ends.
@@ -59,7 +59,7 @@ func (s *store) find(at *slot, dir backends.ID, name string) (err error) {
 	if at.dir, err = s.dir(dir); err != nil {
 		return err
 	}
-	if err := nodes.CheckName(name); err != nil {
+	if err := tree.CheckName(name); err != nil {
 		return err
 	}
 	if at.dir.nlink == 0 {
@@ -138,7 +138,7 @@ func (s *store) Lookup(_ context.Context, dir backends.ID, name string) (backend
 	var at slot
 	var err error
 	// An entry shows by itself that dir is a live directory.
-	if nodes.CheckName(name) != nil {
+	if tree.CheckName(name) != nil {
 		err = s.existing(&at, dir, name)
 	} else if e, lookErr := s.entry(dir, name); e.id != 0 && lookErr == nil {
 		at.child, err = s.child(e)
@@ -153,7 +153,7 @@ func (s *store) Lookup(_ context.Context, dir backends.ID, name string) (backend
 }
 
 func (s *store) Create(_ context.Context, dir backends.ID, name string, spec backends.Node) (attr backends.Attr, err error) {
-	if err := nodes.CheckNode(spec); err != nil {
+	if err := tree.CheckNode(spec); err != nil {
 		return attr, err
 	}
 	var draft inode
@@ -245,7 +245,7 @@ func (s *store) remove(dir backends.ID, name string, as backends.Mode) error {
 
 // removable tells whether n may give way to a call meant for the given type.
 func (n *inode) removable(as backends.Mode) error {
-	err := nodes.CheckReplace(as, n.mode)
+	err := tree.CheckReplace(as, n.mode)
 	if err == nil && n.mode.IsDir() && n.size > 0 {
 		return syscall.ENOTEMPTY
 	}

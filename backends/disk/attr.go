@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // unwatchedTTL is how long a node that no watch covers may be cached.
@@ -91,7 +91,7 @@ func (s *store) Stat(_ context.Context, id backends.ID) (backends.Attr, error) {
 
 func (s *store) SetAttr(_ context.Context, id backends.ID, u backends.Update) (backends.Attr, error) {
 	if u.Size != nil {
-		if err := nodes.CheckRange(*u.Size, 0); err != nil {
+		if err := tree.CheckRange(*u.Size, 0); err != nil {
 			return backends.Attr{}, err
 		}
 		if err := s.write(id, func(fd int) error { return do(func() error { return unix.Ftruncate(fd, *u.Size) }) }); err != nil {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // file returns a regular file. It takes s.mu itself.
@@ -21,7 +21,7 @@ func (s *store) file(id backends.ID) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return n, nodes.CheckFile(n.typ)
+	return n, tree.CheckFile(n.typ)
 }
 
 // using runs f on a file's descriptor, with s.mu free meanwhile.
@@ -90,7 +90,7 @@ func (s *store) NextData(_ context.Context, id backends.ID, off int64) (start, e
 }
 
 func (s *store) WriteAt(_ context.Context, id backends.ID, p []byte, off int64) (n int, err error) {
-	if err := nodes.CheckRange(off, int64(len(p))); err != nil {
+	if err := tree.CheckRange(off, int64(len(p))); err != nil {
 		return 0, err
 	}
 	err = s.write(id, func(fd int) error {
@@ -156,7 +156,7 @@ func appendAll(fd int, p []byte) (int64, error) {
 }
 
 func (s *store) Allocate(_ context.Context, id backends.ID, mode backends.AllocateMode, off, length int64) error {
-	if err := nodes.CheckRange(off, length); err != nil {
+	if err := tree.CheckRange(off, length); err != nil {
 		return err
 	}
 	return s.write(id, func(fd int) error {

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const crashed = 42
@@ -23,7 +23,7 @@ func crashAt(t *testing.T, dir, stage, name string) {
 		}
 	}
 	content := strings.NewReader("new\n")
-	attr, err := nodes.Resolve(t.Context(), s, name)
+	attr, err := tree.Resolve(t.Context(), s, name)
 	if err == nil {
 		_, err = s.Replace(t.Context(), attr.ID, content, backends.AnyVersion)
 	} else {

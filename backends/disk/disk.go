@@ -20,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/batch"
-	"github.com/deepmount/deepmount/internal/idmap"
+	"github.com/deepmount/deepmount/backends/internal/batch"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // limits are what one backend may take of the process's and the user's share.
@@ -60,8 +60,8 @@ type store struct {
 	// over calls on names and attributes, never while content moves or is synced.
 	mu          sync.Mutex
 	root        *node
-	byID        idmap.Map[backends.ID, node]
-	byIno       idmap.Map[uint64, node]
+	byID        tree.IDMap[backends.ID, node]
+	byIno       tree.IDMap[uint64, node]
 	byWatch     index[int32]
 	lastID      backends.ID
 	lastSalt    uint32

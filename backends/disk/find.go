@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/sift"
+	"github.com/deepmount/deepmount/backends/internal/sift"
 )
 
 var _ backends.Finder = (*store)(nil)

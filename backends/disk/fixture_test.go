@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func check(t testing.TB, err error) {
@@ -58,14 +58,14 @@ func (r *rig) prints(script, want string) {
 
 func (r *rig) resolve(path string) backends.Attr {
 	r.t.Helper()
-	attr, err := nodes.Resolve(r.t.Context(), r, path)
+	attr, err := tree.Resolve(r.t.Context(), r, path)
 	check(r.t, err)
 	return attr
 }
 
 func (r *rig) content(id backends.ID) string {
 	r.t.Helper()
-	data, err := io.ReadAll(nodes.NewReader(r.t.Context(), r, id))
+	data, err := io.ReadAll(tree.NewReader(r.t.Context(), r, id))
 	check(r.t, err)
 	return string(data)
 }

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // A journal is the new content of a file that is being overwritten in place,
@@ -170,7 +170,7 @@ func readHeader(r *bufio.Reader) (path string, err error) {
 func (s *store) walk(path string) (target, error) {
 	t := target{s.rootFD, "."}
 	for name := range strings.SplitSeq(path, "/") {
-		fd, err := -1, nodes.CheckName(name)
+		fd, err := -1, tree.CheckName(name)
 		if err == nil {
 			fd, err = openAt(t, unix.O_DIRECTORY|searchOnly, 0)
 		}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/trim"
+	"github.com/deepmount/deepmount/internal/host/trim"
 )
 
 // node is a file that is referenced, or a directory above one. There may be

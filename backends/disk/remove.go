@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func (s *store) Unlink(_ context.Context, dir backends.ID, name string) error {
@@ -29,7 +29,7 @@ func (s *store) remove(dir backends.ID, name string, as backends.Mode) error {
 	defer s.pin(at.parent)()
 	st, err := s.find(at, t)
 	if err == nil {
-		err = nodes.CheckReplace(as, st.Mode)
+		err = tree.CheckReplace(as, st.Mode)
 	}
 	if err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // draft is content under a temporary name, on its way to a real one.
@@ -24,7 +24,7 @@ func newDraft(dir int) (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &draft{at: target{dir, nodes.TempName()}}
+	d := &draft{at: target{dir, tree.TempName()}}
 	if d.fd, err = createAt(d.at, 0o600); err != nil {
 		closeFD(dir)
 		return nil, err

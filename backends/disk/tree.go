@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func (s *store) directory(id backends.ID) (*node, error) {
@@ -26,7 +26,7 @@ func (s *store) entry(dir backends.ID, name string) (link, target, error) {
 	if err != nil {
 		return link{}, target{}, err
 	}
-	if err := nodes.CheckName(name); err != nil {
+	if err := tree.CheckName(name); err != nil {
 		return link{}, target{}, err
 	}
 	fd, err := s.dirFD(d)
@@ -118,7 +118,7 @@ func (s *store) reopenDir(d *node) (int, error) {
 }
 
 func (s *store) Create(_ context.Context, dir backends.ID, name string, spec backends.Node) (backends.Attr, error) {
-	if err := nodes.CheckNode(spec); err != nil {
+	if err := tree.CheckNode(spec); err != nil {
 		return backends.Attr{}, err
 	}
 	if spec.Content != nil && spec.Mode.IsFile() {

@@ -9,8 +9,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -106,7 +105,7 @@ func (a *applier) unlocking(ctx context.Context, dir backends.Attr, f func() err
 
 // at calls f with the node at a path.
 func (a *applier) at(ctx context.Context, path string, f func(backends.Attr) error) error {
-	attr, err := nodes.Resolve(ctx, a.top, path)
+	attr, err := tree.Resolve(ctx, a.top, path)
 	if err != nil {
 		return err
 	}
@@ -129,7 +128,7 @@ func (a *applier) moveBack(ctx context.Context, tasks []*task) bool {
 	}
 	for _, t := range tasks {
 		source := byPath[t.want.live]
-		if source == nil || source == t || stale(t.path) || stale(source.path) || mounts.Within(t.path, source.path) || mounts.Within(source.path, t.path) {
+		if source == nil || source == t || stale(t.path) || stale(source.path) || tree.Within(t.path, source.path) || tree.Within(source.path, t.path) {
 			continue
 		}
 		mode := backends.RenameNoReplace

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // patience bounds the wait for a claim. Beyond it, a record in the wrong order
@@ -34,7 +34,7 @@ func (c *claim) isMove() bool { return c.paths[1] != "" }
 func (c *claim) covers(other *claim) bool {
 	for _, mine := range c.paths {
 		for _, theirs := range other.paths {
-			if mine != "" && (mine == theirs || mine == path.Dir(theirs) || c.isMove() && mounts.Within(theirs, mine)) {
+			if mine != "" && (mine == theirs || mine == path.Dir(theirs) || c.isMove() && tree.Within(theirs, mine)) {
 				return true
 			}
 		}

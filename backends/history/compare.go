@@ -8,7 +8,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // comparison finds the paths that may differ between two points.
@@ -50,9 +50,9 @@ func (m *comparison) addOtherNames(ctx context.Context) error {
 	var moves []journal.Change
 	addAsItWas := func(p string) {
 		for _, move := range slices.Backward(moves) {
-			if mounts.Within(p, move.Dest) {
+			if tree.Within(p, move.Dest) {
 				p = move.Path + p[len(move.Dest):]
-			} else if move.Op == journal.Exchange && mounts.Within(p, move.Path) {
+			} else if move.Op == journal.Exchange && tree.Within(p, move.Path) {
 				p = move.Dest + p[len(move.Path):]
 			}
 		}
@@ -94,16 +94,16 @@ func (m *comparison) note(c *journal.Change) {
 	if c.IsMove() {
 		m.add(c.Dest, deep)
 	}
-	if c.Loss == journal.LossExternal && c.Mode.IsDir() && mounts.Within(m.scope, c.Path) {
+	if c.Loss == journal.LossExternal && c.Mode.IsDir() && tree.Within(m.scope, c.Path) {
 		m.add(m.scope, false)
 	}
 }
 
 func (m *comparison) add(p string, deep bool) {
-	if deep && mounts.Within(m.scope, p) {
+	if deep && tree.Within(m.scope, p) {
 		p = m.scope
 	}
-	if mounts.Within(p, m.scope) {
+	if tree.Within(p, m.scope) {
 		m.paths[p] = m.paths[p] || deep
 	}
 }
@@ -119,7 +119,7 @@ func (m *comparison) findShared(ctx context.Context, dir string, id backends.ID,
 		case m.excluded(p):
 		case e.Type.IsFile() && m.shared[e.Ino]:
 			found(p)
-		case e.Type.IsDir() && (mounts.Within(p, m.scope) || mounts.Within(m.scope, p)):
+		case e.Type.IsDir() && (tree.Within(p, m.scope) || tree.Within(m.scope, p)):
 			if attr, err := m.inner.Lookup(ctx, id, e.Name); err == nil {
 				m.findShared(ctx, p, attr.ID, found)
 				m.inner.Forget(attr.ID, 1)

@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // content reads a file of the past, while the live file goes on changing.
@@ -80,7 +80,7 @@ func (f *content) readAt(ctx context.Context, p []byte, off int64) (int, error) 
 
 // peekUnchanged calls peek on a state's live file, and reports whether that is still as it was.
 func (c *core) peekUnchanged(ctx context.Context, s *state, peek func(backends.ID) error) (bool, error) {
-	attr, err := nodes.Resolve(ctx, c.inner, s.live)
+	attr, err := tree.Resolve(ctx, c.inner, s.live)
 	if isAbsent(err) {
 		return false, nil
 	} else if err != nil {
@@ -128,7 +128,7 @@ func (c *core) dataBlocks(ctx context.Context, s *state, skip int64) ([]int64, e
 	saved := len(indexes)
 	unchanged, err := c.peekUnchanged(ctx, s, func(id backends.ID) error {
 		for off := from; off < s.keep; {
-			start, end, err := nodes.NextData(ctx, c.inner, id, off)
+			start, end, err := tree.NextData(ctx, c.inner, id, off)
 			if errors.Is(err, syscall.ENXIO) {
 				break
 			} else if err != nil {

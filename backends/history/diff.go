@@ -8,7 +8,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/diff"
+	"github.com/deepmount/deepmount/internal/format/patch"
 )
 
 // DiffQuery says what to compare.
@@ -54,14 +54,14 @@ func (h *History) Diff(ctx context.Context, w io.Writer, q DiffQuery) error {
 			return nil
 		}
 		anyReadable = true
-		return c.writeDiff(ctx, out, p, diff.Options{BriefBinary: q.BriefBinary})
+		return c.writeDiff(ctx, out, p, patch.Options{BriefBinary: q.BriefBinary})
 	})
 	if err == nil && !anyReadable {
 		return errUnreadable(scope)
 	}
 	for _, gap := range m.gaps {
 		if err == nil {
-			err = diff.Note(out, scope, gap)
+			err = patch.Note(out, scope, gap)
 		}
 	}
 	return err
@@ -90,27 +90,27 @@ func (c *core) diffPoints(q DiffQuery) (from, to uint64, err error) {
 	return from, to, err
 }
 
-func (c *core) writeDiff(ctx context.Context, w io.Writer, p *pair, opts diff.Options) error {
+func (c *core) writeDiff(ctx context.Context, w io.Writer, p *pair, opts patch.Options) error {
 	if lost := cmp.Or(p.a.lost, p.b.lost); lost != "" {
-		return diff.Note(w, p.path, "cannot be compared: "+lost)
+		return patch.Note(w, p.path, "cannot be compared: "+lost)
 	}
-	var sides [2]diff.File
+	var sides [2]patch.File
 	same, err := false, p.err
 	if err == nil {
 		same, err = c.sameContent(ctx, &p.a, &p.b)
 	}
 	for i, s := range []*state{&p.a, &p.b} {
-		sides[i] = diff.File{Mode: s.mode, Data: []byte(s.target)}
+		sides[i] = patch.File{Mode: s.mode, Data: []byte(s.target)}
 		if err != nil || same || !s.mode.IsFile() {
 			continue
-		} else if s.size > diff.MaxSize {
-			return diff.Note(w, p.path, "changed, and is too large to show")
+		} else if s.size > patch.MaxSize {
+			return patch.Note(w, p.path, "changed, and is too large to show")
 		}
 		sides[i].Data = make([]byte, s.size)
 		_, err = io.ReadFull(c.reader(ctx, s), sides[i].Data)
 	}
 	if err != nil {
-		return diff.Note(w, p.path, "cannot be compared: "+err.Error())
+		return patch.Note(w, p.path, "cannot be compared: "+err.Error())
 	}
-	return diff.Write(w, p.path, sides[0], sides[1], opts)
+	return patch.Write(w, p.path, sides[0], sides[1], opts)
 }

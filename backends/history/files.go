@@ -13,7 +13,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // lineOf yields the changes to a path and all below it, then the move that
@@ -122,7 +122,7 @@ func (h *History) Content(ctx context.Context, path, point string) (*io.SectionR
 	case s.mode.IsSymlink():
 		return io.NewSectionReader(strings.NewReader(s.target), 0, int64(len(s.target))), nil
 	case !s.mode.IsFile():
-		return nil, fmt.Errorf("%s is not a file: %w", path, nodes.CheckFile(s.mode))
+		return nil, fmt.Errorf("%s is not a file: %w", path, tree.CheckFile(s.mode))
 	}
 	file := h.core.reader(ctx, &s)
 	return io.NewSectionReader(readerAtFunc(func(p []byte, off int64) (int, error) {

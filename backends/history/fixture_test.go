@@ -19,7 +19,7 @@ import (
 	"github.com/deepmount/deepmount/backends/disk"
 	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/backends/memory"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/router"
 )
 
@@ -121,7 +121,7 @@ func (w *workspace) checkpoint(name string) {
 
 // at calls f with a node, which stays referenced as it would in a kernel's cache.
 func (w *workspace) at(p string, f func(backends.ID) error) error {
-	attr, err := nodes.Resolve(w.ctx, keeping{w.top}, p)
+	attr, err := tree.Resolve(w.ctx, keeping{w.top}, p)
 	if err != nil {
 		return err
 	}
@@ -197,7 +197,7 @@ func (w *workspace) link(from, to string) error {
 
 func (w *workspace) tryRead(p string) (data []byte, err error) {
 	err = w.at(p, func(id backends.ID) error {
-		data, err = io.ReadAll(nodes.NewReader(w.ctx, w.top, id))
+		data, err = io.ReadAll(tree.NewReader(w.ctx, w.top, id))
 		return err
 	})
 	return data, err
@@ -231,12 +231,12 @@ func (w *workspace) undo(step uint64) history.Outcome {
 	return out
 }
 
-// tree describes each path: its mode and content, and with which path it shares a file.
-type tree map[string]struct{ what, sharedWith string }
+// snapshot describes each path: its mode and content, and with which path it shares a file.
+type snapshot map[string]struct{ what, sharedWith string }
 
-func (w *workspace) tree(root string) tree {
+func (w *workspace) tree(root string) snapshot {
 	w.Helper()
-	found, firstName := tree{}, map[uint64]string{}
+	found, firstName := snapshot{}, map[uint64]string{}
 	var walk func(p string, attr backends.Attr)
 	walk = func(p string, attr backends.Attr) {
 		entry := found[p]
@@ -265,7 +265,7 @@ func (w *workspace) tree(root string) tree {
 		}
 		found[p] = entry
 	}
-	attr, err := nodes.Resolve(w.ctx, w.top, root)
+	attr, err := tree.Resolve(w.ctx, w.top, root)
 	w.must(err)
 	defer w.top.Forget(attr.ID, 1)
 	walk("", attr)
@@ -273,7 +273,7 @@ func (w *workspace) tree(root string) tree {
 }
 
 // expectTree compares hard links too, except in the past, which does not show them.
-func (w *workspace) expectTree(when, root string, want tree) {
+func (w *workspace) expectTree(when, root string, want snapshot) {
 	w.Helper()
 	got, all := w.tree(root), maps.Clone(want)
 	maps.Copy(all, got)

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -175,7 +175,7 @@ func (f *filter) steps() iter.Seq[*journal.Step] {
 }
 
 func (f *filter) matches(s *journal.Step) bool {
-	within := func(path string) bool { return mounts.Within(path, f.Path) }
+	within := func(path string) bool { return tree.Within(path, f.Path) }
 	switch {
 	case s.Changes == 0 && (f.Changed || len(s.Denied) == 0 && (s.Kind == KindProcess || s.Kind == KindExternal)),
 		f.Changed && s.Kind == KindGap,

@@ -12,7 +12,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // A point is a place among the changes: the past there lacks the change with
@@ -337,7 +337,7 @@ func (c *core) stateAt(ctx context.Context, path string, point uint64, peek func
 
 // lookLive returns the attributes of what is at a path now, or zero ones.
 func (c *core) lookLive(ctx context.Context, path string, s *state, peek func(backends.ID) error) (backends.Attr, error) {
-	attr, err := nodes.Resolve(ctx, c.inner, path)
+	attr, err := tree.Resolve(ctx, c.inner, path)
 	if isAbsent(err) {
 		return backends.Attr{}, nil
 	} else if err != nil {
@@ -395,7 +395,7 @@ func (c *core) namesAt(ctx context.Context, dir string, point uint64) ([]string,
 }
 
 func (c *core) listLive(ctx context.Context, path string) (entries []backends.Entry, err error) {
-	attr, err := nodes.Resolve(ctx, c.inner, path)
+	attr, err := tree.Resolve(ctx, c.inner, path)
 	if err == nil {
 		defer c.inner.Forget(attr.ID, 1)
 		entries, err = c.inner.List(ctx, attr.ID)

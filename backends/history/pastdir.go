@@ -12,8 +12,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -117,7 +116,7 @@ func (d *pastDir) Lookup(ctx context.Context, dir backends.ID, name string) (bac
 	}
 	parent, err := d.directory(dir)
 	if err == nil {
-		err = nodes.CheckName(name)
+		err = tree.CheckName(name)
 	}
 	if err != nil {
 		return backends.Attr{}, err
@@ -241,7 +240,7 @@ func (d *pastDir) ReadAt(ctx context.Context, id backends.ID, p []byte, off int6
 	}
 	n, err := d.readableNode(ctx, id)
 	if err == nil {
-		err = errors.Join(nodes.CheckFile(n.attr.Mode), nodes.CheckRange(off, 0))
+		err = errors.Join(tree.CheckFile(n.attr.Mode), tree.CheckRange(off, 0))
 	}
 	if err != nil {
 		return 0, err
@@ -283,7 +282,7 @@ func (d *pastDir) Locate(id backends.ID) backends.Place {
 
 func (d *pastDir) NextData(ctx context.Context, id backends.ID, off int64) (start, end int64, err error) {
 	if !isPast(id) {
-		return nodes.NextData(ctx, d.inner, id, off)
+		return tree.NextData(ctx, d.inner, id, off)
 	}
 	attr, err := d.Stat(ctx, id)
 	if err == nil && off >= attr.Size {
@@ -302,7 +301,7 @@ func (d *pastDir) Find(ctx context.Context, dir backends.ID, q backends.Query) (
 // Alias returns the workspace path that a path in /.deepmount shows, by which a
 // policy must judge it. Other paths stand for themselves.
 func Alias(path string) string {
-	if !mounts.Within(path, topPath) {
+	if !tree.Within(path, topPath) {
 		return path
 	}
 	if rest, ok := strings.CutPrefix(path, pointsDir+"/"); ok {

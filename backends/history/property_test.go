@@ -102,7 +102,7 @@ func (x *exerciser) someActs() {
 	}
 }
 
-func (x *exerciser) restoreExactly(point string, want tree) {
+func (x *exerciser) restoreExactly(point string, want snapshot) {
 	x.Helper()
 	if out := x.restore(point, ""); len(out.Skipped) > 0 {
 		x.Fatalf("restoring %s skipped %v", point, out.Skipped)
@@ -113,7 +113,7 @@ func (x *exerciser) restoreExactly(point string, want tree) {
 	}
 }
 
-func (x *exerciser) shuffled(points map[string]tree) []string {
+func (x *exerciser) shuffled(points map[string]snapshot) []string {
 	names := slices.Sorted(maps.Keys(points))
 	x.rng.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 	return names
@@ -121,7 +121,7 @@ func (x *exerciser) shuffled(points map[string]tree) []string {
 
 func TestEveryPointShowsAndRestoresExactly(t *testing.T) {
 	eachSeed(t, func(x *exerciser) {
-		points := map[string]tree{}
+		points := map[string]snapshot{}
 		for i := range 16 {
 			points[fmt.Sprint(x.step(x.someActs))] = x.tree("")
 			name := fmt.Sprint("c", i)
@@ -145,7 +145,7 @@ func TestEveryPointShowsAndRestoresExactly(t *testing.T) {
 
 func TestUndoWalksBackThroughEveryStep(t *testing.T) {
 	eachSeed(t, func(x *exerciser) {
-		before := map[uint64]tree{}
+		before := map[uint64]snapshot{}
 		for range 30 {
 			was := x.tree("")
 			before[x.step(x.someActs)] = was
@@ -166,7 +166,7 @@ func TestUndoWalksBackThroughEveryStep(t *testing.T) {
 func TestCheckpointsOutliveRemountsAndTheSizeLimit(t *testing.T) {
 	eachSeed(t, func(x *exerciser) {
 		x.roots = []string{"/bolt", "/disk"}
-		points := map[string]tree{}
+		points := map[string]snapshot{}
 		first := x.step(x.someActs)
 		for i := range 4 {
 			for range 25 {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -254,7 +254,7 @@ func (r *recorder) saveBlocks(ctx context.Context, t *touch, n *node, d damage, 
 	for off := d.from; off < d.to; off = (off/blockSize + 1) * blockSize {
 		var err error
 		if off >= dataEnd {
-			if off, dataEnd, err = nodes.NextData(ctx, r.inner, n.ID, off); errors.Is(err, syscall.ENXIO) || err == nil && off >= d.to {
+			if off, dataEnd, err = tree.NextData(ctx, r.inner, n.ID, off); errors.Is(err, syscall.ENXIO) || err == nil && off >= d.to {
 				return 0
 			} else if err != nil {
 				return journal.LossUnreadable

@@ -9,8 +9,8 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/process"
+	"github.com/deepmount/deepmount/internal/host/process"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -224,7 +224,7 @@ func (r *recorder) noteExternal(c backends.Change) {
 		return
 	}
 	s := r.bursts[externalPID]
-	if i := slices.IndexFunc(r.remote, func(s *step) bool { return mounts.Within(c.Path, s.behind) }); i >= 0 {
+	if i := slices.IndexFunc(r.remote, func(s *step) bool { return tree.Within(c.Path, s.behind) }); i >= 0 {
 		s = r.remote[i]
 	} else if !r.resume(s) {
 		s = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID})

@@ -294,7 +294,7 @@ func TestARestoreThatFailsAtAnyStepCanBeFinishedOrTakenBack(t *testing.T) {
 				w.expectTree(fmt.Sprint("with nothing named after fault ", turn), "", good)
 			}
 			w.reopen()
-			for point, want := range map[string]tree{"good": good, "bad": bad} {
+			for point, want := range map[string]snapshot{"good": good, "bad": bad} {
 				w.expectTree(fmt.Sprint("after fault ", turn), "/.deepmount/at/"+point, want)
 			}
 			w.restore("good", "")

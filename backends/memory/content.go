@@ -6,8 +6,8 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/sparse"
+	"github.com/deepmount/deepmount/backends/internal/sparse"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func (s *store) file(id backends.ID) (*node, error) {
@@ -15,7 +15,7 @@ func (s *store) file(id backends.ID) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return n, nodes.CheckFile(n.typ)
+	return n, tree.CheckFile(n.typ)
 }
 
 // touch notes a change of content. n.mu is held.
@@ -35,7 +35,7 @@ func (s *store) shrink(n *node, change func()) {
 
 // put writes to a buffer, within the limit.
 func (s *store) put(data *sparse.Buffer, p []byte, off int64) error {
-	if err := nodes.CheckRange(off, int64(len(p))); err != nil {
+	if err := tree.CheckRange(off, int64(len(p))); err != nil {
 		return err
 	}
 	if err := s.charge(data.Growth(off, int64(len(p)))); err != nil {
@@ -152,7 +152,7 @@ func (s *store) Allocate(_ context.Context, id backends.ID, mode backends.Alloca
 	if err != nil {
 		return err
 	}
-	if err := nodes.CheckRange(off, length); err != nil {
+	if err := tree.CheckRange(off, length); err != nil {
 		return err
 	}
 	n.mu.Lock()

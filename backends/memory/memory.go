@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/sparse"
-	"github.com/deepmount/deepmount/internal/trim"
+	"github.com/deepmount/deepmount/backends/internal/sparse"
+	"github.com/deepmount/deepmount/internal/host/trim"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Options configure a memory backend.
@@ -185,10 +185,10 @@ func (s *store) SetAttr(_ context.Context, id backends.ID, u backends.Update) (b
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if u.Size != nil {
-		if err := nodes.CheckFile(n.typ); err != nil {
+		if err := tree.CheckFile(n.typ); err != nil {
 			return backends.Attr{}, err
 		}
-		if err := nodes.CheckRange(*u.Size, 0); err != nil {
+		if err := tree.CheckRange(*u.Size, 0); err != nil {
 			return backends.Attr{}, err
 		}
 		s.shrink(n, func() { n.data.Truncate(*u.Size) })

@@ -5,7 +5,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // dir returns a directory. Like all helpers in this file, it needs s.mu held.
@@ -25,7 +25,7 @@ func (s *store) entry(id backends.ID, name string) (dir, child *node, err error)
 	if dir, err = s.dir(id); err != nil {
 		return nil, nil, err
 	}
-	if err := nodes.CheckName(name); err != nil {
+	if err := tree.CheckName(name); err != nil {
 		return nil, nil, err
 	}
 	if dir.nlink == 0 {
@@ -115,7 +115,7 @@ func (s *store) List(_ context.Context, id backends.ID) ([]backends.Entry, error
 }
 
 func (s *store) Create(_ context.Context, id backends.ID, name string, spec backends.Node) (backends.Attr, error) {
-	if err := nodes.CheckNode(spec); err != nil {
+	if err := tree.CheckNode(spec); err != nil {
 		return backends.Attr{}, err
 	}
 	n := s.newNode(spec)
@@ -190,7 +190,7 @@ func (s *store) remove(id backends.ID, name string, as backends.Mode) error {
 
 // removable tells whether n may give way to a call meant for the given type.
 func (n *node) removable(as backends.Mode) error {
-	if err := nodes.CheckReplace(as, n.typ); err != nil {
+	if err := tree.CheckReplace(as, n.typ); err != nil {
 		return err
 	}
 	if len(n.entries) > 0 {

@@ -9,7 +9,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // ErrConflict is returned by Apply if a pending change would undo one that was
@@ -110,7 +110,7 @@ func (p *plan) take(ctx context.Context, s step, force bool) (err error) {
 		return p.relabel(ctx, s.Path, source)
 	}
 	dirPath, name := path.Split(s.Path)
-	dir, err := nodes.Resolve(ctx, p.lower, dirPath)
+	dir, err := tree.Resolve(ctx, p.lower, dirPath)
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (p *plan) source(ctx context.Context, s step) (file, error) {
 	if s.New == 0 {
 		return file{}, nil
 	}
-	attr, err := nodes.Resolve(ctx, p.upper, path.Join(layerName, treeName, s.Path))
+	attr, err := tree.Resolve(ctx, p.upper, path.Join(layerName, treeName, s.Path))
 	return file{bare{p.upper}, attr.ID, attr}, err
 }
 
@@ -170,7 +170,7 @@ func (p *plan) draft(ctx context.Context, s step, source file, dir backends.ID) 
 		return err
 	}
 	if other, ok := p.placed[s.ino]; ok {
-		linked, err := nodes.Resolve(ctx, p.lower, other)
+		linked, err := tree.Resolve(ctx, p.lower, other)
 		if err != nil {
 			return err
 		}
@@ -178,7 +178,7 @@ func (p *plan) draft(ctx context.Context, s step, source file, dir backends.ID) 
 		forget(p.lower, linked.ID, again.ID)
 		return err
 	}
-	made, err := nodes.Copy(ctx, source.store, source.id, p.lower, dir, applyTemp)
+	made, err := tree.Copy(ctx, source.store, source.id, p.lower, dir, applyTemp)
 	if err != nil {
 		return err
 	}
@@ -216,7 +216,7 @@ func (p *plan) erase(ctx context.Context, s step, dir backends.ID, name string) 
 
 // relabel gives a directory below the xattrs, owner and mode of its copy.
 func (p *plan) relabel(ctx context.Context, at string, source file) error {
-	attr, err := nodes.Resolve(ctx, p.lower, at)
+	attr, err := tree.Resolve(ctx, p.lower, at)
 	if err != nil {
 		return err
 	}

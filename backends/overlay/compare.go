@@ -10,8 +10,8 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/diff"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/format/patch"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // file is a referenced node of some store.
@@ -55,7 +55,7 @@ func sameBytes(ctx context.Context, a, b file) (bool, error) {
 }
 
 func (f file) nextData(ctx context.Context, off int64) int64 {
-	start, _, err := nodes.NextData(ctx, f.store, f.id, off)
+	start, _, err := tree.NextData(ctx, f.store, f.id, off)
 	if errors.Is(err, syscall.ENXIO) {
 		return f.attr.Size
 	}
@@ -83,31 +83,31 @@ func (b *Backend) Diff(ctx context.Context, w io.Writer, c Change, name string, 
 	after, afterErr := load(ctx, b, c.Path, c.New)
 	switch err := errors.Join(beforeErr, afterErr); {
 	case errors.Is(err, syscall.EFBIG):
-		return diff.Note(w, name, "too large to compare")
+		return patch.Note(w, name, "too large to compare")
 	case errors.Is(err, syscall.EACCES):
-		return diff.Note(w, name, "cannot be read")
+		return patch.Note(w, name, "cannot be read")
 	case err != nil:
 		return err
 	}
-	return diff.Write(w, name, before, after, diff.Options{BriefBinary: brief})
+	return patch.Write(w, name, before, after, patch.Options{BriefBinary: brief})
 }
 
-func load(ctx context.Context, store backends.Backend, at string, mode backends.Mode) (diff.File, error) {
+func load(ctx context.Context, store backends.Backend, at string, mode backends.Mode) (patch.File, error) {
 	if !mode.IsFile() && !mode.IsSymlink() {
-		return diff.File{Mode: mode}, nil
+		return patch.File{Mode: mode}, nil
 	}
-	attr, err := present(nodes.Resolve(ctx, store, at))
+	attr, err := present(tree.Resolve(ctx, store, at))
 	defer forget(store, attr.ID)
-	f := diff.File{Mode: attr.Mode}
+	f := patch.File{Mode: attr.Mode}
 	switch {
 	case attr.Mode.IsSymlink():
 		var target string
 		target, err = store.Readlink(ctx, attr.ID)
 		f.Data = []byte(target)
-	case attr.Size > diff.MaxSize:
+	case attr.Size > patch.MaxSize:
 		err = syscall.EFBIG
 	case attr.Mode.IsFile():
-		f.Data, err = io.ReadAll(io.LimitReader(nodes.NewReader(ctx, store, attr.ID), diff.MaxSize))
+		f.Data, err = io.ReadAll(io.LimitReader(tree.NewReader(ctx, store, attr.ID), patch.MaxSize))
 	}
 	return f, err
 }

@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // read runs f on a node's side, with mu free. If Apply or Discard takes that
@@ -37,7 +37,7 @@ func (b *Backend) writable(ctx context.Context, id backends.ID, content bool, ho
 	ctx = b.admit(ctx)
 	n, err := b.node(id)
 	if err == nil && content {
-		err = nodes.CheckFile(n.typ)
+		err = tree.CheckFile(n.typ)
 	}
 	if err == nil {
 		err = b.copyUp(ctx, n, how)
@@ -98,7 +98,7 @@ func (b *Backend) ReadAt(ctx context.Context, id backends.ID, p []byte, off int6
 // NextData implements [backends.Sparse].
 func (b *Backend) NextData(ctx context.Context, id backends.ID, off int64) (start, end int64, err error) {
 	start, err = read(b, id, func(store backends.Backend, id backends.ID) (start int64, err error) {
-		start, end, err = nodes.NextData(ctx, store, id, off)
+		start, end, err = tree.NextData(ctx, store, id, off)
 		return start, err
 	})
 	return start, end, err

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // copyMode says how a file is copied up.
@@ -46,7 +46,7 @@ func (b *Backend) copyUp(ctx context.Context, n *node, how copyMode) error {
 		from = emptied{from}
 	}
 	var copied backends.Attr
-	copyNode := func() { copied, err = nodes.Copy(ctx, from, lower, b.upper, work, name) }
+	copyNode := func() { copied, err = tree.Copy(ctx, from, lower, b.upper, work, name) }
 	if how == yielding && n.typ.IsFile() {
 		n.copying = true
 		b.unlocked(copyNode)

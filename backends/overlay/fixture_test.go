@@ -17,7 +17,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/disk"
 	"github.com/deepmount/deepmount/backends/memory"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func check(t testing.TB, err error) {
@@ -150,14 +150,14 @@ func (r *rig) do(commands string) {
 
 func (r *rig) resolve(at string) backends.Attr {
 	r.t.Helper()
-	attr, err := nodes.Resolve(r.t.Context(), r.Backend, at)
+	attr, err := tree.Resolve(r.t.Context(), r.Backend, at)
 	check(r.t, err)
 	return attr
 }
 
 func (r *rig) content(id backends.ID) string {
 	r.t.Helper()
-	data, err := io.ReadAll(nodes.NewReader(r.t.Context(), r.Backend, id))
+	data, err := io.ReadAll(tree.NewReader(r.t.Context(), r.Backend, id))
 	check(r.t, err)
 	return string(data)
 }
@@ -174,13 +174,13 @@ func run(ctx context.Context, b backends.Backend, command string) (err error) {
 	}
 	words := append(strings.Fields(command), "")
 	verb, at, other := words[0], words[1], words[2]
-	dir, name := keep(nodes.Resolve(ctx, b, path.Dir("/"+at))), path.Base(at)
+	dir, name := keep(tree.Resolve(ctx, b, path.Dir("/"+at))), path.Base(at)
 	var id, newDir backends.ID
 	if slices.Contains([]string{"write", "empty", "chmod", "label", "ln"}, verb) {
-		id = keep(nodes.Resolve(ctx, b, at))
+		id = keep(tree.Resolve(ctx, b, at))
 	}
 	if slices.Contains([]string{"mv", "swap", "ln"}, verb) {
-		newDir = keep(nodes.Resolve(ctx, b, path.Dir("/"+other)))
+		newDir = keep(tree.Resolve(ctx, b, path.Dir("/"+other)))
 	}
 	if err != nil {
 		return err
@@ -214,12 +214,12 @@ func run(ctx context.Context, b backends.Backend, command string) (err error) {
 	return err
 }
 
-// tree describes every path of a backend.
-type tree map[string]string
+// snapshot describes every path of a backend.
+type snapshot map[string]string
 
-func treeOf(t *testing.T, b backends.Backend) tree {
+func treeOf(t *testing.T, b backends.Backend) snapshot {
 	t.Helper()
-	ctx, all := t.Context(), tree{}
+	ctx, all := t.Context(), snapshot{}
 	var walk func(string, backends.Attr) error
 	walk = func(at string, attr backends.Attr) error {
 		labels, err := file{b, attr.ID, attr}.labels(ctx)
@@ -237,7 +237,7 @@ func treeOf(t *testing.T, b backends.Backend) tree {
 	return all
 }
 
-func (want tree) expect(t *testing.T, what string, b backends.Backend) {
+func (want snapshot) expect(t *testing.T, what string, b backends.Backend) {
 	t.Helper()
 	got := treeOf(t, b)
 	paths := maps.Clone(got)

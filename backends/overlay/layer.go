@@ -14,7 +14,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // The upper store holds:
@@ -101,7 +101,7 @@ func (b *Backend) readRecord(ctx context.Context, dir backends.ID, name string, 
 		return err
 	}
 	defer b.upper.Forget(attr.ID, 1)
-	data, err := io.ReadAll(io.LimitReader(nodes.NewReader(ctx, b.upper, attr.ID), 1<<20))
+	data, err := io.ReadAll(io.LimitReader(tree.NewReader(ctx, b.upper, attr.ID), 1<<20))
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (b *Backend) load(ctx context.Context) error {
 	if err := removeAll(ctx, b.upper, backends.Root, trashName); err != nil {
 		return err
 	}
-	tree, err := present(nodes.Resolve(ctx, b.upper, layerName+"/"+treeName))
+	tree, err := present(tree.Resolve(ctx, b.upper, layerName+"/"+treeName))
 	switch other := !sameDir(string(h.Dir), b.dir); {
 	case err != nil:
 		return err

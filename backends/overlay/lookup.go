@@ -5,7 +5,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func (b *Backend) directory(id backends.ID) (*node, error) {
@@ -25,7 +25,7 @@ func (b *Backend) directory(id backends.ID) (*node, error) {
 func (b *Backend) entry(ctx context.Context, dir backends.ID, name string) (link, *node, backends.Attr, error) {
 	d, err := b.directory(dir)
 	if err == nil {
-		err = nodes.CheckName(name)
+		err = tree.CheckName(name)
 	}
 	if err != nil {
 		return link{}, nil, backends.Attr{}, err

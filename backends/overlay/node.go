@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // node is a file that is referenced, or a directory above one. It holds one
@@ -112,7 +112,7 @@ func (b *Backend) below(ctx context.Context, d *node) (backends.ID, error) {
 	if d.shape == shape && d.ttl == 0 {
 		return d.lower, nil
 	}
-	attr, err := present(nodes.Resolve(ctx, b.lower, d.source))
+	attr, err := present(tree.Resolve(ctx, b.lower, d.source))
 	if err != nil {
 		return 0, err
 	}

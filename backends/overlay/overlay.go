@@ -17,7 +17,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/disk"
-	"github.com/deepmount/deepmount/internal/batch"
+	"github.com/deepmount/deepmount/backends/internal/batch"
 )
 
 // Backend is a directory with a layer of pending changes.

@@ -62,7 +62,7 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-func randomCommand(r *rand.Rand, all tree) string {
+func randomCommand(r *rand.Rand, all snapshot) string {
 	paths := slices.Sorted(maps.Keys(all))
 	taken := func() string { return paths[1+r.IntN(len(paths)-1)] }
 	dirs := slices.DeleteFunc(slices.Clone(paths), func(at string) bool { return !strings.HasPrefix(all[at], "40") })

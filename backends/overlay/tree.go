@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // vacant returns a name that is free, in a directory that has an upper side.
@@ -24,7 +24,7 @@ func (b *Backend) vacant(ctx context.Context, dir backends.ID, name string) (lin
 
 // Create implements [backends.Backend].
 func (b *Backend) Create(ctx context.Context, dir backends.ID, name string, spec backends.Node) (backends.Attr, error) {
-	if err := nodes.CheckNode(spec); err != nil {
+	if err := tree.CheckNode(spec); err != nil {
 		return backends.Attr{}, err
 	}
 	ctx = b.admit(ctx)
@@ -142,7 +142,7 @@ func orNotFound(err error) error {
 
 // removable tells whether n may give way to a call meant for the given type.
 func (b *Backend) removable(ctx context.Context, n *node, as backends.Mode) error {
-	if err := nodes.CheckReplace(as, n.typ); err != nil || !n.merges {
+	if err := tree.CheckReplace(as, n.typ); err != nil || !n.merges {
 		return err
 	}
 	entries, err := b.merged(ctx, n)

@@ -15,7 +15,7 @@ import (
 	"github.com/deepmount/deepmount/backends/backendtest"
 	"github.com/deepmount/deepmount/backends/memory"
 	"github.com/deepmount/deepmount/backends/policy"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/router"
 )
 
@@ -90,7 +90,7 @@ func (f *fixture) create(b backends.Backend, file string) (backends.Attr, error)
 // id finds a node whatever the rules say.
 func (f *fixture) id(path string) backends.ID {
 	f.t.Helper()
-	attr, err := nodes.Resolve(f.ctx, f.inner, path)
+	attr, err := tree.Resolve(f.ctx, f.inner, path)
 	if err != nil {
 		f.t.Fatal(path, err)
 	}
@@ -104,7 +104,7 @@ func (f *fixture) do(call string) error {
 	ctx, size := f.ctx, int64(0)
 	switch verb {
 	case "lookup":
-		return second(nodes.Resolve(ctx, f, p))
+		return second(tree.Resolve(ctx, f, p))
 	case "create":
 		return second(f.create(f, p))
 	case "link":
@@ -124,7 +124,7 @@ func (f *fixture) do(call string) error {
 	case "readlink":
 		return second(f.Readlink(ctx, f.id(p)))
 	case "seek":
-		_, _, err := nodes.NextData(ctx, f.Backend, f.id(p), 0)
+		_, _, err := tree.NextData(ctx, f.Backend, f.id(p), 0)
 		return err
 	case "write":
 		return second(f.WriteAt(ctx, f.id(p), []byte("x"), 0))
@@ -183,10 +183,10 @@ var changes = []string{"write /d/f", "append /d/f", "replace /d/f", "truncate /d
 
 var reads = []string{"read /d/f", "seek /d/f", "open-r /d/f", "readlink /d/l", "list /d", "open-r /d"}
 
-const tree = "/d/ /d/f /d/l@ /d/sub/ /pub/ /pub/f"
+const files = "/d/ /d/f /d/l@ /d/sub/ /pub/ /pub/f"
 
 func TestReadOnly(t *testing.T) {
-	f := with(t, tree, "deny write:/d/**")
+	f := with(t, files, "deny write:/d/**")
 	f.refuse(changes...)
 	f.refuse("rename /d/f /x", "rename /pub/f /d/f", "rename /d /x", "exchange /pub/f /d/f", "link /d/f /x", "link /pub/f /d/x")
 	f.allow(reads...)
@@ -194,7 +194,7 @@ func TestReadOnly(t *testing.T) {
 }
 
 func TestWriteOnly(t *testing.T) {
-	f := with(t, tree, "deny read:/d/**")
+	f := with(t, files, "deny read:/d/**")
 	f.lists("/", "pub")
 	f.refuse(reads...)
 	f.refuse("rename /d/f /x", "rename /d /x", "exchange /pub/f /d/f", "link /d/f /x", "link /pub/f /d/x")
@@ -208,7 +208,7 @@ func TestWriteOnly(t *testing.T) {
 }
 
 func TestHidden(t *testing.T) {
-	f := with(t, tree+" /copy/ /copy/d/ /copy/e", "deny rw:/d/**", "deny rw:/absent")
+	f := with(t, files+" /copy/ /copy/d/ /copy/e", "deny rw:/d/**", "deny rw:/absent")
 	f.refuse(slices.Concat(reads, changes, []string{"lookup /d", "lookup /absent", "lookup /copy/d"})...)
 	f.lists("/", "copy pub")
 	f.lists("/copy", "e")
@@ -263,7 +263,7 @@ func (findAll) Find(context.Context, backends.ID, backends.Query) ([]backends.Fo
 }
 
 func TestFindIsFiltered(t *testing.T) {
-	f := newFixture(t, findAll{memory.New(memory.Options{})}, tree, "deny read:/d/**")
+	f := newFixture(t, findAll{memory.New(memory.Options{})}, files, "deny read:/d/**")
 	finder, _ := backends.As[backends.Finder](f.Backend)
 	if found, err := finder.Find(f.ctx, backends.Root, backends.Query{}); err != nil || len(found) != 1 || found[0].Path != "pub/f" {
 		t.Errorf("got %v, %v", found, err)

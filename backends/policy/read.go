@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Lookup finds what may be read or written, and the directories on the way there.
@@ -87,7 +87,7 @@ func (g *guard) NextData(ctx context.Context, id backends.ID, off int64) (start,
 	if err := g.check(ctx, Read, id); err != nil {
 		return 0, 0, err
 	}
-	return nodes.NextData(ctx, g.Backend, id, off)
+	return tree.NextData(ctx, g.Backend, id, off)
 }
 
 // Xattrs shows none for a node that may not be read. That is no refusal, since

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/deepmount/deepmount/internal/globs"
+	"github.com/deepmount/deepmount/internal/format/globs"
 )
 
 // Op is a set of operations.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/retry"
-	"github.com/deepmount/deepmount/internal/shellquote"
+	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/internal/format"
 )
 
 const (
@@ -193,7 +193,7 @@ func (b *box) send(ctx context.Context, s *script, deliver func(context.Context,
 			return nil, err
 		}
 		defer b.discard(path)
-		line = "sh " + shellquote.Word(path) + " </dev/null"
+		line = "sh " + format.ShellWord(path) + " </dev/null"
 	}
 	err = deliver(ctx, func() error {
 		output, err := b.provider.Run(ctx, line)

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/backendtest"
 	"github.com/deepmount/deepmount/backends/sandbox"
-	"github.com/deepmount/deepmount/internal/remote"
-	"github.com/deepmount/deepmount/internal/standin"
+	"github.com/deepmount/deepmount/internal/host/remote"
+	"github.com/deepmount/deepmount/internal/testkit/standin"
 )
 
 // conform creates one sandbox, and attaches to a new directory in it for each case.

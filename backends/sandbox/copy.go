@@ -13,9 +13,8 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Limits on one batch of copies.
@@ -32,7 +31,7 @@ func (b *backend) Executor(ctx context.Context, workspace backends.Backend, dirs
 		if !path.IsAbs(dir) || dir == "/" {
 			return nil, fmt.Errorf("cannot copy %q: name a directory below /, such as /memories/", dir)
 		}
-		if mounts.Within(b.path, dir) || mounts.Within(b.root, dir) {
+		if tree.Within(b.path, dir) || tree.Within(b.root, dir) {
 			return nil, fmt.Errorf("cannot copy %s into the sandbox, as it holds the route's own directory", dir)
 		}
 		c.dirs = append(c.dirs, dir)
@@ -104,7 +103,7 @@ func skippable(err error) bool {
 func (c *copier) copy(ctx context.Context) error {
 	present := map[string]stamp{}
 	for _, dir := range c.dirs {
-		a, err := nodes.Resolve(ctx, c.workspace, dir)
+		a, err := tree.Resolve(ctx, c.workspace, dir)
 		if err == nil {
 			err = c.scan(ctx, dir, a, present)
 		}
@@ -171,7 +170,7 @@ func (c *copier) scan(ctx context.Context, p string, a backends.Attr, present ma
 
 // load returns the change that puts a node of the workspace.
 func (c *copier) load(ctx context.Context, p string) (wholefile.Change, error) {
-	a, err := nodes.Resolve(ctx, c.workspace, p)
+	a, err := tree.Resolve(ctx, c.workspace, p)
 	if err != nil {
 		return wholefile.Change{}, err
 	}
@@ -185,7 +184,7 @@ func (c *copier) load(ctx context.Context, p string) (wholefile.Change, error) {
 	case a.Size > maxFileSize:
 		err = backends.Errorf(syscall.EFBIG, "it is larger than %d MiB", maxFileSize>>20)
 	default:
-		change.Data, err = io.ReadAll(io.LimitReader(nodes.NewReader(ctx, c.workspace, a.ID), maxFileSize))
+		change.Data, err = io.ReadAll(io.LimitReader(tree.NewReader(ctx, c.workspace, a.ID), maxFileSize))
 	}
 	return change, err
 }

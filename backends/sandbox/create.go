@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/remote"
+	"github.com/deepmount/deepmount/internal/host/remote"
 )
 
 // create notes a name before it asks for the sandbox, and the id before it waits for

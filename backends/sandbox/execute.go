@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/shellquote"
+	"github.com/deepmount/deepmount/internal/format"
 )
 
 const (
@@ -109,7 +109,7 @@ func (p progress) behind() bool { return max(len(p.output[0]), len(p.output[1]))
 
 // report runs a function of job.sh, and then asks for the output from the offsets on.
 func (j *job) report(ctx context.Context, deliver func(context.Context, func() error) error, from [2]int64, function string, args ...string) progress {
-	s := &script{library: jobScript, body: fmt.Appendf(nil, "job=%s blocks=%d\n", shellquote.Word(j.dir), maxOutput/512)}
+	s := &script{library: jobScript, body: fmt.Appendf(nil, "job=%s blocks=%d\n", format.ShellWord(j.dir), maxOutput/512)}
 	s.add(function, args...)
 	s.add("report", itoa(from[0]+1), itoa(from[1]+1), itoa(chunkSize))
 	sections, err := j.box.send(ctx, s, deliver)

@@ -11,9 +11,9 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/memory"
 	"github.com/deepmount/deepmount/backends/sandbox"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/remote"
-	"github.com/deepmount/deepmount/internal/standin"
+	"github.com/deepmount/deepmount/internal/host/remote"
+	"github.com/deepmount/deepmount/internal/testkit/standin"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func checkExecute(t *testing.T, b remote.Sandbox, dir string) {
@@ -174,7 +174,7 @@ func TestOtherRoutesAreCopiedIn(t *testing.T) {
 			write(t, workspace, file, "one")
 		}
 		find := func(p string) backends.ID {
-			a, err := nodes.Resolve(ctx, workspace, p)
+			a, err := tree.Resolve(ctx, workspace, p)
 			check(t, err)
 			return a.ID
 		}

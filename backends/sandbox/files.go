@@ -8,8 +8,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -64,7 +64,7 @@ func (f files) List(ctx context.Context, dirs []string) ([]wholefile.Listing, er
 			continue
 		}
 		top, name := path.Split(e.Path)
-		if i, ok := index[strings.TrimSuffix(top, "/")]; ok && nodes.CheckName(name) == nil && !strings.HasPrefix(name, tempPrefix) {
+		if i, ok := index[strings.TrimSuffix(top, "/")]; ok && tree.CheckName(name) == nil && !strings.HasPrefix(name, tempPrefix) {
 			e.Path = path.Join(dirs[i], name)
 			listings[i].Entries = append(listings[i].Entries, e)
 		}
@@ -84,7 +84,7 @@ func (o outcome) content() (wholefile.Entry, []byte, error) {
 	}
 	e, data, err := cutEntry(o.data)
 	if err == nil {
-		err = nodes.CheckFile(e.Mode)
+		err = tree.CheckFile(e.Mode)
 	}
 	return e, data[:len(data):len(data)], err
 }

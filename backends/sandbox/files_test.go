@@ -13,9 +13,9 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/remote"
-	"github.com/deepmount/deepmount/internal/standin"
+	"github.com/deepmount/deepmount/internal/host/remote"
+	"github.com/deepmount/deepmount/internal/testkit/standin"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func noise(n int) string {
@@ -53,7 +53,7 @@ func TestNamesAndContentStayData(t *testing.T) {
 			check(f.T, err)
 			equal(f.T, "stored", string(stored), name+"\x00"+noise(1000))
 			equal(f.T, "read", read(f.T, other, "/"+name+"/"+name), string(stored))
-			link, err := nodes.Resolve(f.Context(), other, "/"+name+"/link")
+			link, err := tree.Resolve(f.Context(), other, "/"+name+"/link")
 			check(f.T, err)
 			target, err := other.Readlink(f.Context(), link.ID)
 			check(f.T, err)
@@ -239,7 +239,7 @@ func TestUnprivilegedUser(t *testing.T) {
 func TestACallersTemporaryFileOutlivesAListing(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, standin.Start(t, "daytona", standin.Options{}), sandbox.Options{})
-	temp := nodes.TempName()
+	temp := tree.TempName()
 	write(t, f, "/"+temp, "whole")
 	sh(t, f, "true") // after which the directory is listed again
 	check(t, f.Rename(t.Context(), backends.Root, temp, backends.Root, "file", backends.RenameNoReplace))

@@ -11,9 +11,9 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/remote"
-	"github.com/deepmount/deepmount/internal/standin"
+	"github.com/deepmount/deepmount/internal/host/remote"
+	"github.com/deepmount/deepmount/internal/testkit/standin"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // fixture is a backend at /box on a stand-in.
@@ -119,7 +119,7 @@ func eventually(t *testing.T, what string, done func() bool) {
 
 func create(t *testing.T, b backends.Backend, p string, n backends.Node) {
 	t.Helper()
-	dir, err := nodes.Resolve(t.Context(), b, path.Dir(p))
+	dir, err := tree.Resolve(t.Context(), b, path.Dir(p))
 	check(t, err)
 	_, err = b.Create(t.Context(), dir.ID, path.Base(p), n)
 	check(t, err)
@@ -131,11 +131,11 @@ func write(t *testing.T, b backends.Backend, p, content string) {
 }
 
 func tryRead(t *testing.T, b backends.Backend, p string) (string, error) {
-	a, err := nodes.Resolve(t.Context(), b, p)
+	a, err := tree.Resolve(t.Context(), b, p)
 	if err != nil {
 		return "", err
 	}
-	data, err := io.ReadAll(nodes.NewReader(t.Context(), b, a.ID))
+	data, err := io.ReadAll(tree.NewReader(t.Context(), b, a.ID))
 	return string(data), err
 }
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/sandbox"
-	"github.com/deepmount/deepmount/internal/remote"
-	"github.com/deepmount/deepmount/internal/standin"
+	"github.com/deepmount/deepmount/internal/host/remote"
+	"github.com/deepmount/deepmount/internal/testkit/standin"
 )
 
 func TestOnlyWhatWasCreatedIsDestroyed(t *testing.T) {

@@ -19,9 +19,9 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/remote"
-	"github.com/deepmount/deepmount/internal/retry"
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
+	"github.com/deepmount/deepmount/internal/host/remote"
 )
 
 const (

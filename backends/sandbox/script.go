@@ -11,7 +11,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/deepmount/deepmount/internal/shellquote"
+	"github.com/deepmount/deepmount/internal/format"
 )
 
 var (
@@ -42,7 +42,7 @@ func (s *script) add(command string, args ...string) {
 func appendCommand(text []byte, command string, args ...string) []byte {
 	text = append(text, command...)
 	for _, arg := range args {
-		text = append(append(text, ' '), shellquote.Word(arg)...)
+		text = append(append(text, ' '), format.ShellWord(arg)...)
 	}
 	return append(text, '\n')
 }
@@ -64,7 +64,7 @@ func printfFormat(data []byte) string {
 // first deletes the trash. Nothing in it runs unless all of it has arrived.
 func (s *script) text(scratch string, trash []string) (program []byte, mark string) {
 	mark = rand.Text()
-	program = fmt.Appendf(nil, "{\nmark=%s scratch=%s\n", mark, shellquote.Word(scratch))
+	program = fmt.Appendf(nil, "{\nmark=%s scratch=%s\n", mark, format.ShellWord(scratch))
 	for line := range strings.Lines(frameScript + s.library) {
 		if !strings.HasPrefix(line, "#") {
 			program = append(program, line...)

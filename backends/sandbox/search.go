@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
 )
 
 // Limits on the content that a search fetches ahead.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const hostname = "sandbox"
@@ -102,7 +102,7 @@ func (e *etc) fill(dir string, sources []string) error {
 	errs := []error{os.Chmod(dir, 0o755), os.Symlink("../proc/self/mounts", dir+"/mtab")}
 	inCopy := func(path string) string { return dir + strings.TrimPrefix(path, "/etc") }
 	for _, source := range sources {
-		if !slices.ContainsFunc(e.points, func(p point) bool { return mounts.Within(source, p.path) }) {
+		if !slices.ContainsFunc(e.points, func(p point) bool { return tree.Within(source, p.path) }) {
 			errs = append(errs, copyPublic(source, inCopy(source)))
 		}
 	}
@@ -132,7 +132,7 @@ func copyPublic(source, target string) error {
 	if err != nil {
 		return nil //nolint:nilerr // a dangling link has nothing to copy
 	}
-	if mounts.Within(real, "/usr") {
+	if tree.Within(real, "/usr") {
 		return errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.Symlink(real, target))
 	}
 	info, err := os.Stat(real)
@@ -145,7 +145,7 @@ func copyPublic(source, target string) error {
 			return err
 		}
 		return writeFile(target, content)
-	case !info.IsDir() || real != source && mounts.Within(source, real):
+	case !info.IsDir() || real != source && tree.Within(source, real):
 		return nil
 	}
 	entries, err := os.ReadDir(real)

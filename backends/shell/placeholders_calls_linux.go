@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // The rest of the contract: a placeholder is empty, and cannot be changed.
@@ -44,7 +44,7 @@ func (p *placeholders) Readlink(ctx context.Context, id backends.ID) (string, er
 
 func (p *placeholders) ReadAt(ctx context.Context, id backends.ID, buf []byte, off int64) (int, error) {
 	if n := p.node(id); n != nil {
-		return 0, nodes.CheckFile(n.typ)
+		return 0, tree.CheckFile(n.typ)
 	}
 	return p.Backend.ReadAt(ctx, id, buf, off)
 }

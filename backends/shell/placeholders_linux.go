@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // firstPlaceholder starts a range of IDs and inode numbers that no route has.
@@ -118,7 +118,7 @@ func (p *placeholders) Lookup(ctx context.Context, dir backends.ID, name string)
 
 // stored returns the attributes of what the workspace itself has at a path.
 func (p *placeholders) stored(ctx context.Context, path string) (backends.Attr, error) {
-	attr, err := nodes.Resolve(ctx, p.store, path)
+	attr, err := tree.Resolve(ctx, p.store, path)
 	if err == nil {
 		p.store.Forget(attr.ID, 1)
 	}

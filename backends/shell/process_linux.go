@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/process"
+	"github.com/deepmount/deepmount/internal/host/process"
 )
 
 // ready is what a leader sends when the command can start. It then waits for a

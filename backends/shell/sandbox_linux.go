@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/bwrap"
+	"github.com/deepmount/deepmount/internal/host/bwrap"
 )
 
 // initScript is process 1 of a sandbox, with which all others end. Its stderr

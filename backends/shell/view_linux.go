@@ -10,7 +10,8 @@ import (
 	"strings"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/host/mounts"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // systemPaths returns what is shown if the host has it. What lies in /etc is too large to copy.
@@ -43,7 +44,7 @@ func newView(opts SandboxOptions) (*view, error) {
 		v.hide = func() []string { return nil }
 	}
 	for _, p := range systemPaths(opts.Network) {
-		if target, err := os.Readlink(p); err == nil && filepath.Dir(p) == "/" && mounts.Within(filepath.Join("/", target), "/usr") {
+		if target, err := os.Readlink(p); err == nil && filepath.Dir(p) == "/" && tree.Within(filepath.Join("/", target), "/usr") {
 			v.links = append(v.links, point{p, backends.TypeSymlink, target})
 		} else if err := v.show(p); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -65,11 +66,11 @@ func (v *view) add(p, mountpoint string) error {
 	}
 	real, err := filepath.EvalSymlinks(p)
 	switch {
-	case mounts.Within(p, mountpoint) || mounts.Within(real, mountpoint):
+	case tree.Within(p, mountpoint) || tree.Within(real, mountpoint):
 		return errors.New("it is in the workspace, which commands see already")
 	case err != nil:
 		return err
-	case real == "/" || real == "/etc" || mounts.Within(real, "/proc") || mounts.Within(real, "/dev"):
+	case real == "/" || real == "/etc" || tree.Within(real, "/proc") || tree.Within(real, "/dev"):
 		return errors.New("the sandbox has its own; name just the files or directories that commands need")
 	case slices.Contains(v.hide(), real):
 		return errors.New("it holds a workspace's own data")
@@ -97,7 +98,7 @@ func (v *view) show(p string) error {
 }
 
 func (v *view) shows(path string) bool {
-	return slices.ContainsFunc(slices.Concat(v.binds, v.links), func(p point) bool { return mounts.Within(path, p.path) })
+	return slices.ContainsFunc(slices.Concat(v.binds, v.links), func(p point) bool { return tree.Within(path, p.path) })
 }
 
 // searchPath puts the added directories' programs first, and then keeps of our
@@ -121,7 +122,7 @@ func (v *view) searchPath(added []string) string {
 func (v *view) points() []point {
 	points := []point{{path: "/etc", typ: backends.TypeDir}, {path: "/proc", typ: backends.TypeDir}, {path: "/dev", typ: backends.TypeDir}}
 	for _, p := range v.binds {
-		if !mounts.Within(p.path, "/etc") {
+		if !tree.Within(p.path, "/etc") {
 			points = append(points, p)
 		}
 	}
@@ -134,7 +135,7 @@ func (v *view) points() []point {
 
 // inEtc returns what has to exist in the sandbox's /etc.
 func (v *view) inEtc() []point {
-	return slices.DeleteFunc(slices.Clone(v.binds), func(p point) bool { return !mounts.Within(p.path, "/etc") })
+	return slices.DeleteFunc(slices.Clone(v.binds), func(p point) bool { return !tree.Within(p.path, "/etc") })
 }
 
 // options returns the mounts for bubblewrap, as of now: workspaces come and go.
@@ -149,7 +150,7 @@ func (v *view) options() ([]string, error) {
 		args = append(args, "--ro-bind", p.target, p.path)
 		covered := ""
 		for _, secret := range secrets {
-			if !mounts.Within(secret, p.target) || covered != "" && mounts.Within(secret, covered) {
+			if !tree.Within(secret, p.target) || covered != "" && tree.Within(secret, covered) {
 				continue
 			}
 			at := p.path + strings.TrimPrefix(secret, p.target)

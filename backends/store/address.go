@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -67,7 +67,7 @@ func (s scope) path(a address) (path string, ok bool) {
 	}
 	if s == "" {
 		namespace := strings.TrimPrefix(a.namespace, metaPrefix)
-		if nodes.CheckName(namespace) != nil {
+		if tree.CheckName(namespace) != nil {
 			return "", false
 		}
 		path = "/" + namespace + path
@@ -79,7 +79,7 @@ func (s scope) path(a address) (path string, ok bool) {
 		return path, true
 	}
 	for name := range strings.SplitSeq(path[1:], "/") {
-		if nodes.CheckName(name) != nil {
+		if tree.CheckName(name) != nil {
 			return "", false
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
 )
 
 // A commit turns changes to the tree into writes of items. It queues them, and

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
 )
 
 // driver shows a table as a tree of whole files.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
 )
 
 // index holds every key of the scope, as a tree. A store can look up one key but

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/retry"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/zeebo/xxh3"
 
-	"github.com/deepmount/deepmount/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/retry"
 )
 
 // channel carries "<sender> <hash of a namespace> <hint>..." after each commit.

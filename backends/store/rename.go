@@ -7,8 +7,8 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // subtree returns the items below a directory whose keys are paths, metadata too.
@@ -177,7 +177,7 @@ func (c *commit) exchange(ctx context.Context, i int, change wholefile.Change) (
 	if refusal != nil {
 		return refusal, nil
 	}
-	aside := address{from.namespace, "/" + nodes.TempName()}
+	aside := address{from.namespace, "/" + tree.TempName()}
 	if first, err = c.move(ctx, i, first, nil, from, aside); err != nil {
 		return nil, err
 	}

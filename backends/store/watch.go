@@ -5,8 +5,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/retry"
-	"github.com/deepmount/deepmount/internal/wholefile"
+	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/wholefile"
 )
 
 // start has the backend follow what others write, until Close.

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/host/mounts"
 	"github.com/deepmount/deepmount/test/internal/harness"
 )
 

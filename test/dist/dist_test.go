@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/version"
+	"github.com/deepmount/deepmount/internal/host/process"
 )
 
 func TestPackages(t *testing.T) {
@@ -146,7 +146,7 @@ func testNpm(t *testing.T, tarball string) {
 func mainJob(t *testing.T, binary string) {
 	t.Helper()
 	dir := t.TempDir()
-	contains(t, run(t, dir, binary, "--version"), version.Version)
+	contains(t, run(t, dir, binary, "--version"), process.Version)
 	detachAtEnd(t, filepath.Join(dir, "workspace"))
 
 	run(t, dir, binary, "mount", "workspace")
@@ -177,7 +177,7 @@ func snapshot(t *testing.T) string {
 // artifact finds the one package whose name is deepmount and then pattern, with the version for %s.
 func artifact(t *testing.T, dist, pattern string) string {
 	t.Helper()
-	name := "deepmount" + strings.Replace(pattern, "%s", version.Version, 1)
+	name := "deepmount" + strings.Replace(pattern, "%s", process.Version, 1)
 	found, err := filepath.Glob(filepath.Join(dist, name))
 	if err != nil || len(found) != 1 {
 		t.Fatalf("want one %s, found %q (%v)", name, found, err)

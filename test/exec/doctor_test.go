@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/deepmount/deepmount/internal/doctor"
+	"github.com/deepmount/deepmount/internal/app/doctor"
 	"github.com/deepmount/deepmount/test/internal/harness"
 )
 

@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/deepmount/deepmount/internal/client"
-	"github.com/deepmount/deepmount/internal/state"
-	"github.com/deepmount/deepmount/internal/toolapi"
+	"github.com/deepmount/deepmount/internal/app/client"
+	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/test/internal/harness"
 	"github.com/deepmount/deepmount/tools"
 )

@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/deepmount/deepmount/internal/mounts"
-	"github.com/deepmount/deepmount/internal/process"
+	"github.com/deepmount/deepmount/internal/host/mounts"
+	"github.com/deepmount/deepmount/internal/host/process"
 	"github.com/deepmount/deepmount/test/internal/harness"
 )
 

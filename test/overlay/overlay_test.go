@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/deepmount/deepmount/internal/server"
+	"github.com/deepmount/deepmount/internal/app/server"
 	"github.com/deepmount/deepmount/test/internal/harness"
 )
 

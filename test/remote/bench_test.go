@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/standin"
+	"github.com/deepmount/deepmount/internal/testkit/standin"
 )
 
 // TestBenchRemote counts round trips with default settings, on a cache that has aged out.

@@ -3,7 +3,7 @@ package remote_test
 import (
 	"testing"
 
-	"github.com/deepmount/deepmount/internal/standin"
+	"github.com/deepmount/deepmount/internal/testkit/standin"
 	"github.com/deepmount/deepmount/test/internal/harness"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/standin"
+	"github.com/deepmount/deepmount/internal/testkit/standin"
 	"github.com/deepmount/deepmount/test/internal/harness"
 )
 

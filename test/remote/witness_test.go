@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/standin"
+	"github.com/deepmount/deepmount/internal/testkit/standin"
 )
 
 // TestVendorSDKs shows that the stand-ins speak the real protocols. Modal's and

@@ -8,7 +8,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/backendtest"
 	"github.com/deepmount/deepmount/backends/store"
-	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
+	"github.com/deepmount/deepmount/internal/testkit/pathtest"
 )
 
 func conform(t *testing.T, url, layout string, operations int) {

@@ -13,16 +13,16 @@ import (
 	"testing"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/nodes"
-	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
+	"github.com/deepmount/deepmount/internal/testkit/pathtest"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // meddle makes random changes among a few names. Many of them fail, as the other
 // writers get in the way.
-func meddle(t *testing.T, tree *pathtest.Tree, seed uint64) {
+func meddle(t *testing.T, store *pathtest.Tree, seed uint64) {
 	ctx, dice := t.Context(), rand.New(rand.NewPCG(seed, 0))
 	pick := func() (dir backends.ID, name string) {
-		parent, err := nodes.Resolve(ctx, tree, []string{"/", "/a", "/b", "/a/b"}[dice.IntN(4)])
+		parent, err := tree.Resolve(ctx, store, []string{"/", "/a", "/b", "/a/b"}[dice.IntN(4)])
 		if err != nil {
 			parent.ID = backends.Root
 		}
@@ -30,43 +30,43 @@ func meddle(t *testing.T, tree *pathtest.Tree, seed uint64) {
 	}
 	for i := range 400 {
 		dir, name := pick()
-		node, _ := tree.Lookup(ctx, dir, name)
+		node, _ := store.Lookup(ctx, dir, name)
 		switch dice.IntN(10) {
 		case 0:
-			_, _ = tree.Create(ctx, dir, name, backends.Node{Mode: backends.TypeDir | 0o755})
+			_, _ = store.Create(ctx, dir, name, backends.Node{Mode: backends.TypeDir | 0o755})
 		case 1:
-			_, _ = tree.Create(ctx, dir, name, backends.Node{Mode: backends.TypeFile | 0o644, Content: strings.NewReader(fmt.Sprint(seed, i))})
+			_, _ = store.Create(ctx, dir, name, backends.Node{Mode: backends.TypeFile | 0o644, Content: strings.NewReader(fmt.Sprint(seed, i))})
 		case 2:
-			_, _ = tree.Create(ctx, dir, name, backends.Node{Mode: backends.TypeSymlink | 0o777, Target: fmt.Sprint(i)})
+			_, _ = store.Create(ctx, dir, name, backends.Node{Mode: backends.TypeSymlink | 0o777, Target: fmt.Sprint(i)})
 		case 3:
-			_, _ = tree.Append(ctx, node.ID, fmt.Append(nil, i))
+			_, _ = store.Append(ctx, node.ID, fmt.Append(nil, i))
 		case 4:
-			_, _ = tree.SetAttr(ctx, node.ID, backends.Update{Perm: new(backends.Mode(i))})
+			_, _ = store.SetAttr(ctx, node.ID, backends.Update{Perm: new(backends.Mode(i))})
 		case 5:
-			_ = tree.Unlink(ctx, dir, name)
+			_ = store.Unlink(ctx, dir, name)
 		case 6:
-			_ = tree.Rmdir(ctx, dir, name)
+			_ = store.Rmdir(ctx, dir, name)
 		case 7:
 			newDir, newName := pick()
-			_ = tree.Rename(ctx, dir, name, newDir, newName, backends.RenameMode(dice.IntN(3)))
+			_ = store.Rename(ctx, dir, name, newDir, newName, backends.RenameMode(dice.IntN(3)))
 		default:
-			_ = tree.Sync(ctx, backends.All)
+			_ = store.Sync(ctx, backends.All)
 		}
 	}
 }
 
 // describe lists a tree with its modes and content.
-func describe(t *testing.T, tree *pathtest.Tree, p string, into map[string]string) map[string]string {
-	node, err := nodes.Resolve(t.Context(), tree, p)
+func describe(t *testing.T, store *pathtest.Tree, p string, into map[string]string) map[string]string {
+	node, err := tree.Resolve(t.Context(), store, p)
 	if err != nil {
 		return nil
 	}
-	content, _ := tree.Content(node.ID)
-	target, _ := tree.Readlink(t.Context(), node.ID)
+	content, _ := store.Content(node.ID)
+	target, _ := store.Readlink(t.Context(), node.ID)
 	into[p] = fmt.Sprintf("%o %s%s", node.Mode, content, target)
-	entries, _ := tree.List(t.Context(), node.ID)
+	entries, _ := store.List(t.Context(), node.ID)
 	for _, e := range entries {
-		describe(t, tree, path.Join(p, e.Name), into)
+		describe(t, store, path.Join(p, e.Name), into)
 	}
 	return into
 }

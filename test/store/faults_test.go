@@ -20,7 +20,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/store"
-	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
+	"github.com/deepmount/deepmount/internal/testkit/pathtest"
 	"github.com/deepmount/deepmount/test/internal/postgres"
 )
 

@@ -17,8 +17,8 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/store"
-	"github.com/deepmount/deepmount/internal/migrate"
-	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
+	"github.com/deepmount/deepmount/internal/app/migrate"
+	"github.com/deepmount/deepmount/internal/testkit/pathtest"
 )
 
 const apiKey = "lsv2-test-key"

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
+	"github.com/deepmount/deepmount/internal/testkit/pathtest"
 	"github.com/deepmount/deepmount/test/internal/postgres"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
+	"github.com/deepmount/deepmount/internal/testkit/pathtest"
 )
 
 // unpolled opens a namespace that hears of changes only by notification.

@@ -23,10 +23,10 @@ import (
 	"github.com/aws/smithy-go/transport/http/protocol/restjson1"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/retry"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
-	"github.com/deepmount/deepmount/internal/remote"
-	"github.com/deepmount/deepmount/internal/retry"
+	"github.com/deepmount/deepmount/internal/host/remote"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/deepmount/deepmount/backends/internal/retry"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
-	"github.com/deepmount/deepmount/internal/retry"
 )
 
 const (

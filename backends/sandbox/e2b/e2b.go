@@ -14,7 +14,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
-	"github.com/deepmount/deepmount/internal/remote"
+	"github.com/deepmount/deepmount/internal/host/remote"
 )
 
 const (

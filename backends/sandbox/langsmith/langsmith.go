@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/retry"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
-	"github.com/deepmount/deepmount/internal/remote"
-	"github.com/deepmount/deepmount/internal/retry"
+	"github.com/deepmount/deepmount/internal/host/remote"
 )
 
 const defaultLifetime = 15 * time.Minute

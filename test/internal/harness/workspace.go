@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/deepmount/deepmount/internal/mounts"
+	"github.com/deepmount/deepmount/internal/host/mounts"
 	"github.com/deepmount/deepmount/mount"
 )
 

@@ -22,7 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/deepmount/deepmount/internal/wholefile/pathtest"
+	"github.com/deepmount/deepmount/internal/testkit/pathtest"
 	"github.com/deepmount/deepmount/mount"
 	"github.com/deepmount/deepmount/test/internal/harness"
 	"github.com/deepmount/deepmount/test/internal/postgres"

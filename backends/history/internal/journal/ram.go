@@ -8,7 +8,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/deepmount/deepmount/internal/trim"
+	"github.com/deepmount/deepmount/internal/host/trim"
 )
 
 // ramOverhead is roughly what a blob takes besides its bytes.

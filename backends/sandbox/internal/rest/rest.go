@@ -20,8 +20,8 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/retry"
 	"github.com/deepmount/deepmount/backends/sandbox"
-	"github.com/deepmount/deepmount/internal/retry"
 )
 
 // MaxReply limits one answer, so that a sandbox cannot use up the daemon's RAM.

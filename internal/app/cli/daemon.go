@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/internal/host/process"
+	"github.com/deepmount/deepmount/internal/host/state"
+	"github.com/deepmount/deepmount/internal/host/trim"
+	"github.com/deepmount/deepmount/mount"
+)
+
+// daemonName is the unlisted command that a background daemon runs as.
+const daemonName = "daemon"
+
+// report is a daemon's word on how its start went.
+type report struct {
+	Status mount.Status
+	Error  string
+}
+
+// startDaemon runs the workspace in a process of its own, and waits until it is
+// usable. The launch goes in on standard input, and the report comes back on
+// descriptor 3.
+func startDaemon(l launch) (mount.Status, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return mount.Status{}, fmt.Errorf("finding this program: %w", err)
+	}
+	reports, reporter, err := os.Pipe()
+	if err != nil {
+		return mount.Status{}, err
+	}
+	defer reports.Close()
+	// The daemon would hold the caller's locks and pipes for as long as it runs.
+	_ = process.WithholdDescriptors()
+	cmd := exec.Command(program, daemonName)
+	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{reporter}, &syscall.SysProcAttr{Setsid: true}
+	launches, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	_ = reporter.Close()
+	if err != nil {
+		return mount.Status{}, fmt.Errorf("starting the daemon: %w", err)
+	}
+	var r report
+	err = errors.Join(gob.NewEncoder(launches).Encode(l), launches.Close(), gob.NewDecoder(reports).Decode(&r))
+	switch {
+	case err != nil:
+		return r.Status, fmt.Errorf("the daemon ended while starting (%w): run it with --foreground to see why", cmd.Wait())
+	case r.Error != "":
+		_ = cmd.Wait() // it has said what went wrong
+		return r.Status, errors.New(r.Error)
+	}
+	return r.Status, nil
+}
+
+func runDaemon(ctx context.Context) error {
+	var l launch
+	if err := gob.NewDecoder(os.Stdin).Decode(&l); err != nil || len(l.Argv) == 0 {
+		return usagef("this command is deepmount's own: use `deepmount mount`")
+	}
+	syscall.CloseOnExec(3)
+	reporter := os.NewFile(3, "report")
+	send := func(r report) error { return errors.Join(gob.NewEncoder(reporter).Encode(r), reporter.Close()) }
+	s, err := l.settings()
+	if err == nil {
+		// If nobody is left to hear that it started, the workspace ends again.
+		err = runWorkspace(ctx, l, s, func(status mount.Status) error { return send(report{Status: status}) })
+	}
+	if err != nil {
+		_ = send(report{Error: err.Error()}) // after the start, the log has it
+	}
+	return err
+}
+
+// runWorkspace serves until the workspace is unmounted, a signal comes or the
+// parent ends.
+func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount.Status) error) error {
+	endings := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		endings = append(endings, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(ctx, endings...)
+	defer stop()
+	// Whoever started us may stop reading our output.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	var orphaned <-chan struct{}
+	if s.Parent != 0 {
+		var err error
+		if orphaned, err = processEnd(s.Parent); err != nil {
+			return fmt.Errorf("--parent %d: %w", s.Parent, err)
+		}
+	}
+	trim.Pace()
+	// The directory that we started in is not ours to keep busy.
+	if err := os.Chdir("/"); err != nil {
+		return err
+	}
+	start := mount.Mount
+	if l.Argv[0] == "serve" {
+		start = mount.Serve
+	}
+	var api *server.Server
+	listen := func(w *mount.Workspace) (err error) {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if api, err = server.Listen(w); err != nil {
+			return err
+		}
+		status := api.Status()
+		logCrashes(status.State)
+		return started(status)
+	}
+	w, err := start(state.WithLastStep(ctx, listen), s.Config)
+	if api != nil {
+		defer api.Close()
+	}
+	if err != nil {
+		return err
+	}
+	trim.Program()
+	select {
+	case <-w.Done():
+	case <-ctx.Done():
+	case <-orphaned:
+	}
+	return w.Close()
+}
+
+// logCrashes keeps the trace of a crash, which a daemon has no terminal for.
+func logCrashes(stateDir string) {
+	if file, err := os.OpenFile(filepath.Join(stateDir, "log"), os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		_ = debug.SetCrashOutput(file, debug.CrashOptions{})
+		_ = file.Close()
+	}
+}

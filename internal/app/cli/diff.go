@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/deepmount/deepmount/backends/history"
+	"github.com/deepmount/deepmount/internal/app/client"
+	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/format/patch"
+	"github.com/deepmount/deepmount/mount"
+)
+
+func diffCommand() command {
+	return command{
+		name: "diff", args: "[FROM [TO]] [PATH]", maxArgs: 3,
+		summary: "Show what changed, as a patch that git apply takes",
+		about: aboutPoints + `
+FROM is by default the latest checkpoint, or else the start of the history, and
+TO is now. Given only a path on an overlay route, it shows what is pending
+there. Lines that start with # name what a patch cannot show.`,
+		examples: "deepmount diff\ndeepmount diff --step 12\ndeepmount diff before-refactor 12 /src\ndeepmount diff /repo/ | git -C myproject apply -p2 --check",
+		setup: func(flags *pflag.FlagSet) runFunc {
+			step := flags.Uint64("step", 0, "show what step `N` changed")
+			colour := flags.String("color", "auto", "`WHEN` to colour it: auto, always or never")
+			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
+			return func(ctx context.Context, e *env, args []string) error {
+				switch {
+				case !slices.Contains([]string{"auto", "always", "never"}, *colour):
+					return usagef("--color is %q: give auto, always or never", *colour)
+				case flags.Changed("step") && (*step == 0 || len(args) > 1):
+					return usagef("usage: deepmount diff --step N [PATH], where N is 1 or more")
+				}
+				c, err := find()
+				if err != nil {
+					return err
+				}
+				route, query, err := diffRequest(ctx, c, args, *step)
+				if err != nil {
+					return err
+				}
+				onTerminal := toolRun{}.onTerminal(e.stdout)
+				if onTerminal && !*asJSON {
+					query.Set("binary", "brief")
+				}
+				body, err := openStream(ctx, c, route, query)
+				if err != nil {
+					return err
+				}
+				defer body.Close()
+				switch {
+				case *asJSON:
+					text, err := io.ReadAll(body)
+					return cmp.Or(err, printSafeJSON(e.stdout, map[string]string{"patch": format.EscapePath(string(text))}))
+				case onTerminal || *colour == "always":
+					return patch.Show(e.stdout, body, *colour == "always" || *colour == "auto" && os.Getenv("NO_COLOR") == "")
+				}
+				_, err = io.Copy(e.stdout, body)
+				return err
+			}
+		},
+	}
+}
+
+// diffRequest returns the API route and the query for diff's arguments.
+func diffRequest(ctx context.Context, c *client.Client, args []string, step uint64) (string, url.Values, error) {
+	query := url.Values{}
+	if step != 0 {
+		query.Set("step", fmt.Sprint(step))
+	}
+	if n := len(args); n == 3 || n > 0 && (step != 0 || !isPoint(ctx, c, args[n-1])) {
+		path := pastPath(c, args[n-1])
+		if query.Set("path", path); n == 1 && step == 0 && isOverlay(ctx, c, path) {
+			return "/v1/overlay/diff", query, nil
+		}
+		if n < 3 && step == 0 && !strings.ContainsAny(args[n-1], "/") && !isKnownPath(ctx, c, path) {
+			return "", nil, fmt.Errorf("%q is neither a checkpoint nor a path that the history knows: `deepmount checkpoint` lists the checkpoints", args[n-1])
+		}
+		args = args[:n-1]
+	}
+	for i, point := range args {
+		query.Set([]string{"from", "to"}[i], point)
+	}
+	return "/v1/history/diff", query, nil
+}
+
+var stepPoint = regexp.MustCompile(`^([0-9]+\^?|` + history.Now + `)$`)
+
+// The three that follow leave failures to the request for the diff.
+
+func isPoint(ctx context.Context, c *client.Client, arg string) bool {
+	var list server.CheckpointList
+	return stepPoint.MatchString(arg) || c.Call(ctx, http.MethodGet, "/v1/history/checkpoints", nil, &list) == nil &&
+		slices.ContainsFunc(list.Checkpoints, func(cp history.Checkpoint) bool { return cp.Name == arg })
+}
+
+func isOverlay(ctx context.Context, c *client.Client, path string) bool {
+	var status mount.Status
+	var nearest mount.RouteStatus
+	_ = c.Call(ctx, http.MethodGet, "/v1/status", nil, &status)
+	for _, r := range status.Routes {
+		if strings.HasPrefix("/"+strings.TrimPrefix(path, "/")+"/", r.Match) && len(r.Match) > len(nearest.Match) {
+			nearest = r
+		}
+	}
+	return nearest.Backend == "overlay"
+}
+
+func isKnownPath(ctx context.Context, c *client.Client, path string) bool {
+	var page server.StepPage
+	query := url.Values{"path": {path}, "limit": {"1"}}.Encode()
+	if c.Call(ctx, http.MethodGet, "/v1/history/steps?"+query, nil, &page) != nil || len(page.Steps) > 0 {
+		return true
+	}
+	err := c.Call(ctx, http.MethodGet, "/v1/history/tree?"+url.Values{"path": {path}}.Encode(), nil, nil)
+	refusal, refused := errors.AsType[*client.Error](err)
+	return !refused || refusal.Status != http.StatusNotFound
+}

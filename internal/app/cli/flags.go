@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"github.com/spf13/pflag"
+
+	"github.com/deepmount/deepmount/internal/app/client"
+)
+
+// addWorkspaceFlag declares -C, and returns a function that finds the workspace.
+func addWorkspaceFlag(flags *pflag.FlagSet) func() (*client.Client, error) {
+	dir := addWorkspaceDirFlag(flags)
+	return func() (*client.Client, error) { return client.Find(*dir) }
+}
+
+func addWorkspaceDirFlag(flags *pflag.FlagSet) *string {
+	return flags.StringP("workspace", "C", "", "the workspace at `DIR` (default: the one you are in, else the only one)")
+}
+
+func addJSONFlag(flags *pflag.FlagSet) *bool {
+	return flags.Bool("json", false, "print JSON")
+}
+
+// printJSON prints a value on one line.
+func printJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// counted writes "1 file" or "2 files".
+func counted[N int | int64 | uint64](n N, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", n, many)
+}

@@ -1,0 +1,31 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/pflag"
+
+	"github.com/deepmount/deepmount/internal/app/mcp"
+	"github.com/deepmount/deepmount/internal/app/toolapi"
+)
+
+func mcpCommand() command {
+	return command{
+		name:     "mcp",
+		summary:  "Offer a running workspace's tools to an MCP client, over stdio",
+		about:    "Mount or serve the workspace first, and give the client this configuration:\n\n  " + mcpSnippet,
+		examples: "deepmount mcp -C workspace",
+		setup: func(flags *pflag.FlagSet) runFunc {
+			find := addWorkspaceFlag(flags)
+			return func(ctx context.Context, e *env, _ []string) error {
+				c, err := find()
+				if err != nil {
+					return err
+				}
+				return mcp.Serve(ctx, toolapi.Client{Workspace: c}, e.stdin, e.stdout)
+			}
+		},
+	}
+}
+
+const mcpSnippet = `{"mcpServers": {"deepmount": {"command": "deepmount", "args": ["mcp", "-C", "/absolute/path/to/workspace"]}}}`

@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/mount"
+)
+
+// launch is all that a workspace is started from. A daemon gets it through a
+// pipe, so that no password shows in its command line.
+type launch struct {
+	Argv       []string // from "mount" or "serve" on
+	Cwd        string
+	ConfigText []byte
+}
+
+// settings is what the flags and the config file can say.
+type settings struct {
+	mount.Config
+	Foreground bool `toml:"foreground"`
+	Parent     int  `toml:"parent"`
+	JSON       bool `toml:"json"`
+
+	configFile string
+	routes     []string
+}
+
+// addFlags binds the flags to s, with what s holds as their defaults.
+func (s *settings) addFlags(flags *pflag.FlagSet) {
+	flags.StringArrayVarP(&s.routes, "route", "r", nil, "keep what `MATCH=SPEC` matches in that backend (repeatable)")
+	flags.StringVarP(&s.configFile, "config", "c", "", "read settings from a TOML `FILE`, or - for standard input; flags win")
+	flags.StringVar(&s.State, "state", s.State, "keep the socket, log, history and default store in `DIR`")
+	flags.BoolVarP(&s.Foreground, "foreground", "f", s.Foreground, "stay in the foreground until unmounted or interrupted")
+	flags.BoolVar(&s.AllowOther, "allow-other", s.AllowOther, "let other users in, as far as file modes allow")
+	flags.BoolVar(&s.ReadOnly, "read-only", s.ReadOnly, "refuse every change")
+	addExecFlags(flags, &s.Config)
+	addPolicyFlags(flags, &s.Config)
+	addHistoryFlags(flags, &s.Config)
+	flags.IntVar(&s.Parent, "parent", s.Parent, "unmount when the process with this `PID` ends")
+	flags.Var((*levelValue)(&s.LogLevel), "log-level", "the least `LEVEL` to log: "+logLevels)
+	flags.BoolVar(&s.JSON, "json", s.JSON, "print the status as one line of JSON")
+}
+
+type levelValue slog.Level
+
+const logLevels = "debug, info, warn or error"
+
+func (l *levelValue) String() string { return strings.ToLower(slog.Level(*l).String()) }
+func (l *levelValue) Type() string   { return "level" }
+
+func (l *levelValue) Set(text string) error {
+	if (*slog.Level)(l).UnmarshalText([]byte(text)) != nil {
+		return errors.New("write " + logLevels)
+	}
+	return nil
+}
+
+func (l launch) parseFlags(s *settings) ([]string, error) {
+	flags := newFlagSet(l.Argv[0])
+	s.addFlags(flags)
+	err := flags.Parse(l.Argv[1:])
+	return flags.Args(), err
+}
+
+// settings reads the config file, and then the flags over it. All paths in the
+// result are absolute.
+func (l launch) settings() (*settings, error) {
+	first, s := new(settings), new(settings)
+	if _, err := l.parseFlags(first); err != nil {
+		return nil, usageError{err}
+	}
+	if name := first.configFile; name != "" {
+		base := filepath.Dir(name)
+		if name == "-" || strings.HasPrefix(name, "/dev/") {
+			base = "."
+		}
+		if !filepath.IsAbs(base) {
+			base = filepath.Join(l.Cwd, base)
+		}
+		if err := decodeConfig(name, l.ConfigText, s); err != nil {
+			return nil, err
+		}
+		if err := s.Resolve(base); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	args, err := l.parseFlags(s)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	if len(args) > 0 {
+		s.Dir = args[0]
+	}
+	if s.Dir == "" {
+		return nil, usagef("usage: deepmount %s DIR\nSee `deepmount %[1]s --help`.", l.Argv[0])
+	}
+	if err := s.addRoutes(); err != nil {
+		return nil, usageError{err}
+	}
+	if err := s.Resolve(l.Cwd); err != nil {
+		return nil, usageError{err}
+	}
+	return s, nil
+}
+
+// addRoutes adds the routes from the flags. One replaces the file's route with
+// the same match.
+func (s *settings) addRoutes() error {
+	var routes []mount.Route
+	var texts []string
+	for _, text := range s.routes {
+		matchText, specText, ok := strings.Cut(text, "=")
+		if !ok || matchText == "" || strings.Contains(matchText, "://") {
+			return fmt.Errorf("route %q is not MATCH=SPEC: write it like /results/=bolt:results.db", spec.Redact(text))
+		}
+		routes, texts = append(routes, mount.Route{Match: matchText, Spec: specText}), append(texts, matchText)
+	}
+	matches, err := spec.ParseMatches(texts)
+	if err != nil {
+		return err
+	}
+	for i, route := range routes {
+		same := slices.IndexFunc(s.Routes, func(other mount.Route) bool {
+			m, _ := spec.ParseMatch(other.Match)
+			return m.String() == matches[i].String()
+		})
+		if same >= 0 {
+			s.Routes[same] = route
+		} else {
+			s.Routes = append(s.Routes, route)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,175 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/memory"
+	"github.com/deepmount/deepmount/fusefs"
+	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/host/bwrap"
+	"github.com/deepmount/deepmount/internal/host/mounts"
+)
+
+var checks = []check{
+	{"fuse", device},
+	{"fusermount3", fusermount},
+	{"mount", trialMount},
+	{"user_allow_other", allowOther},
+	{"user_namespaces", userNamespaces},
+	{"bubblewrap", bubblewrap},
+	{"stale_mounts", staleMounts},
+}
+
+const containerFix = "in a container, start it with --device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined; or " + serveInstead
+
+func isRoot() bool { return os.Geteuid() == 0 }
+
+func device() (Status, string, string) {
+	f, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return Problem, "there is no /dev/fuse", "sudo modprobe fuse; " + containerFix
+	case errors.Is(err, syscall.EACCES):
+		return Problem, err.Error(), "sudo chmod 666 /dev/fuse; " + containerFix
+	case err != nil:
+		return Problem, err.Error(), "sudo modprobe fuse; " + containerFix
+	}
+	_ = f.Close()
+	return OK, "/dev/fuse can be opened", ""
+}
+
+func fusermount() (Status, string, string) {
+	const install = "sudo apt install fuse3, or sudo dnf install fuse3"
+	path, err := exec.LookPath("fusermount3")
+	if err != nil {
+		path, err = exec.LookPath("fusermount")
+	}
+	switch {
+	case err != nil && isRoot():
+		return Note, "it is not on the PATH, so only root can mount", install
+	case err != nil:
+		return Problem, "it is not on the PATH", install
+	case isRoot():
+		return OK, path, ""
+	}
+	var st unix.Stat_t
+	var volume unix.Statfs_t
+	noNewPrivileges, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
+	switch {
+	case unix.Stat(path, &st) != nil || st.Uid != 0 || st.Mode&unix.S_ISUID == 0:
+		return Problem, path + " is not setuid root", fmt.Sprintf("sudo chown root %s && sudo chmod u+s %[1]s", format.ShellWord(path))
+	case unix.Statfs(path, &volume) == nil && volume.Flags&unix.ST_NOSUID != 0:
+		return Problem, path + " is on a filesystem mounted nosuid", "remount that with suid, or install fuse3 on another"
+	case noNewPrivileges == 1:
+		return Problem, "this process may not gain privileges, so setuid does nothing",
+			"drop NoNewPrivileges=yes from the systemd unit, or no-new-privileges from the container's options"
+	}
+	return OK, path, ""
+}
+
+// trialMount finds what only trying does, such as a missing capability or an AppArmor rule.
+func trialMount() (Status, string, string) {
+	if fusefs.Available() != nil {
+		return Problem, "not tried", "mend the problems above"
+	}
+	dir, err := os.MkdirTemp("", "deepmount-doctor-")
+	if err != nil {
+		return Problem, "not tried: " + err.Error(), "set TMPDIR to a directory that you can write to"
+	}
+	defer func() { _ = os.Remove(dir) }()
+	if real, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = real
+	}
+	server, err := fusefs.Mount(dir, memory.New(memory.Options{}), fusefs.Options{})
+	if err == nil {
+		err = server.Unmount(true)
+	}
+	if err != nil {
+		cause, _, _ := strings.Cut(err.Error(), "; ")
+		return Problem, cause, containerFix
+	}
+	return OK, "a trial mount worked", ""
+}
+
+func allowOther() (Status, string, string) {
+	if isRoot() {
+		return OK, "root does not need it", ""
+	}
+	conf, _ := os.ReadFile("/etc/fuse.conf") // a missing file allows nothing
+	for line := range strings.Lines(string(conf)) {
+		if strings.TrimSpace(line) == "user_allow_other" {
+			return OK, "--allow-other is available", ""
+		}
+	}
+	return Note, "it is not in /etc/fuse.conf; only --allow-other needs it", "echo user_allow_other | sudo tee -a /etc/fuse.conf"
+}
+
+func userNamespaces() (Status, string, string) {
+	cmd := exec.Command("/bin/sh", "-c", ":")
+	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}
+	if err := cmd.Run(); err != nil {
+		// A security module may still let bubblewrap make one.
+		if program, missing := bwrap.Find(); missing != nil || program.Try(false) != nil {
+			return Problem, fmt.Sprintf("none can be made (%v), and --exec sandbox needs one", backends.Errno(err)), bwrap.NamespaceFix()
+		}
+	}
+	return OK, "they can be made", ""
+}
+
+func bubblewrap() (Status, string, string) {
+	program, err := bwrap.Find()
+	if err != nil {
+		cause, _, _ := strings.Cut(err.Error(), "; ")
+		return Problem, cause + ", and --exec sandbox needs it", bwrap.Install
+	}
+	if err := program.Try(false); err != nil {
+		return Problem, err.Error(), bwrap.Fix(err.Error())
+	}
+	return OK, "a trial sandbox worked", ""
+}
+
+func staleMounts() (Status, string, string) {
+	dirs, err := mounts.Workspaces()
+	if err != nil {
+		return Problem, err.Error(), "mount /proc"
+	}
+	var faults, fixes []string
+	for _, dir := range slices.Compact(dirs) {
+		switch err := ask(dir); {
+		case errors.Is(err, unix.ENOTCONN), errors.Is(err, unix.ECONNABORTED):
+			faults = append(faults, fmt.Sprintf("the daemon of %q has died", dir))
+			fixes = append(fixes, "deepmount unmount "+format.ShellWord(dir))
+		case errors.Is(err, unix.ETIMEDOUT):
+			faults = append(faults, fmt.Sprintf("the daemon of %q does not answer", dir))
+			fixes = append(fixes, "kill that daemon, then deepmount unmount "+format.ShellWord(dir))
+		}
+	}
+	if len(faults) > 0 {
+		return Problem, strings.Join(faults, "; "), strings.Join(fixes, "; ")
+	}
+	return OK, "there are none", ""
+}
+
+// ask puts a question to a mount that the kernel never answers from its caches.
+func ask(dir string) error {
+	answer := make(chan error, 1)
+	go func() { answer <- unix.Statfs(dir, new(unix.Statfs_t)) }()
+	select {
+	case err := <-answer:
+		return err
+	case <-time.After(5 * time.Second):
+		return unix.ETIMEDOUT
+	}
+}

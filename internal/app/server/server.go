@@ -1,0 +1,133 @@
+// Package server serves a workspace's HTTP API on a Unix socket, to its owner.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/deepmount/deepmount/internal/host/state"
+	"github.com/deepmount/deepmount/mount"
+)
+
+// Server is the API of one workspace.
+type Server struct {
+	workspace *mount.Workspace
+	socket    string
+	mux       *http.ServeMux
+	// patterns lists the routes, such as "GET /v1/status".
+	patterns []string
+
+	http *http.Server
+	// withdraw takes the socket away, so that no new caller finds the workspace.
+	withdraw func()
+}
+
+// newServer returns a server with all its routes, not yet listening.
+func newServer(w *mount.Workspace) *Server {
+	s := &Server{workspace: w, mux: http.NewServeMux(), withdraw: func() {}}
+	s.addLifecycleRoutes()
+	s.addToolRoutes()
+	s.addExecRoutes()
+	s.addHistoryRoutes()
+	s.addOverlayRoutes()
+	return s
+}
+
+func (s *Server) handle(pattern string, handler http.HandlerFunc) {
+	s.patterns = append(s.patterns, pattern)
+	s.mux.Handle(pattern, handler)
+}
+
+// ServeHTTP answers in JSON also where no route matches.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if _, pattern := s.mux.Handler(r); pattern == "" {
+		writeError(w, http.StatusNotFound, fmt.Errorf("there is no route %s %s: GET /v1/openapi.json lists them", r.Method, r.URL.Path))
+		return
+	}
+	s.mux.ServeHTTP(w, r)
+}
+
+// Listen serves a workspace on the socket in its state directory, and lists it
+// as running.
+func Listen(w *mount.Workspace) (*Server, error) {
+	s, status := newServer(w), w.Status()
+	var err error
+	if s.socket, err = state.Socket(status.State); err != nil {
+		return nil, err
+	}
+	// The workspace holds the state's lock, so a socket there is a dead daemon's.
+	_ = os.Remove(s.socket)
+	state.Forget(s.socket) // or a command meant for its mountpoint would reach us
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: s.socket, Net: "unix"})
+	if err != nil {
+		return nil, fmt.Errorf("listening for API calls: %w", err)
+	}
+	ours, err := os.Stat(s.socket)
+	if err == nil {
+		err = os.Chmod(s.socket, 0o600)
+	}
+	var unregister func()
+	if err == nil {
+		unregister, err = state.Register(state.Running{Mountpoint: status.Mountpoint, Socket: s.socket})
+	}
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	listener.SetUnlinkOnClose(false)
+	s.withdraw = sync.OnceFunc(func() {
+		unregister()
+		// By now the lock is free, and the path may be the next daemon's.
+		if now, err := os.Stat(s.socket); err == nil && os.SameFile(ours, now) {
+			_ = os.Remove(s.socket)
+		}
+	})
+	s.http = &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
+	go func() { _ = s.http.Serve(ownerOnly{listener}) }() // ends at Close
+	return s, nil
+}
+
+// Status returns the workspace's status, with the socket.
+func (s *Server) Status() mount.Status {
+	status := s.workspace.Status()
+	status.Socket = s.socket
+	return status
+}
+
+// Close stops listening, and gives answers under way a moment to go out.
+func (s *Server) Close() {
+	s.withdraw()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close()
+	}
+}
+
+// ownerOnly hangs up on other users, whatever the socket's mode has become.
+type ownerOnly struct{ *net.UnixListener }
+
+func (l ownerOnly) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.AcceptUnix()
+		if err != nil {
+			return nil, err
+		}
+		allowed := false
+		if raw, err := conn.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) {
+				uid, err := peerUID(int(fd))
+				allowed = err == nil && (uid == 0 || int(uid) == os.Geteuid())
+			})
+		}
+		if allowed {
+			return conn, nil
+		}
+		_ = conn.Close()
+	}
+}
