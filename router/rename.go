@@ -88,27 +88,20 @@ func (op *rename) run(ctx context.Context) error {
 func (op *rename) check(ctx context.Context) error {
 	var source, target backends.Attr
 	var err error
-	if op.source, source, err = op.find(ctx, op.from.parent, op.from.name); err != nil {
+	op.source, source, err = op.find(ctx, op.from.parent, op.from.name)
+	if err != nil {
 		return err
 	}
-	exchange := op.mode == backends.RenameExchange
 	op.target, target, err = op.find(ctx, op.to.parent, op.to.name)
-	if err != nil && (exchange || !errors.Is(err, syscall.ENOENT)) {
+	if err != nil && !errors.Is(err, syscall.ENOENT) {
 		return err
 	}
 	op.mu.RLock()
 	defer op.mu.RUnlock()
-	switch {
-	case op.target != nil && op.mode == backends.RenameNoReplace:
-		return syscall.EEXIST
-	case op.source.holds(op.to.parent), exchange && op.target.holds(op.from.parent):
-		return syscall.EINVAL
-	case op.target == nil, exchange:
-		return nil
-	case op.target.holds(op.from.parent):
-		return syscall.ENOTEMPTY
-	}
-	return tree.CheckReplace(source.Mode, target.Mode)
+	return tree.Rename{
+		Mode: op.mode, Source: source.Mode, Target: target.Mode, SameNode: op.source == op.target,
+		IntoSource: op.source.holds(op.to.parent), OutOfTarget: op.target != nil && op.target.holds(op.from.parent),
+	}.Check()
 }
 
 // record follows a finished rename in the table and the feed.

@@ -252,36 +252,33 @@ func (n *inode) removable(as backends.Mode) error {
 	return err
 }
 
-// outside fails with errno if dir is n or lies below it.
-func (s *store) outside(n *inode, dir inode, errno syscall.Errno) (err error) {
+// holds reports whether dir is n or lies below it.
+func (s *store) holds(n *inode, dir inode) (found bool, err error) {
 	for n.mode.IsDir() && err == nil && dir.id != backends.Root {
 		if dir.id == n.id {
-			return errno
+			return true, nil
 		}
 		dir, err = s.node(dir.parent)
 	}
-	return err
+	return false, err
 }
 
 func (s *store) checkRename(from, to *slot, mode backends.RenameMode) error {
-	switch {
-	case to.taken() && mode == backends.RenameNoReplace:
-		return syscall.EEXIST
-	case !to.taken() && mode == backends.RenameExchange:
-		return syscall.ENOENT
+	intoSource, sourceErr := s.holds(&from.child, to.dir)
+	outOfTarget, targetErr := s.holds(&to.child, from.dir)
+	r := tree.Rename{
+		Mode: mode, Source: from.child.mode, Target: to.child.mode,
+		SameNode: from.child.id == to.child.id, IntoSource: intoSource, OutOfTarget: outOfTarget,
 	}
-	if err := s.outside(&from.child, to.dir, syscall.EINVAL); err != nil {
+	switch err := cmp.Or(sourceErr, targetErr, r.Check()); {
+	case err != nil, r.SameNode:
 		return err
-	}
-	switch {
-	case from.child.id == to.child.id:
-		return nil
 	case !to.taken():
 		return s.admit(0, 0)
-	case mode == backends.RenameExchange:
-		return cmp.Or(s.outside(&to.child, from.dir, syscall.EINVAL), s.admitRemoval())
+	case r.Replaces() && r.Target.IsDir() && to.child.size > 0:
+		return syscall.ENOTEMPTY
 	}
-	return cmp.Or(s.outside(&to.child, from.dir, syscall.ENOTEMPTY), to.child.removable(from.child.mode), s.admitRemoval())
+	return s.admitRemoval()
 }
 
 func (s *store) Rename(_ context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {

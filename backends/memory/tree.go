@@ -217,29 +217,25 @@ func (s *store) Rename(_ context.Context, dir backends.ID, name string, newDir b
 		return err
 	}
 	to, target, err := s.entry(newDir, newName)
-	exchange := mode == backends.RenameExchange
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case target != nil && mode == backends.RenameNoReplace:
-		return syscall.EEXIST
-	case target == nil && exchange:
-		return syscall.ENOENT
-	case source.holds(to), exchange && target.holds(from):
-		return syscall.EINVAL
-	case source == target:
-		return nil
-	case exchange:
+	}
+	r := tree.Rename{Mode: mode, Source: source.typ, SameNode: source == target, IntoSource: source.holds(to)}
+	if target != nil {
+		r.Target, r.OutOfTarget = target.typ, target.holds(from)
+	}
+	if err := r.Check(); err != nil || r.SameNode {
+		return err
+	}
+	switch {
+	case mode == backends.RenameExchange:
 		from.set(name, target)
 		s.relink(target, 0)
 	case target == nil:
 		from.set(name, nil)
-	case target.holds(from):
+	case len(target.entries) > 0:
 		return syscall.ENOTEMPTY
 	default:
-		if err := target.removable(source.typ); err != nil {
-			return err
-		}
 		from.set(name, nil)
 		s.relink(target, -1)
 	}

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Options configure the wrapper.
@@ -28,7 +29,9 @@ type guard struct {
 	policy  *Policy
 	locator backends.Locator
 	opts    Options
-	claims  claims
+	// locks keeps a path's meaning fixed from a check to the change it permits.
+	// Without it, a file could be made in a directory just found fit to move.
+	locks tree.PathLocks
 }
 
 var (

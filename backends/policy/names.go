@@ -6,6 +6,7 @@ import (
 	"path"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // The calls in this file change which path leads to a node, and so which rules
@@ -13,12 +14,12 @@ import (
 
 // Create also makes the directories on the way to what may be written.
 func (g *guard) Create(ctx context.Context, dir backends.ID, name string, n backends.Node) (backends.Attr, error) {
-	c, err := g.claim(slot{dir, name})
+	held, err := g.lock(ctx, slot{dir, name})
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	defer g.claims.release(c)
-	if at := c.paths[0]; !n.Mode.IsDir() || !g.leads(Write, at) {
+	defer held.Unlock()
+	if at := held.Paths[0]; !n.Mode.IsDir() || !g.leads(Write, at) {
 		if err := g.mayPlace(ctx, at, n.Mode); err != nil {
 			return backends.Attr{}, err
 		}
@@ -45,15 +46,15 @@ func (g *guard) Link(ctx context.Context, id, dir backends.ID, name string) (bac
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	c, err := g.claims.acquire(func() ([]string, error) {
+	held, err := g.locks.Lock(ctx, func() (tree.Scope, error) {
 		at, err := g.entry(dir, name)
-		return append([]string{at}, g.locator.Locate(id).Paths...), err
+		return tree.Scope{Paths: append([]string{at}, g.locator.Locate(id).Paths...)}, err
 	})
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	defer g.claims.release(c)
-	at := c.paths[0]
+	defer held.Unlock()
+	at := held.Paths[0]
 	if err := g.mayPlace(ctx, at, attr.Mode); err != nil {
 		return backends.Attr{}, err
 	}
@@ -82,25 +83,25 @@ func (g *guard) Rmdir(ctx context.Context, dir backends.ID, name string) error {
 }
 
 func (g *guard) remove(ctx context.Context, s slot, call func(context.Context, backends.ID, string) error) error {
-	c, err := g.claim(s)
+	held, err := g.lock(ctx, s)
 	if err != nil {
 		return err
 	}
-	defer g.claims.release(c)
-	if !g.allows(Write, c.paths[0]) {
-		return g.deny(ctx, Write, c.paths[0])
+	defer held.Unlock()
+	if !g.allows(Write, held.Paths[0]) {
+		return g.deny(ctx, Write, held.Paths[0])
 	}
 	return call(ctx, s.dir, s.name)
 }
 
 func (g *guard) Rename(ctx context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
 	source, target := slot{dir, name}, slot{newDir, newName}
-	c, err := g.claim(source, target)
+	held, err := g.lock(ctx, source, target)
 	if err != nil {
 		return err
 	}
-	defer g.claims.release(c)
-	from, to := c.paths[0], c.paths[1]
+	defer held.Unlock()
+	from, to := held.Paths[0], held.Paths[1]
 	if err := g.mayMove(ctx, source, from, to); err != nil {
 		return err
 	}
@@ -178,15 +179,17 @@ type slot struct {
 	name string
 }
 
-// claim holds the paths of the slots, in their order.
-func (g *guard) claim(slots ...slot) (*claim, error) {
-	return g.claims.acquire(func() (paths []string, err error) {
-		paths = make([]string, len(slots))
-		for i, s := range slots {
-			if paths[i], err = g.entry(s.dir, s.name); err != nil {
-				return nil, err
+// lock holds the paths of the slots, in their order. Two are a rename's.
+func (g *guard) lock(ctx context.Context, slots ...slot) (*tree.PathLock, error) {
+	return g.locks.Lock(ctx, func() (tree.Scope, error) {
+		scope := tree.Scope{Subtrees: len(slots) == 2}
+		for _, s := range slots {
+			at, err := g.entry(s.dir, s.name)
+			if err != nil {
+				return tree.Scope{}, err
 			}
+			scope.Paths = append(scope.Paths, at)
 		}
-		return paths, nil
+		return scope, nil
 	})
 }
