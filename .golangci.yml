@@ -9,6 +9,9 @@ linters:
   enable: [depguard, errorlint, misspell, nolintlint, unconvert]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # These names are deprecated for other modules. Ours are joined by them.
+      - {linters: [staticcheck], text: "SA1019: .* exported only for wiring"}
   settings:
     errorlint:
       errorf: false

@@ -19,6 +19,8 @@ const devicePath = "/dev/fuse"
 
 // Available returns an error that wraps [ErrUnavailable], and says what to do,
 // if Mount is sure to fail for this user.
+//
+// Deprecated: exported only for wiring. [Mount] returns the same error.
 func Available() error {
 	if _, err := os.Stat(devicePath); err != nil {
 		return fmt.Errorf("%w: there is no %s; load the module with `sudo modprobe fuse`, "+
@@ -159,6 +161,8 @@ func detach(dir string, lazy bool) error {
 
 // ClearStale unmounts dir if it is a workspace whose daemon has died, and
 // reports whether it was.
+//
+// Deprecated: exported only for wiring. mount.Mount clears a dead mount by itself.
 func ClearStale(dir string) (bool, error) {
 	m, ok := mounts.At(dir)
 	if !ok || m.Type != mounts.Type {

@@ -89,6 +89,8 @@ func protocolOptions(log *slog.Logger) *fuse.MountOptions {
 func (s *Server) Backend() backends.Backend { return coherent{s.fs.backend, s.fs} }
 
 // Settle waits until the mount shows every change in the feed so far.
+//
+// Deprecated: exported only for wiring. A Sync through [Server.Backend] waits too.
 func (s *Server) Settle(ctx context.Context) { s.fs.settle(ctx, s.fs.allLanes()...) }
 
 // Requests returns how many requests the kernel has sent, by operation.

@@ -18,9 +18,13 @@ type Server struct{}
 func Mount(string, backends.Backend, Options) (*Server, error) { return nil, errNotLinux }
 
 // Available fails with [ErrUnavailable].
+//
+// Deprecated: exported only for wiring. [Mount] returns the same error.
 func Available() error { return errNotLinux }
 
 // ClearStale finds nothing to clear.
+//
+// Deprecated: exported only for wiring. mount.Mount clears a dead mount by itself.
 func ClearStale(string) (bool, error) { return false, nil }
 
 // Backend returns nil.

@@ -40,6 +40,10 @@ type Config struct {
 	LogLevel slog.Level `toml:"log-level"`
 	// Logger, if set, is used instead of that log.
 	Logger *slog.Logger `toml:"-"`
+
+	// Ready, if set, is the last step of the start. If it fails, so does the
+	// start, which unlike an unmount leaves alone what an earlier mount left.
+	Ready func(*Workspace) error `toml:"-"`
 }
 
 // Route gives part of the workspace to a backend.
@@ -54,6 +58,8 @@ type Route struct {
 
 // Resolve makes the relative paths in c, those in SPECs included, relative to
 // base. Mount and Serve take what is still relative from the current directory.
+//
+// Deprecated: exported only for wiring. Give absolute paths, and check a SPEC with [CheckSpec].
 func (c *Config) Resolve(base string) error {
 	c.Dir, c.State = resolvePath(base, c.Dir), resolvePath(base, c.State)
 	c.Routes = slices.Clone(c.Routes)
@@ -95,7 +101,8 @@ func (c Config) complete() (Config, error) {
 	if err != nil {
 		return c, err
 	}
-	if c.Dir, err = state.Canonical(c.Dir); err != nil {
+	c.Dir, err = state.Canonical(c.Dir)
+	if err != nil {
 		return c, err
 	}
 	if c.State == "" {

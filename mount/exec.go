@@ -95,7 +95,8 @@ func (w *Workspace) checkExec() error {
 	if err != nil || m.IsRule() || !slices.ContainsFunc(w.config.Routes, func(r Route) bool { return r.Match == m.String() }) {
 		return fmt.Errorf("--exec is %q, and no route has that prefix: route a remote sandbox there with --route", e.Mode)
 	}
-	if e.Mode = m.String(); w.policy != nil {
+	e.Mode = m.String()
+	if w.policy != nil {
 		w.warnings = append(w.warnings, "commands run inside the remote sandbox, where the permission rules do not bind them: keep what they protect out of "+e.Mode)
 	}
 	return nil

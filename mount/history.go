@@ -38,8 +38,8 @@ type historyState struct {
 	wrapper *history.History // nil if off
 }
 
-// History returns the record of changes, or nil if it is off. Its Undo and
-// Restore take [Workspace.Backend].
+// History returns the record of changes, or nil if it is off. It answers the
+// rarer queries, such as a file's versions; the workspace has the rest.
 func (w *Workspace) History() *history.History { return w.history.wrapper }
 
 // checkHistory refuses bad settings before anything is opened.
@@ -158,7 +158,8 @@ func (c observedCall) End(result any, err error) {
 		r.Error = err.Error()
 	}
 	if ran, ok := result.(tools.ExecuteResult); ok {
-		if r.Output = ran.Output; err == nil || ran.ExitCode != 0 {
+		r.Output = ran.Output
+		if err == nil || ran.ExitCode != 0 {
 			r.ExitCode = &ran.ExitCode
 		}
 	} else if err == nil {

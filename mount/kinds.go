@@ -111,6 +111,13 @@ func (k kind) paths(s spec.Spec) []string {
 	return paths
 }
 
+// CheckSpec says what is wrong with a SPEC's kind, target or names of options.
+// It opens nothing.
+func CheckSpec(text string) error {
+	_, _, err := parseSpec(text, "/")
+	return err
+}
+
 // OpenSpec opens the backend that a SPEC names, outside any workspace. The
 // caller closes it.
 func OpenSpec(ctx context.Context, text string) (backends.Backend, error) {

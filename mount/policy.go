@@ -30,10 +30,11 @@ func (p Policy) compile() (*policy.Policy, error) {
 		if verb != "allow" && verb != "deny" {
 			return nil, fmt.Errorf(`rule %q must start with allow or deny: write it like "deny read,write:/secrets/**"`, text)
 		}
-		var err error
-		if rules[i], err = policy.ParseRule(verb == "allow", rest); err != nil {
+		rule, err := policy.ParseRule(verb == "allow", rest)
+		if err != nil {
 			return nil, err
 		}
+		rules[i] = rule
 	}
 	return policy.Compile(rules, p.Default == "deny")
 }

@@ -65,9 +65,11 @@ func start(ctx context.Context, c Config, mounted bool) (*Workspace, error) {
 	}
 	w.warnOfSandboxes()
 	w.log.Info("started", "mountpoint", c.Dir, "mounted", mounted)
-	if err := state.LastStep(ctx, w); err != nil {
-		w.abandonSandboxes()
-		return nil, errors.Join(err, w.Close())
+	if c.Ready != nil {
+		if err := c.Ready(w); err != nil {
+			w.abandonSandboxes()
+			return nil, errors.Join(err, w.Close())
+		}
 	}
 	if mounted {
 		go w.finishOnUnmount()
@@ -93,10 +95,12 @@ func (w *Workspace) removeMade(made []string) {
 // open builds the stack from the bottom up. After a failure, release undoes it.
 func (w *Workspace) open(ctx context.Context) error {
 	var err error
-	if w.lock, err = state.Lock(w.config.State); err != nil {
+	w.lock, err = state.Lock(w.config.State)
+	if err != nil {
 		return err
 	}
-	if w.log = w.config.Logger; w.log == nil {
+	w.log = w.config.Logger
+	if w.log == nil {
 		file, err := state.OpenLog(filepath.Join(w.config.State, "log"), logLimit)
 		if err != nil {
 			return fmt.Errorf("opening the log: %w", err)

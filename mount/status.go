@@ -112,7 +112,8 @@ func (w *Workspace) routeStatus(r route) RouteStatus {
 	}()
 	select {
 	case a := <-answered:
-		if s.Usage = a.usage; a.err != nil && s.Error == "" {
+		s.Usage = a.usage
+		if a.err != nil && s.Error == "" {
 			s.Error = a.err.Error()
 		}
 	case <-time.After(time.Second):

@@ -30,7 +30,8 @@ func (d *Duration) UnmarshalText(text []byte) (err error) {
 	if _, err := strconv.ParseFloat(given, 64); err == nil {
 		given += "s"
 	}
-	if d.Duration, err = time.ParseDuration(given); err != nil || d.Duration != 0 {
+	d.Duration, err = time.ParseDuration(given)
+	if err != nil || d.Duration != 0 {
 		d.Duration, err = spec.ParseAge(given)
 	}
 	return err

@@ -59,8 +59,9 @@ type Discarded struct {
 	Bytes   uint64 `json:"bytes"`
 }
 
-// Backend returns the whole workspace, under its policy. End each change with a
-// Sync of what changed: it is then durable, and shows in the mount.
+// Backend returns the whole workspace as nodes, under its policy, for what
+// [Workspace.Tools] cannot do. Unlike a tool's, a change through it is durable,
+// and sure to show in the mount, only after a Sync.
 func (w *Workspace) Backend() backends.Backend { return w.backend }
 
 // Done is closed when the workspace has ended, also by umount(8).

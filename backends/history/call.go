@@ -20,6 +20,8 @@ const (
 )
 
 // Call describes a tool call.
+//
+// Deprecated: exported only for wiring. See [History.Begin].
 type Call struct {
 	Tool, Thread, CallID string
 	// Command is the script, if the call runs one.
@@ -33,6 +35,8 @@ type Call struct {
 }
 
 // Result is how a call ended.
+//
+// Deprecated: exported only for wiring. See [History.Begin].
 type Result struct {
 	Value json.RawMessage
 	// Output and ExitCode are a command's.
@@ -42,6 +46,8 @@ type Result struct {
 }
 
 // Recording is a call in progress.
+//
+// Deprecated: exported only for wiring. See [History.Begin].
 type Recording struct {
 	rec  *recorder
 	step *step
@@ -50,6 +56,8 @@ type Recording struct {
 
 // Begin starts the step of a call, to which all that is done with the returned
 // context belongs. The caller must call [Recording.End].
+//
+// Deprecated: exported only for wiring. A mount.Workspace records its tool calls.
 func (h *History) Begin(ctx context.Context, c Call) (context.Context, *Recording) {
 	record := journal.Step{Kind: KindTool, Tool: c.Tool, Thread: clip(c.Thread, maxBrief), CallID: clip(c.CallID, maxBrief)}
 	return h.rec.begin(ctx, record, c)

@@ -129,6 +129,8 @@ const skippedFile = "skipped"
 
 // Skip notes that the workspace is about to run without the history in dir, if
 // there is one. The next [Open] records that as a gap.
+//
+// Deprecated: exported only for wiring. Set mount.History.Off.
 func Skip(dir string) error {
 	if err := os.WriteFile(filepath.Join(dir, skippedFile), nil, 0o600); !errors.Is(err, os.ErrNotExist) {
 		return err

@@ -300,6 +300,8 @@ func (d *pastDir) Find(ctx context.Context, dir backends.ID, q backends.Query) (
 
 // Alias returns the workspace path that a path in /.deepmount shows, by which a
 // policy must judge it. Other paths stand for themselves.
+//
+// Deprecated: exported only for wiring. Set mount.Config.Policy.
 func Alias(path string) string {
 	if !tree.Within(path, topPath) {
 		return path

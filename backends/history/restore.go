@@ -35,6 +35,8 @@ type Problem struct {
 // Restore makes a file or directory, or with an empty path the workspace, what
 // it was at a point. It writes through top, which is the history or a wrapper
 // around it. A path that fails is named in the outcome, and the others go on.
+//
+// Deprecated: exported only for wiring. Use mount.Workspace.Restore.
 func (h *History) Restore(ctx context.Context, top backends.Backend, point, path string, dryRun bool) (Outcome, error) {
 	if err := h.gate.enter(); err != nil {
 		return Outcome{}, err

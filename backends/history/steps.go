@@ -239,6 +239,8 @@ func (r *recorder) noteExternal(c backends.Change) {
 }
 
 // Denied records an attempt that the policy refused. It does not block.
+//
+// Deprecated: exported only for wiring. A mount.Workspace records its denials.
 func (h *History) Denied(ctx context.Context, op, path string) {
 	r := h.rec
 	s := r.stepFor(ctx, 0)

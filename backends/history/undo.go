@@ -16,6 +16,8 @@ import (
 // has not been undone, leaving out undos and changes behind the mount. If
 // anything that the step changed has changed again, it changes nothing and names
 // the conflicts. Otherwise it is like [History.Restore].
+//
+// Deprecated: exported only for wiring. Use mount.Workspace.Undo.
 func (h *History) Undo(ctx context.Context, top backends.Backend, step uint64, dryRun bool) (Outcome, error) {
 	if err := h.gate.enter(); err != nil {
 		return Outcome{}, err

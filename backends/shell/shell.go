@@ -38,9 +38,13 @@ type SandboxOptions struct {
 	// Hide, if set, is asked before each command for host paths, without
 	// symlinks, to cover up if they lie in one that is shown. The mounts of
 	// workspaces always are.
+	//
+	// Deprecated: exported only for wiring. mount.Mount hides its own files.
 	Hide func() []string
 	// NoTmp says that the workspace's /tmp cannot be used. HOME and TMPDIR are
 	// then private to each command, as they are where there is no /tmp.
+	//
+	// Deprecated: exported only for wiring. mount.Mount takes it from the policy.
 	NoTmp bool
 	// MaxMemory, in bytes, and MaxProcesses, which counts threads too, limit
 	// each command. Zero is no limit.

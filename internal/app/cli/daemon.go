@@ -14,7 +14,6 @@ import (
 
 	"github.com/deepmount/deepmount/internal/app/server"
 	"github.com/deepmount/deepmount/internal/host/process"
-	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/host/trim"
 	"github.com/deepmount/deepmount/mount"
 )
@@ -112,7 +111,7 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount
 		start = mount.Serve
 	}
 	var api *server.Server
-	listen := func(w *mount.Workspace) (err error) {
+	s.Ready = func(w *mount.Workspace) (err error) {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
@@ -123,7 +122,7 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount
 		logCrashes(status.State)
 		return started(status)
 	}
-	w, err := start(state.WithLastStep(ctx, listen), s.Config)
+	w, err := start(ctx, s.Config)
 	if api != nil {
 		defer api.Close()
 	}

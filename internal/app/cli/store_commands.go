@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -27,12 +26,11 @@ func storeCommands() []command {
 // parseStore reads the SPEC of a store that outlives a mount.
 func parseStore(text string) (spec.Spec, error) {
 	s, err := spec.Parse(strings.TrimSpace(text))
+	if err == nil {
+		err = mount.CheckSpec(text)
+	}
 	if err != nil {
 		return s, usageError{err}
-	}
-	asRoute := mount.Config{Routes: []mount.Route{{Spec: text}}}
-	if err := asRoute.Resolve("/"); err != nil {
-		return s, usageError{errors.Unwrap(err)} // without the name of the route
 	}
 	if s.Kind == "memory" {
 		return s, usagef("memory keeps nothing outside a running workspace: name a store such as bolt:results.db, or reach a mounted route with disk:DIR")

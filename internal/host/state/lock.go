@@ -24,7 +24,8 @@ func Lock(dir string) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the state directory: %w; name another with --state", err)
 	}
-	if err = flock(lock); errors.Is(err, syscall.EWOULDBLOCK) {
+	err = flock(lock)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
 		pid, _ := os.ReadFile(lock.Name())
 		err = fmt.Errorf("the state directory %s is in use by a running workspace (pid %s): unmount that one, or name another directory with --state",
 			dir, strings.TrimSpace(string(pid)))
@@ -65,7 +66,8 @@ func ClaimStart(mountpoint string) (release func(), err error) {
 		if err == nil && st.Nlink > 0 { // else its last holder has removed it
 			return func() { _, _ = os.Remove(path), lock.Close() }, nil
 		}
-		if _ = lock.Close(); errors.Is(err, syscall.EWOULDBLOCK) {
+		_ = lock.Close()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
 			return nil, fmt.Errorf("another command is starting a workspace at %s: wait for it, or choose another directory", mountpoint)
 		} else if err != nil {
 			break

@@ -104,7 +104,8 @@ func Canonical(path string) (string, error) {
 			done = next
 			continue
 		}
-		if links++; links > 40 {
+		links++
+		if links > 40 {
 			return "", fmt.Errorf("%s: %w", path, syscall.ELOOP)
 		}
 		if filepath.IsAbs(target) {

@@ -55,7 +55,8 @@ func Register(w Running) (unregister func(), err error) {
 		if failure == nil {
 			failure = os.WriteFile(file, []byte(registryFormat+"\x00"+w.Mountpoint+"\x00"+w.Socket+"\x00"), 0o600)
 		}
-		if err = errors.Join(err, failure); failure == nil {
+		err = errors.Join(err, failure)
+		if failure == nil {
 			files = append(files, file)
 		}
 	}
