@@ -22,7 +22,8 @@ func Copy(ctx context.Context, from backends.Backend, id backends.ID, to backend
 	}
 	node := backends.Node{Mode: src.Mode | 0o600, UID: src.UID, GID: src.GID, Rdev: src.Rdev}
 	if src.Mode.IsSymlink() {
-		if node.Target, err = from.Readlink(ctx, id); err != nil {
+		node.Target, err = from.Readlink(ctx, id)
+		if err != nil {
 			return backends.Attr{}, err
 		}
 	}
@@ -49,7 +50,7 @@ func fill(ctx context.Context, from backends.Backend, src backends.Attr, to back
 	}
 	if src.Mode.IsFile() {
 		update.Size = &src.Size
-		if err := copyData(ctx, from, src, to, dst); err != nil {
+		if err := copyData(ctx, Node{Attr: src, Backend: from}, Node{Attr: backends.Attr{ID: dst}, Backend: to}); err != nil {
 			return backends.Attr{}, err
 		}
 	}
@@ -65,25 +66,10 @@ func fill(ctx context.Context, from backends.Backend, src backends.Attr, to back
 	return to.SetAttr(ctx, dst, update)
 }
 
-func copyData(ctx context.Context, from backends.Backend, src backends.Attr, to backends.Backend, dst backends.ID) error {
-	buf := make([]byte, min(src.Size, 1<<20))
-	for off, end := int64(0), int64(0); off < src.Size; {
-		var err error
-		if off >= end {
-			if off, end, err = NextData(ctx, from, src.ID, off); errors.Is(err, syscall.ENXIO) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-		}
-		n, err := from.ReadAt(ctx, src.ID, buf[:min(int64(len(buf)), end-off)], off)
-		if err != nil || n == 0 {
-			return err
-		}
-		if _, err := to.WriteAt(ctx, dst, buf[:n], off); err != nil {
-			return err
-		}
-		off += int64(n)
-	}
-	return nil
+// copyData writes all of one file but its holes into another.
+func copyData(ctx context.Context, from, to Node) error {
+	return from.EachBlock(ctx, make([]byte, min(from.Size, 1<<20)), func(data []byte, off int64) error {
+		_, err := to.Backend.WriteAt(ctx, to.ID, data, off)
+		return err
+	})
 }
