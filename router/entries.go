@@ -70,9 +70,9 @@ func (r *router) Create(ctx context.Context, id backends.ID, name string, spec b
 
 func (r *router) added(ctx context.Context, rt *route, attr backends.Attr, at link) backends.Attr {
 	n, _ := r.intern(rt, attr, at)
-	r.touch(ctx, at.parent, rt)
+	r.updateMtime(ctx, at.parent, rt)
 	r.announce(ctx, backends.Created, n, at)
-	return r.present(n, rt, attr)
+	return r.mapAttr(n, rt, attr)
 }
 
 func (r *router) Link(ctx context.Context, id, dirID backends.ID, name string) (backends.Attr, error) {
@@ -157,7 +157,7 @@ func (r *router) removeFile(ctx context.Context, n *node, at link) error {
 		err = l.backend.Unlink(ctx, l.id, at.name)
 	}
 	if err == nil {
-		r.touch(ctx, at.parent, l.route)
+		r.updateMtime(ctx, at.parent, l.route)
 	}
 	return err
 }
@@ -173,7 +173,7 @@ func (r *router) removeDir(ctx context.Context, n *node, at link) error {
 			return err
 		}
 	}
-	r.touch(ctx, at.parent, n.route)
+	r.updateMtime(ctx, at.parent, n.route)
 	return nil
 }
 
@@ -204,7 +204,7 @@ func (r *router) removeLayer(ctx context.Context, n *node, l layer, at link) err
 		return err
 	}
 	err = l.backend.Rmdir(ctx, parent.id, at.name)
-	if errors.Is(err, syscall.ENOTEMPTY) && l.sweepAll(ctx) {
+	if errors.Is(err, syscall.ENOTEMPTY) && l.removeTemps(ctx) {
 		err = l.backend.Rmdir(ctx, parent.id, at.name)
 	}
 	if err == nil {
@@ -213,15 +213,15 @@ func (r *router) removeLayer(ctx context.Context, n *node, l layer, at link) err
 	return err
 }
 
-// sweepAll clears a directory that looks empty but for half-made files, and
+// removeTemps clears a directory that looks empty but for half-made files, and
 // reports whether it was one.
-func (l layer) sweepAll(ctx context.Context) bool {
+func (l layer) removeTemps(ctx context.Context) bool {
 	entries, err := l.backend.List(ctx, l.id)
 	if err != nil || slices.ContainsFunc(entries, func(e backends.Entry) bool { return !isTemp(e.Name) }) {
 		return false
 	}
 	for _, e := range entries {
-		l.sweep(ctx, e.Name, 0)
+		l.removeTemp(ctx, e.Name, 0)
 	}
 	return true
 }

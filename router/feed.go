@@ -90,16 +90,16 @@ func (r *router) translate(rt *route, c backends.Change) (backends.Change, bool)
 		out.Op = backends.Unknown
 	case c.Op == backends.Removed:
 		r.unname(n, at)
-		r.leaveLayers(n)
+		r.dropLayersBelow(n)
 	case c.Op == backends.Created:
 		r.name(n, at, true)
 	}
 	return out, true
 }
 
-// leaveLayers follows a node that has lost its name behind the router. What the
+// dropLayersBelow follows a node that has lost its name behind the router. What the
 // rules keep below it has not come along, and stays at the old path.
-func (r *router) leaveLayers(top *node) {
+func (r *router) dropLayersBelow(top *node) {
 	if top.dir == nil {
 		return
 	}

@@ -11,15 +11,15 @@ import (
 // The calls in this file concern one node, and go to the route that holds it.
 
 // read runs f on a node's main layer. For a parent of nested routes, which has
-// none, the answer is blank.
-func read[T any](r *router, id backends.ID, blank error, f func(layer) (T, error)) (result T, err error) {
+// none, the answer is fallback.
+func read[T any](r *router, id backends.ID, fallback error, f func(layer) (T, error)) (result T, err error) {
 	n, err := r.node(id)
 	if err != nil {
 		return result, err
 	}
 	defer n.use().done()
 	if n.route == nil {
-		return result, blank
+		return result, fallback
 	}
 	return f(n.layer)
 }
@@ -34,11 +34,13 @@ func write[T any](ctx context.Context, r *router, id backends.ID, f func(*node, 
 	defer n.use().done()
 	l := n.layer
 	if l.route == nil {
-		if l, err = r.layerIn(ctx, n, n.dir.home, true); err != nil {
+		l, err = r.layerIn(ctx, n, n.dir.home, true)
+		if err != nil {
 			return result, err
 		}
 	}
-	if result, err = f(n, l); err == nil {
+	result, err = f(n, l)
+	if err == nil {
 		r.announce(ctx, backends.Modified, n, link{})
 	}
 	return result, err
@@ -59,7 +61,7 @@ func (r *router) SetAttr(ctx context.Context, id backends.ID, u backends.Update)
 		if err == nil && n.route == nil {
 			return r.stat(ctx, n)
 		}
-		return r.present(n, l.route, attr), err
+		return r.mapAttr(n, l.route, attr), err
 	})
 }
 
@@ -102,8 +104,9 @@ func (r *router) Xattrs(ctx context.Context, id backends.ID) (map[string]string,
 	defer n.use().done()
 	l := n.layer
 	if l.route == nil {
-		if l, err = r.layerIn(ctx, n, n.dir.home, false); err != nil {
-			return map[string]string{}, nil //nolint:nilerr // a blank directory has none
+		l, err = r.layerIn(ctx, n, n.dir.home, false)
+		if err != nil {
+			return map[string]string{}, nil //nolint:nilerr // a synthetic directory has none
 		}
 	}
 	return l.backend.Xattrs(ctx, l.id)

@@ -52,9 +52,10 @@ func (r *router) find(ctx context.Context, dir *node, name string) (*node, backe
 		}
 		n, main := r.intern(rt, attr, link{dir, name}, order[:i]...)
 		if main {
-			return n, r.present(n, rt, attr), nil
+			return n, r.mapAttr(n, rt, attr), nil
 		}
-		if attr, err = r.stat(ctx, n); err != nil {
+		attr, err = r.stat(ctx, n)
+		if err != nil {
 			r.put(n)
 			return nil, backends.Attr{}, err
 		}
@@ -63,8 +64,8 @@ func (r *router) find(ctx context.Context, dir *node, name string) (*node, backe
 	return nil, backends.Attr{}, syscall.ENOENT
 }
 
-// present turns a route's attributes into the workspace's.
-func (r *router) present(n *node, rt *route, attr backends.Attr) backends.Attr {
+// mapAttr turns a route's attributes into the workspace's.
+func (r *router) mapAttr(n *node, rt *route, attr backends.Attr) backends.Attr {
 	attr.ID, attr.Ino = n.outer, rt.ino(attr.Ino)
 	if n.dir != nil && (len(r.rules) > 0 || len(n.dir.fixed) > 0) {
 		attr.Nlink = min(attr.Nlink, 1) // no one layer knows all the subdirectories
@@ -76,9 +77,9 @@ func (r *router) present(n *node, rt *route, attr backends.Attr) backends.Attr {
 func (r *router) stat(ctx context.Context, n *node) (backends.Attr, error) {
 	if n.route != nil {
 		attr, err := n.backend.Stat(ctx, n.id)
-		return r.present(n, n.route, attr), err
+		return r.mapAttr(n, n.route, attr), err
 	}
-	attr := r.blank
+	attr := r.synthetic
 	if home := n.dir.home; !home.info.Remote {
 		if l, err := r.layerIn(ctx, n, home, false); err == nil {
 			if stored, err := home.backend.Stat(ctx, l.id); err == nil {
@@ -86,12 +87,12 @@ func (r *router) stat(ctx context.Context, n *node) (backends.Attr, error) {
 			}
 		}
 	}
-	attr.ID, attr.Ino, attr.Nlink = n.outer, blankIno(n), 1
+	attr.ID, attr.Ino, attr.Nlink = n.outer, syntheticIno(n), 1
 	return attr, nil
 }
 
-// blankIno numbers a parent of nested routes, in a range that no route has.
-func blankIno(n *node) uint64 { return 0xFE<<inoBits | uint64(n.outer) }
+// syntheticIno numbers a parent of nested routes, in a range that no route has.
+func syntheticIno(n *node) uint64 { return 0xFE<<inoBits | uint64(n.outer) }
 
 func (r *router) List(ctx context.Context, id backends.ID) ([]backends.Entry, error) {
 	dir, err := r.directory(id)
@@ -107,7 +108,7 @@ func (r *router) List(ctx context.Context, id backends.ID) ([]backends.Entry, er
 	entries = slices.DeleteFunc(entries, func(e backends.Entry) bool { return dir.dir.fixed[e.Name] != nil })
 	for name, child := range dir.dir.fixed {
 		// A route that has failed is still listed, and fails when entered.
-		entry := backends.Entry{Name: name, Type: backends.TypeDir, Ino: blankIno(child)}
+		entry := backends.Entry{Name: name, Type: backends.TypeDir, Ino: syntheticIno(child)}
 		if attr, err := r.stat(ctx, child); err == nil {
 			entry.Ino = attr.Ino
 		}
@@ -157,7 +158,7 @@ func (r *router) listLayer(ctx context.Context, l layer) ([]backends.Entry, erro
 	kept := entries[:0]
 	for _, e := range entries {
 		if isTemp(e.Name) {
-			l.sweep(ctx, e.Name, abandoned)
+			l.removeTemp(ctx, e.Name, abandoned)
 			continue
 		}
 		e.Ino = l.ino(e.Ino)
@@ -166,15 +167,15 @@ func (r *router) listLayer(ctx context.Context, l layer) ([]backends.Entry, erro
 	return kept, err
 }
 
-// sweep removes a half-made file of at least the given age, if it can.
-func (l layer) sweep(ctx context.Context, name string, age time.Duration) {
+// removeTemp removes a half-made file of at least the given age, if it can.
+func (l layer) removeTemp(ctx context.Context, name string, age time.Duration) {
 	attr, err := l.backend.Lookup(ctx, l.id, name)
 	if err != nil {
 		return
 	}
 	defer l.backend.Forget(attr.ID, 1)
 	if age == 0 || time.Since(attr.Ctime) >= age {
-		_ = l.backend.Unlink(ctx, l.id, name) // it stays hidden, and the next sweep tries again
+		_ = l.backend.Unlink(ctx, l.id, name) // it stays hidden, and the next listing tries again
 	}
 }
 

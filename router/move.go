@@ -16,7 +16,7 @@ import (
 // name must never hold a part. So the copy is made under a hidden name, synced,
 // renamed and synced again, and only then is the source removed.
 func (r *router) move(ctx context.Context, n *node, from link, rt *route, to link, mode backends.RenameMode) error {
-	if !n.seize() {
+	if !n.lockWhenIdle() {
 		return syscall.EBUSY
 	}
 	defer n.lock.Unlock()
@@ -73,9 +73,9 @@ func (l layer) unlinkOriginal(ctx context.Context, name string, original backend
 	return l.backend.Unlink(ctx, l.id, name)
 }
 
-// seize takes a file's lock once no call is using it. It does not queue, so
+// lockWhenIdle takes a file's lock once no call is using it. It does not queue, so
 // that a call which is slow to end holds up no other.
-func (n *node) seize() bool {
+func (n *node) lockWhenIdle() bool {
 	for deadline := time.Now().Add(10 * time.Second); !n.lock.TryLock(); time.Sleep(50 * time.Microsecond) {
 		if time.Now().After(deadline) {
 			return false
@@ -95,7 +95,7 @@ func publishCopy(ctx context.Context, file, dir layer, name string, mode backend
 		err = b.Rename(ctx, dir.id, temp, dir.id, name, mode)
 	}
 	if err != nil {
-		dir.sweep(ctx, temp, 0)
+		dir.removeTemp(ctx, temp, 0)
 		b.Forget(attr.ID, 1)
 		return layer{}, err
 	}

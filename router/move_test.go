@@ -125,7 +125,8 @@ type fault struct {
 
 func (f *fault) step(name string, call func() error) error {
 	f.calls = append(f.calls, name)
-	if f.seen++; f.seen == f.at || f.crash && f.seen > f.at {
+	f.seen++
+	if f.seen == f.at || f.crash && f.seen > f.at {
 		return syscall.EIO
 	}
 	return call()

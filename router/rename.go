@@ -40,10 +40,10 @@ func (r *router) Rename(ctx context.Context, dirID backends.ID, name string, new
 	defer r.put(op.source)
 	defer r.put(op.target)
 	if err == nil && op.source.dir != nil {
-		r.resettle(ctx, op.source)
+		r.reroute(ctx, op.source)
 	}
 	if err == nil && mode == backends.RenameExchange && op.target.dir != nil {
-		r.resettle(ctx, op.target)
+		r.reroute(ctx, op.target)
 	}
 	return err
 }
@@ -119,8 +119,8 @@ func (op *rename) record(ctx context.Context) {
 			op.name(op.target, op.from, true)
 		}
 	})
-	op.touch(ctx, op.from.parent, rt)
-	op.touch(ctx, op.to.parent, rt)
+	op.updateMtime(ctx, op.from.parent, rt)
+	op.updateMtime(ctx, op.to.parent, rt)
 	op.announce(ctx, backends.Removed, op.source, op.from)
 	if op.target != nil && op.target.dir == nil && !exchange {
 		op.announce(ctx, backends.Removed, op.target, op.to)
@@ -153,7 +153,8 @@ func (op *rename) exchange(ctx context.Context) error {
 		layers := op.layersOf(n)
 		if n.dir != nil {
 			var err error
-			if layers, err = op.allLayers(ctx, n); err != nil {
+			layers, err = op.allLayers(ctx, n)
+			if err != nil {
 				return err
 			}
 		}

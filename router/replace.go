@@ -38,7 +38,7 @@ func (r *router) Replace(ctx context.Context, id backends.ID, content io.Reader,
 		return backends.Attr{}, err
 	}
 	r.announce(ctx, backends.Modified, n, link{})
-	return r.present(n, n.route, attr), nil
+	return r.mapAttr(n, n.route, attr), nil
 }
 
 type arrival struct {
@@ -61,7 +61,8 @@ type pinned struct{ calls, dropped int }
 // pin returns a file's layer, which stays referenced until unpin.
 func (r *router) pin(n *node) (l layer) {
 	r.edit(func() {
-		if l = n.layer; r.pins[l] == nil {
+		l = n.layer
+		if r.pins[l] == nil {
 			r.pins[l] = new(pinned)
 		}
 		r.pins[l].calls++
@@ -72,7 +73,8 @@ func (r *router) pin(n *node) (l layer) {
 func (r *router) unpin(l layer) {
 	r.edit(func() {
 		p := r.pins[l]
-		if p.calls--; p.calls > 0 {
+		p.calls--
+		if p.calls > 0 {
 			return
 		}
 		delete(r.pins, l)

@@ -170,8 +170,8 @@ func (r *router) makeLayer(ctx context.Context, dir *node, parent layer, name st
 	return attr, nil
 }
 
-// touch gives dir a new mtime after a change of entries in another layer.
-func (r *router) touch(ctx context.Context, dir *node, changed *route) {
+// updateMtime gives dir a new mtime after a change of entries in another layer.
+func (r *router) updateMtime(ctx context.Context, dir *node, changed *route) {
 	if dir.route == nil || dir.route == changed || dir.info.ReadOnly {
 		return
 	}

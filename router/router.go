@@ -36,8 +36,8 @@ type router struct {
 	routes []*route // the root's route is first
 	rules  []*route
 	root   *node
-	// blank is what a parent of nested routes shows until it really exists.
-	blank backends.Attr
+	// synthetic is what a parent of nested routes shows until it really exists.
+	synthetic backends.Attr
 
 	// mu guards the node table, and is never held across a call to a backend.
 	mu        sync.RWMutex
@@ -73,7 +73,7 @@ func New(routes ...Route) (backends.Backend, error) {
 		return nil, errors.New(`no route has the prefix "/": add one for the paths that no other takes`)
 	}
 	now := time.Now().Round(0)
-	r := &router{pins: map[layer]*pinned{}, blank: backends.Attr{
+	r := &router{pins: map[layer]*pinned{}, synthetic: backends.Attr{
 		Mode: backends.TypeDir | 0o755, Nlink: 1, UID: uint32(os.Getuid()), GID: uint32(os.Getgid()),
 		Atime: now, Mtime: now, Ctime: now,
 	}}

@@ -168,7 +168,8 @@ func (r *router) put(n *node) {
 // The methods from here to Locate need r.mu held for writing.
 
 func (r *router) release(n *node, count int64) {
-	if n.refs -= count; n.refs > 0 || n.isFixed() {
+	n.refs -= count
+	if n.refs > 0 || n.isFixed() {
 		return
 	}
 	r.nodes.Remove(n.outer, n)

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // DeleteArgs are the arguments of delete.
@@ -80,15 +81,9 @@ func (t *Toolbox) protected(dir node) error {
 	return failAs(syscall.EACCES, "%s: permission denied: it holds entries that the permission rules protect", t.show(dir.path))
 }
 
-// treeGuard is a [backends.Guard] that can vouch for the entries it hides.
-type treeGuard interface {
-	// AccessBelow fails with EACCES unless dir and all below may be removed.
-	AccessBelow(ctx context.Context, dir backends.ID) error
-}
-
 // checkTree fails unless all of a tree may be removed (mayWrite) or copied (mayRead).
 func (t *Toolbox) checkTree(ctx context.Context, n node, want backends.Mode) error {
-	if guard, ok := backends.As[treeGuard](t.b); ok && n.Mode.IsDir() && want&mayWrite != 0 {
+	if guard, ok := backends.As[tree.SubtreeGuard](t.b); ok && n.Mode.IsDir() && want&mayWrite != 0 {
 		if err := guard.AccessBelow(ctx, n.ID); err != nil {
 			return err
 		}

@@ -202,7 +202,8 @@ func (f *fixture) lists(dir backends.ID, want ...string) {
 		f.b.Forget(found.ID, 1)
 	}
 	slices.Sort(got)
-	if want = slices.Sorted(slices.Values(want)); !slices.Equal(got, want) {
+	want = slices.Sorted(slices.Values(want))
+	if !slices.Equal(got, want) {
 		f.Errorf("entries: got %q, want %q", got, want)
 	}
 }

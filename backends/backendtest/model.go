@@ -106,7 +106,8 @@ func (m *model) create() {
 		data := m.data()
 		n = fileNode(strings.NewReader(data))
 		var file *os.File
-		if file, want = os.OpenFile(p.plain, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); want == nil {
+		file, want = os.OpenFile(p.plain, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+		if want == nil {
 			m.ok(errOf(file.WriteString(data)))
 			m.ok(file.Chmod(0o644))
 			m.ok(file.Close())
@@ -114,7 +115,8 @@ func (m *model) create() {
 	}
 	m.note("create %s, mode %o", p.plain, n.Mode)
 	attr, err := m.b.Create(m.ctx, p.dir, p.name, n)
-	if m.agree(err, want); err == nil {
+	m.agree(err, want)
+	if err == nil {
 		m.b.Forget(attr.ID, 1)
 	}
 }
@@ -174,7 +176,8 @@ func (m *model) pickFile() (backends.ID, string, bool) {
 	m.note("lookup %s", p.plain)
 	info, want := os.Lstat(p.plain)
 	attr, err := m.b.Lookup(m.ctx, p.dir, p.name)
-	if m.agree(err, want); err != nil {
+	m.agree(err, want)
+	if err != nil {
 		return 0, "", false
 	}
 	if !info.Mode().IsRegular() {
@@ -197,7 +200,8 @@ func (m *model) link() {
 	defer m.b.Forget(to.dir, 1)
 	m.note("link it to %s", to.plain)
 	_, err := m.b.Link(m.ctx, id, to.dir, to.name)
-	if m.agree(err, syscall.Link(plain, to.plain)); err == nil {
+	m.agree(err, syscall.Link(plain, to.plain))
+	if err == nil {
 		m.b.Forget(id, 1)
 	}
 }
@@ -220,7 +224,8 @@ func (m *model) hold() {
 	m.note("hold it as %d", id)
 	file, err := os.OpenFile(plain, os.O_RDWR, 0)
 	m.ok(err)
-	if m.open = append(m.open, openFile{id, file}); len(m.open) > 6 {
+	m.open = append(m.open, openFile{id, file})
+	if len(m.open) > 6 {
 		m.release()
 	}
 }

@@ -81,7 +81,8 @@ func (b *batch) setNode(id backends.ID, n *inode) {
 func (b *batch) setEntry(dir backends.ID, name string, e entry) {
 	entries := inner(b.entries, dir)
 	before := len(entries)
-	if entries[name] = e; len(entries) > before {
+	entries[name] = e
+	if len(entries) > before {
 		b.count(uint64(dir), len(name))
 	}
 }

@@ -34,7 +34,7 @@ func (n *inode) dense() bool { return n.used == n.size }
 // this file, it needs s.mu held.
 func (s *store) unstoredChunk(n *inode, index int64) (data []byte, known bool) {
 	for _, b := range s.batches() {
-		if data, known = b.chunks[n.content][index]; known {
+		if data, known := b.chunks[n.content][index]; known {
 			return data, true
 		}
 	}

@@ -74,7 +74,8 @@ func (s *store) schedule() {
 }
 
 func (s *store) arm(due urgency, delay time.Duration) {
-	if s.due = due; s.timer != nil {
+	s.due = due
+	if s.timer != nil {
 		s.timer.Reset(delay)
 		return
 	}
@@ -187,7 +188,8 @@ func (s *store) fail(b *batch, err error) error {
 	close(b.taken) // those who wait for their turn get the error instead
 	b.taken = make(chan struct{})
 	s.pending, s.due = b, notDue
-	if s.broken = !table.IsFull(err) || s.file.Unwritable() != nil; s.broken {
+	s.broken = !table.IsFull(err) || s.file.Unwritable() != nil
+	if s.broken {
 		s.failure = backends.Errorf(syscall.EIO, "changes cannot be stored in %s: %w; copy the newest files out, unmount it and run `deepmount check bolt:%[1]s`", s.path, err)
 	} else {
 		s.failure = backends.Errorf(syscall.ENOSPC, "changes wait in memory: %w; free some space on that disk", err)

@@ -42,7 +42,8 @@ func TestSyncOfAnUnchangedFileCommitsNothing(t *testing.T) {
 		r.sync()
 		changed := r.add("new", []byte("text"))
 		for want, id := range []backends.ID{old, changed} {
-			if r.ok(r.Sync(t.Context(), id)); r.commitCount() != 1+want {
+			r.ok(r.Sync(t.Context(), id))
+			if r.commitCount() != 1+want {
 				t.Errorf("%d commits, want %d", r.commitCount(), 1+want)
 			}
 		}

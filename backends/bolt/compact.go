@@ -13,7 +13,10 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/bolt/internal/table"
+	"github.com/deepmount/deepmount/internal/tree"
 )
+
+var _ tree.Compactor = (*store)(nil)
 
 // Compact replaces the file with a copy that has no trash and no free pages, and
 // returns the sizes of both. Other calls wait meanwhile. Whatever fails, and
@@ -125,7 +128,8 @@ func (c *compaction) create() error {
 	if err != nil {
 		return err
 	}
-	if c.to, err = table.Open(c.temp, nil); err != nil {
+	c.to, err = table.Open(c.temp, nil)
+	if err != nil {
 		return err
 	}
 	owner := info.Sys().(*syscall.Stat_t)
@@ -146,7 +150,8 @@ func (c *compaction) eachLive(buf []byte, visit func(raw []byte, k key, value []
 			err = table.Damaged("a key fails its checksum")
 		case k.kind != kindChunk || c.live[k.owner]:
 			var value []byte
-			if value, err = r.Value(buf); err == nil {
+			value, err = r.Value(buf)
+			if err == nil {
 				err = visit(raw, k, value)
 			}
 		}
@@ -168,7 +173,8 @@ func (c *compaction) copy() error {
 	}
 	err := c.eachLive(nil, func(raw []byte, _ key, value []byte) error {
 		changes = append(changes, table.Change{Key: slices.Clone(raw), Value: value})
-		if memory += recordMemory + len(value); memory < maxMemory {
+		memory += recordMemory + len(value)
+		if memory < maxMemory {
 			return nil
 		}
 		return commit()

@@ -38,7 +38,8 @@ func TestCompactKeepsEverythingElse(t *testing.T) {
 	if must(os.Lstat(link)).Mode()&fs.ModeSymlink == 0 {
 		t.Error("the link was replaced")
 	}
-	if r = r.reopen(); !maps.Equal(r.dump(), want) {
+	r = r.reopen()
+	if !maps.Equal(r.dump(), want) {
 		t.Error("the files changed")
 	}
 	if id := r.add("new", nil); id < last {

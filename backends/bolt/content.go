@@ -124,7 +124,7 @@ func (s *store) put(n *inode, p []byte, off int64) error {
 		p = p[part.hi-part.lo:]
 	}
 	n.size, n.used = max(n.size, off+length), n.used+growth
-	n.touch()
+	n.markModified()
 	return nil
 }
 
@@ -137,13 +137,14 @@ func (s *store) truncate(n *inode, size int64) error {
 		return err
 	}
 	n.size = size
-	n.touch()
+	n.markModified()
 	return nil
 }
 
 // zero makes a hole from off to end in a file. s.mu is held.
 func (s *store) zero(n *inode, off, end int64) error {
-	if end = min(end, n.size); off >= end || n.used == 0 {
+	end = min(end, n.size)
+	if off >= end || n.used == 0 {
 		return nil
 	}
 	var whole, parts []piece
@@ -201,7 +202,7 @@ func (s *store) Allocate(ctx context.Context, id backends.ID, mode backends.Allo
 		if mode&backends.AllocateKeepSize == 0 {
 			n.size = max(n.size, off+length)
 		}
-		n.touch()
+		n.markModified()
 		return nil
 	})
 	return err
@@ -225,7 +226,7 @@ func (s *store) Replace(_ context.Context, id backends.ID, content io.Reader, ve
 		s.discard(n)
 		s.adopt(&draft)
 		n.content, n.size, n.used = draft.content, draft.size, draft.used
-		n.touch()
+		n.markModified()
 		return nil
 	})
 	if err != nil {

@@ -125,7 +125,8 @@ func (s *specimen) changeAll(r *rig, when string) {
 	var changed []string
 	for name := range s.want {
 		if attr, err := tree.Resolve(ctx, r, name); err == nil {
-			if _, err = r.SetAttr(ctx, attr.ID, backends.Update{UID: new(uint32(owner))}); err == nil {
+			_, err = r.SetAttr(ctx, attr.ID, backends.Update{UID: new(uint32(owner))})
+			if err == nil {
 				changed = append(changed, name)
 			}
 		}

@@ -169,7 +169,8 @@ func (r *rig) dump() map[string]string {
 	all := map[string]string{}
 	var walk func(name string, isDir bool)
 	walk = func(name string, isDir bool) {
-		if all[name] = must(r.describe(name)); isDir {
+		all[name] = must(r.describe(name))
+		if isDir {
 			for _, e := range must(r.List(r.t.Context(), must(tree.Resolve(r.t.Context(), r, name)).ID)) {
 				walk(path.Join(name, e.Name), e.Type.IsDir())
 			}

@@ -31,8 +31,8 @@ func newInode(spec backends.Node) inode {
 	return n
 }
 
-// touch notes a change of content.
-func (n *inode) touch() {
+// markModified notes a change of content.
+func (n *inode) markModified() {
 	n.mtime = now()
 	n.ctime, n.version = n.mtime, newVersion()
 }
@@ -104,7 +104,8 @@ func (s *store) read(id backends.ID) (inode, error) {
 func (s *store) update(id backends.ID, call func(n *inode) error) (attr backends.Attr, err error) {
 	err = s.change(func() (err error) {
 		n := &s.scratch
-		if *n, err = s.node(id); err == nil {
+		*n, err = s.node(id)
+		if err == nil {
 			err = call(n)
 		}
 		if err == nil {

@@ -34,7 +34,8 @@ func fillAndRecover(t *testing.T, limit int, start func(t *testing.T) *rig) {
 			r.sync() // all that was accepted can be stored
 			r = r.reopen()
 			for i := range count {
-				if r.holds("a"+strconv.Itoa(i), noise(byte(i), size)); i%2 == 0 {
+				r.holds("a"+strconv.Itoa(i), noise(byte(i), size))
+				if i%2 == 0 {
 					r.delete("a" + strconv.Itoa(i))
 				}
 			}

@@ -145,7 +145,8 @@ func sweepContent(snap *table.Snapshot, trash table.Record, c contentID, goal in
 	}
 	more := false
 	err = scanChunks(snap, c, 0, func(index int64, length int) bool {
-		if more = freed >= goal || len(changes) >= limit; !more {
+		more = freed >= goal || len(changes) >= limit
+		if !more {
 			changes = append(changes, table.Change{Key: chunkKey(nil, c, index)})
 			freed += table.Footprint(length)
 		}

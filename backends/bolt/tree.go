@@ -56,7 +56,8 @@ func (s *store) child(e entry) (inode, error) {
 // find fills in a slot of a live directory.
 func (s *store) find(at *slot, dir backends.ID, name string) (err error) {
 	at.name = name
-	if at.dir, err = s.dir(dir); err != nil {
+	at.dir, err = s.dir(dir)
+	if err != nil {
 		return err
 	}
 	if err := tree.CheckName(name); err != nil {
@@ -118,7 +119,8 @@ func (s *store) set(at *slot, child *inode) {
 // unname notes that a node lost a name.
 func (s *store) unname(n *inode) {
 	n.ctime = now()
-	if n.nlink--; n.nlink > 0 && !n.mode.IsDir() {
+	n.nlink--
+	if n.nlink > 0 && !n.mode.IsDir() {
 		s.save(n)
 		return
 	}
@@ -158,7 +160,8 @@ func (s *store) Create(_ context.Context, dir backends.ID, name string, spec bac
 	}
 	var draft inode
 	if spec.Content != nil && spec.Mode.IsFile() {
-		if draft, err = s.draft(spec.Content); err != nil {
+		draft, err = s.draft(spec.Content)
+		if err != nil {
 			return attr, err
 		}
 	}
@@ -171,7 +174,8 @@ func (s *store) Create(_ context.Context, dir backends.ID, name string, spec bac
 			return err
 		}
 		n := newInode(spec)
-		if n.id = backends.ID(draft.content); n.id == 0 {
+		n.id = backends.ID(draft.content)
+		if n.id == 0 {
 			n.id = s.newID()
 		}
 		if n.mode.IsFile() {

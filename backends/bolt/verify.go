@@ -93,7 +93,8 @@ func (a *audit) addValue(k key, value []byte) (err error) {
 		dir, child := &a.of(k.owner).found, &a.of(uint64(e.id)).found
 		dir.entries++
 		child.links++
-		if child.typ = e.typ; e.typ.IsDir() {
+		child.typ = e.typ
+		if e.typ.IsDir() {
 			dir.links++
 			child.parent = backends.ID(k.owner)
 		}

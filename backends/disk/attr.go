@@ -23,7 +23,8 @@ func (s *store) stat(t target) (status, error) {
 		return st, err
 	}
 	mask := s.inoMask(st.dev)
-	if st.Ino ^= mask; mask != 0 || !s.births {
+	st.Ino ^= mask
+	if mask != 0 || !s.hasBirthTimes {
 		st.born = 0
 	}
 	return st, nil
@@ -50,17 +51,17 @@ func (s *store) status(n *node) (status, error) {
 
 func (s *store) attr(n *node) (backends.Attr, error) {
 	if n.rare != nil && n.rare.last != nil {
-		return s.present(n, status{}), nil
+		return s.attrOf(n, status{}), nil
 	}
 	st, err := s.status(n)
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	return s.present(n, st), nil
+	return s.attrOf(n, st), nil
 }
 
-// present completes a status that is n's.
-func (s *store) present(n *node, st status) backends.Attr {
+// attrOf completes a status that is n's.
+func (s *store) attrOf(n *node, st status) backends.Attr {
 	if n.rare != nil && n.rare.last != nil {
 		st = *n.rare.last
 	}
@@ -69,7 +70,7 @@ func (s *store) present(n *node, st status) backends.Attr {
 	}
 	attr := st.Attr
 	attr.ID = n.id
-	for _, part := range [...]uint64{st.Ino, uint64(st.Size), uint64(st.Mtime.UnixNano()), uint64(st.Ctime.UnixNano()), uint64(n.salt), s.epoch} {
+	for _, part := range [...]uint64{st.Ino, uint64(st.Size), uint64(st.Mtime.UnixNano()), uint64(st.Ctime.UnixNano()), uint64(n.generation), s.epoch} {
 		attr.Version = (attr.Version ^ attr.Version>>32 ^ part) * 0x9E3779B97F4A7C15
 	}
 	attr.Version = max(attr.Version, backends.AnyVersion+1)
@@ -80,8 +81,8 @@ func (s *store) present(n *node, st status) backends.Attr {
 }
 
 func (s *store) Stat(_ context.Context, id backends.ID) (backends.Attr, error) {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	n, err := s.node(id)
 	if err != nil {
 		return backends.Attr{}, err
@@ -98,8 +99,8 @@ func (s *store) SetAttr(_ context.Context, id backends.ID, u backends.Update) (b
 			return backends.Attr{}, err
 		}
 	}
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	n, err := s.node(id)
 	if err != nil {
 		return backends.Attr{}, err
@@ -131,7 +132,7 @@ func (s *store) alter(n *node, change func(target) error) error {
 	}
 	err = change(t)
 	s.changed(n, t.fd)
-	s.settle(s.attrClaim(n))
+	s.skipEvents(s.attrChange(n))
 	return err
 }
 
@@ -161,8 +162,8 @@ func idOrKeep(id *uint32) int {
 }
 
 func (s *store) Readlink(_ context.Context, id backends.ID) (string, error) {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	n, err := s.node(id)
 	switch {
 	case err != nil:
@@ -180,8 +181,8 @@ func (s *store) Readlink(_ context.Context, id backends.ID) (string, error) {
 }
 
 func (s *store) Xattrs(_ context.Context, id backends.ID) (map[string]string, error) {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	n, err := s.node(id)
 	if err != nil {
 		return nil, err
@@ -196,8 +197,8 @@ func (s *store) Xattrs(_ context.Context, id backends.ID) (map[string]string, er
 }
 
 func (s *store) SetXattr(_ context.Context, id backends.ID, name string, value []byte) error {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	n, err := s.node(id)
 	if err != nil {
 		return err

@@ -26,8 +26,8 @@ func (s *store) file(id backends.ID) (*node, error) {
 
 // using runs f on a file's descriptor, with s.mu free meanwhile.
 func (s *store) using(n *node, write bool, f func(fd int) error) error {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	h, err := s.openFile(n, write)
 	if err != nil {
 		return err
@@ -35,16 +35,16 @@ func (s *store) using(n *node, write bool, f func(fd int) error) error {
 	h.users++
 	defer s.release(n, h)
 	if write {
-		own := &claim{node: n, at: h.former, kinds: written}
-		s.claims = append(s.claims, own)
+		own := &ownChange{node: n, at: h.former, kinds: written}
+		s.ownChanges = append(s.ownChanges, own)
 		defer func() {
-			s.touch(n)
+			s.bumpVersion(n)
 			s.changed(n, h.fd)
 			s.drain()
-			s.claims = slices.DeleteFunc(s.claims, func(c *claim) bool { return c == own })
+			s.ownChanges = slices.DeleteFunc(s.ownChanges, func(c *ownChange) bool { return c == own })
 		}()
 	}
-	s.leave()
+	s.unlock()
 	defer s.mu.Lock()
 	return f(h.fd)
 }
@@ -71,7 +71,8 @@ func (s *store) write(id backends.ID, f func(fd int) error) error {
 
 func (s *store) ReadAt(_ context.Context, id backends.ID, p []byte, off int64) (n int, err error) {
 	err = s.read(id, func(fd int) error {
-		if n, err = descriptor(fd).ReadAt(p, off); errors.Is(err, io.EOF) {
+		n, err = descriptor(fd).ReadAt(p, off)
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		return err
@@ -81,7 +82,8 @@ func (s *store) ReadAt(_ context.Context, id backends.ID, p []byte, off int64) (
 
 func (s *store) NextData(_ context.Context, id backends.ID, off int64) (start, end int64, err error) {
 	err = s.read(id, func(fd int) error {
-		if start, err = unix.Seek(fd, off, unix.SEEK_DATA); err == nil {
+		start, err = unix.Seek(fd, off, unix.SEEK_DATA)
+		if err == nil {
 			end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
 		}
 		return err
@@ -125,7 +127,8 @@ func (s *store) Append(_ context.Context, id backends.ID, p []byte) (start int64
 		if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_APPEND); err != nil {
 			return err
 		}
-		if start, err = appendAll(fd, p); err == nil {
+		start, err = appendAll(fd, p)
+		if err == nil {
 			writeBehind(fd, start, len(p))
 		}
 		_, restoreErr := unix.FcntlInt(uintptr(fd), unix.F_SETFL, noAtime)

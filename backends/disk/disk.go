@@ -44,10 +44,10 @@ type store struct {
 	limits limits
 	uid    uint32
 	rootFD int
-	// births is true if a file's birth time never changes, and so tells it
+	// hasBirthTimes is true if a file's birth time never changes, and so tells it
 	// from a later file with the same inode number.
-	births bool
-	queue  *queue // nil if changes cannot be watched
+	hasBirthTimes bool
+	queue         *queue // nil if changes cannot be watched
 	// step is told each stage of a change that has several, for tests.
 	step func(stage string)
 
@@ -58,25 +58,25 @@ type store struct {
 
 	// mu guards the fields below and those of all nodes and handles. It is held
 	// over calls on names and attributes, never while content moves or is synced.
-	mu          sync.Mutex
-	root        *node
-	byID        tree.IDMap[backends.ID, node]
-	byIno       tree.IDMap[uint64, node]
-	byWatch     index[int32]
-	lastID      backends.ID
-	lastSalt    uint32
-	epoch       uint64            // counts the times that events were lost
-	devices     map[uint64]uint64 // numbered in the order met
-	files, dirs list.List         // of nodes with a handle, latest first
-	orphans     int
-	trash       []int // descriptors to close once mu is free
-	sweeper     *time.Timer
-	claims      []*claim
-	listeners   []func(backends.Change)
-	work        workDir
-	unsynced    map[uint64]int // a descriptor on each device that was changed
-	lost        error          // of a write that failed when its file was closed
-	closed      bool
+	mu             sync.Mutex
+	root           *node
+	byID           tree.IDMap[backends.ID, node]
+	byIno          tree.IDMap[uint64, node]
+	byWatch        index[int32]
+	lastID         backends.ID
+	lastGeneration uint32
+	epoch          uint64            // counts the times that events were lost
+	devices        map[uint64]uint64 // numbered in the order met
+	files, dirs    list.List         // of nodes with a handle, latest first
+	orphans        int
+	toClose        []int // descriptors to close once mu is free
+	idleTimer      *time.Timer
+	ownChanges     []*ownChange
+	listeners      []func(backends.Change)
+	work           workDir
+	unsynced       map[uint64]int // a descriptor on each device that was changed
+	lost           error          // of a write that failed when its file was closed
+	closed         bool
 }
 
 var (
@@ -102,8 +102,8 @@ func open(dir string, l limits) (*store, error) {
 		return nil, err
 	}
 	s := &store{
-		path: dir, limits: l, uid: uint32(os.Geteuid()), rootFD: fd, births: keepsBirths(fd), step: func(string) {},
-		lastSalt: rand.Uint32() >> 1, devices: map[uint64]uint64{}, unsynced: map[uint64]int{},
+		path: dir, limits: l, uid: uint32(os.Geteuid()), rootFD: fd, hasBirthTimes: keepsBirthTimes(fd), step: func(string) {},
+		lastGeneration: rand.Uint32() >> 1, devices: map[uint64]uint64{}, unsynced: map[uint64]int{},
 	}
 	s.forgotten = batch.New[forget](forgetDelay, func() { s.later(s.applyForgets) })
 	st, err := s.stat(target{fd: fd})
@@ -114,18 +114,19 @@ func open(dir string, l limits) (*store, error) {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
 	s.root = s.newNode(st)
-	if s.queue = newQueue(); s.queue != nil {
+	s.queue = newQueue()
+	if s.queue != nil {
 		s.watch(s.root)
 		s.queue.start(func() {
-			s.enter()
-			s.leave()
+			s.lock()
+			s.unlock()
 		})
 	}
 	return s, nil
 }
 
-// enter takes s.mu and catches up with outside changes.
-func (s *store) enter() {
+// lock takes s.mu and catches up with outside changes.
+func (s *store) lock() {
 	s.mu.Lock()
 	s.drain()
 	if s.orphans >= s.limits.orphans {
@@ -133,13 +134,13 @@ func (s *store) enter() {
 	}
 }
 
-// leave gives up s.mu. Until then, no file's descriptor is closed for room.
-func (s *store) leave() {
+// unlock gives up s.mu. Until then, no file's descriptor is closed for room.
+func (s *store) unlock() {
 	s.trim(&s.files)
-	trash := s.trash
-	s.trash = nil
+	toClose := s.toClose
+	s.toClose = nil
 	s.mu.Unlock()
-	for _, fd := range trash {
+	for _, fd := range toClose {
 		closeFD(fd)
 	}
 }
@@ -171,14 +172,14 @@ func (s *store) Close() error {
 	}
 	s.mu.Lock()
 	s.closed, s.listeners = true, nil
-	if s.sweeper != nil {
-		s.sweeper.Stop()
+	if s.idleTimer != nil {
+		s.idleTimer.Stop()
 	}
 	for _, n := range s.byID.All() {
 		s.closeHandle(n)
 		s.unpark(n)
 	}
-	s.leave()
+	s.unlock()
 	if s.queue != nil {
 		s.queue.close()
 	}

@@ -15,40 +15,40 @@ import (
 var _ backends.Finder = (*store)(nil)
 
 func (s *store) Find(ctx context.Context, id backends.ID, q backends.Query) ([]backends.Found, error) {
-	s.enter()
+	s.lock()
 	fd := -1
 	d, err := s.directory(id)
 	if err == nil {
 		fd, err = s.reopenDir(d)
 	}
-	s.leave()
+	s.unlock()
 	if err != nil {
 		return nil, syscall.ENOTSUP
 	}
-	return sift.Find(ctx, searched{s, fd}, q)
+	return sift.Find(ctx, searchDir{s, fd}, q)
 }
 
-// searched is a directory in a search, which sets no watch and takes no lock.
-type searched struct {
+// searchDir is a directory in a search, which sets no watch and takes no lock.
+type searchDir struct {
 	s  *store
 	fd int
 }
 
-func (d searched) List() ([]backends.Entry, error) { return readDir(d.fd) }
+func (d searchDir) List() ([]backends.Entry, error) { return readDir(d.fd) }
 
-func (d searched) Stat(e backends.Entry) (backends.Attr, error) {
+func (d searchDir) Stat(e backends.Entry) (backends.Attr, error) {
 	d.s.mu.Lock()
 	defer d.s.mu.Unlock()
 	st, err := d.s.stat(target{d.fd, e.Name})
 	return st.Attr, err
 }
 
-func (d searched) Enter(e backends.Entry) (sift.Dir, error) {
+func (d searchDir) Enter(e backends.Entry) (sift.Dir, error) {
 	fd, err := openQuietly(target{d.fd, e.Name}, unix.O_DIRECTORY)
-	return searched{d.s, fd}, err
+	return searchDir{d.s, fd}, err
 }
 
-func (d searched) Read(e backends.Entry, buf []byte) (int, error) {
+func (d searchDir) Read(e backends.Entry, buf []byte) (int, error) {
 	fd, err := openQuietly(target{d.fd, e.Name}, unix.O_RDONLY)
 	if err != nil {
 		return 0, err
@@ -61,4 +61,4 @@ func (d searched) Read(e backends.Entry, buf []byte) (int, error) {
 	return n, err
 }
 
-func (d searched) Close() { closeFD(d.fd) }
+func (d searchDir) Close() { closeFD(d.fd) }

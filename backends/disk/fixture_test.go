@@ -77,8 +77,8 @@ func (r *rig) replace(id backends.ID, content string, version uint64) error {
 
 // heard returns the changes since it was last called.
 func (r *rig) heard() []backends.Change {
-	r.enter()
-	defer r.leave()
+	r.lock()
+	defer r.unlock()
 	changes := r.changes
 	r.changes = nil
 	return changes

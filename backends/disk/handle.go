@@ -15,17 +15,17 @@ type handle struct {
 	fd       int
 	writable bool
 	users    int  // calls that rely on it staying open
-	recent   bool // used since the last sweep
-	// shelf is its place in the cache. A file with no name has none, and stays
+	recent   bool // used since the last closeIdle
+	// cached is its place in the cache. A file with no name has none, and stays
 	// open until it is forgotten.
-	shelf *list.Element
+	cached *list.Element
 	// former is a removed name, by which events of this descriptor may still go.
 	former link
 }
 
-// sweepEvery bounds how long an idle file stays open for writing, which keeps
+// idlePeriod bounds how long an idle file stays open for writing, which keeps
 // others from running it and from seeing it closed.
-const sweepEvery = 500 * time.Millisecond
+const idlePeriod = 500 * time.Millisecond
 
 func (s *store) cacheOf(n *node) *list.List {
 	if n.dir != nil {
@@ -35,35 +35,36 @@ func (s *store) cacheOf(n *node) *list.List {
 }
 
 func (s *store) setHandle(n *node, h *handle) {
-	n.handle, h.shelf = h, s.cacheOf(n).PushFront(n)
-	s.shelve(n)
+	n.handle, h.cached = h, s.cacheOf(n).PushFront(n)
+	s.updateCache(n)
 	s.use(n)
 }
 
 func (s *store) use(n *node) *handle {
 	h := n.handle
-	if h.recent = true; h.shelf != nil {
-		s.cacheOf(n).MoveToFront(h.shelf)
+	h.recent = true
+	if h.cached != nil {
+		s.cacheOf(n).MoveToFront(h.cached)
 	}
-	if h.writable && s.sweeper == nil {
-		s.sweeper = time.AfterFunc(sweepEvery, func() { s.later(s.sweep) })
+	if h.writable && s.idleTimer == nil {
+		s.idleTimer = time.AfterFunc(idlePeriod, func() { s.later(s.closeIdle) })
 	}
 	return h
 }
 
-// shelve moves a file's handle into or out of the cache, as it has a name or not.
-func (s *store) shelve(n *node) {
+// updateCache moves a file's handle into or out of the cache, as it has a name or not.
+func (s *store) updateCache(n *node) {
 	h := n.handle
 	if h == nil || n.dir != nil {
 		return
 	}
 	switch named := n.parent != nil || n.rare != nil && n.rare.parked != ""; {
-	case named && h.shelf == nil:
-		h.shelf = s.files.PushFront(n)
+	case named && h.cached == nil:
+		h.cached = s.files.PushFront(n)
 		s.orphans--
-	case !named && h.shelf != nil:
-		s.files.Remove(h.shelf)
-		h.shelf = nil
+	case !named && h.cached != nil:
+		s.files.Remove(h.cached)
+		h.cached = nil
 		s.orphans++
 	}
 }
@@ -74,8 +75,8 @@ func (s *store) closeHandle(n *node) {
 	if h == nil {
 		return
 	}
-	if h.shelf != nil {
-		s.cacheOf(n).Remove(h.shelf)
+	if h.cached != nil {
+		s.cacheOf(n).Remove(h.cached)
 	} else {
 		s.orphans--
 	}
@@ -86,18 +87,19 @@ func (s *store) closeHandle(n *node) {
 
 // release ends one use of a handle.
 func (s *store) release(n *node, h *handle) {
-	switch h.users--; {
+	h.users--
+	switch {
 	case h.users > 0 || n.handle == h:
 	case n.dir != nil:
 		closeFD(h.fd)
-	case h.writable && h.shelf != nil:
+	case h.writable && h.cached != nil:
 		s.drain()
 		if err := unix.Close(h.fd); err != nil {
 			s.lost = fmt.Errorf("a write to %q was not stored: %w", n.name, err)
 		}
-		s.settle(&claim{node: n, kinds: closed})
+		s.skipEvents(&ownChange{node: n, kinds: closed})
 	default:
-		s.trash = append(s.trash, h.fd)
+		s.toClose = append(s.toClose, h.fd)
 	}
 }
 
@@ -112,7 +114,7 @@ func (s *store) trim(cache *list.List) {
 	}
 }
 
-func (s *store) sweep() {
+func (s *store) closeIdle() {
 	var writable []*node
 	for e := s.files.Front(); e != nil; e = e.Next() {
 		if n := e.Value.(*node); n.handle.writable { //nolint:forcetypeassert // the caches hold nodes
@@ -120,16 +122,16 @@ func (s *store) sweep() {
 		}
 	}
 	for _, n := range writable {
-		if h := n.handle; h.recent || h.users > 0 || h.shelf == nil {
+		if h := n.handle; h.recent || h.users > 0 || h.cached == nil {
 			h.recent = false
 		} else {
 			s.closeHandle(n)
 		}
 	}
 	if len(writable) > 0 {
-		s.sweeper.Reset(sweepEvery)
+		s.idleTimer.Reset(idlePeriod)
 	} else {
-		s.sweeper = nil
+		s.idleTimer = nil
 	}
 }
 
@@ -191,7 +193,7 @@ func (s *store) pin(d *node) (unpin func()) {
 // adopt takes the result of opening n by its name, if that still led to it.
 func (s *store) adopt(n *node, fd int, writable bool, err error) error {
 	if errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ELOOP) || errors.Is(err, syscall.ENOTDIR) {
-		s.lose(n.link)
+		s.invalidate(n.link)
 		return syscall.ENOENT
 	}
 	if err != nil {
@@ -214,7 +216,7 @@ func (s *store) adopt(n *node, fd int, writable bool, err error) error {
 func (s *store) verify(n *node, t target) (status, error) {
 	st, err := s.stat(t)
 	if errors.Is(err, syscall.ENOENT) || err == nil && !n.is(st) {
-		s.lose(n.link)
+		s.invalidate(n.link)
 		return status{}, syscall.ENOENT
 	}
 	return st, err
@@ -227,7 +229,8 @@ func (s *store) named(n *node) (target, status, error) {
 		fd, err := s.dirFD(at.parent)
 		if err == nil {
 			var st status
-			if st, err = s.verify(n, target{fd, at.name}); err == nil {
+			st, err = s.verify(n, target{fd, at.name})
+			if err == nil {
 				return target{fd, at.name}, st, nil
 			}
 		}
@@ -278,7 +281,7 @@ func (s *store) openFile(n *node, write bool) (*handle, error) {
 	fd, err := openQuietly(t, flags)
 	if errors.Is(err, syscall.EACCES) && write && st.UID == s.uid {
 		fd, err = openAsOwner(t, st)
-		s.settle(s.attrClaim(n))
+		s.skipEvents(s.attrChange(n))
 	}
 	if err := s.adopt(n, fd, write, err); errors.Is(err, syscall.ENOENT) {
 		return nil, syscall.ESTALE

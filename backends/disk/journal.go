@@ -48,7 +48,7 @@ func (s *store) pathOf(n *node) string {
 func (s *store) overwrite(n *node, d *draft) error {
 	s.naming.Lock()
 	defer s.naming.Unlock()
-	s.enter()
+	s.lock()
 	path := s.pathOf(n)
 	_, err := s.openFile(n, true)
 	var st status
@@ -59,17 +59,18 @@ func (s *store) overwrite(n *node, d *draft) error {
 		err = s.holdWork()
 	}
 	if err != nil {
-		s.leave()
+		s.unlock()
 		return err
 	}
 	n.extra().last = &st
 	work := s.work.fd
-	s.leave()
+	s.unlock()
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.touch(n)
-		if n.rare.last = nil; path != "" {
+		s.bumpVersion(n)
+		n.rare.last = nil
+		if path != "" {
 			s.releaseWork()
 		}
 	}()
@@ -140,7 +141,8 @@ func (s *store) replay(name string) error {
 	if err == nil {
 		defer closeFD(t.fd)
 		var st status
-		if st, err = s.stat(t); err == nil && journalName(st) == name && st.Mode.IsFile() && st.Mtime.Sub(written.Mtime) < journalLife {
+		st, err = s.stat(t)
+		if err == nil && journalName(st) == name && st.Mode.IsFile() && st.Mtime.Sub(written.Mtime) < journalLife {
 			err = overwriteAt(t, st, content)
 		}
 	}

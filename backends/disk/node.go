@@ -14,12 +14,12 @@ import (
 // node is a file that is referenced, or a directory above one. There may be
 // millions, so what few of them need is kept behind pointers.
 type node struct {
-	id   backends.ID
-	ino  uint64
-	born int64
-	refs uint64
-	salt uint32 // tells apart contents that have the same timestamps
-	typ  backends.Mode
+	id         backends.ID
+	ino        uint64
+	born       int64
+	refs       uint64
+	generation uint32 // tells apart contents that have the same timestamps
+	typ        backends.Mode
 
 	link   // one of its names, or zero if none is known
 	dir    *directory
@@ -110,17 +110,17 @@ func (s *store) newNode(st status) *node {
 	// A file that has been at rest for longer than any clock's tick is told by
 	// its timestamps alone, and so keeps its version when it is forgotten.
 	if time.Since(st.Ctime) < 3*time.Second {
-		s.touch(n)
+		s.bumpVersion(n)
 	}
 	s.byID.Put(n.id, n)
 	s.byIno.Put(n.ino, n)
 	return n
 }
 
-// touch gives n a new version.
-func (s *store) touch(n *node) {
-	s.lastSalt++
-	n.salt = s.lastSalt
+// bumpVersion gives n a new version.
+func (s *store) bumpVersion(n *node) {
+	s.lastGeneration++
+	n.generation = s.lastGeneration
 }
 
 // known returns the node that st is of, if there is one.
@@ -135,8 +135,9 @@ func (s *store) known(st status) *node {
 func (s *store) intern(at link, st status) *node {
 	n := at.child()
 	if n == nil || !n.is(st) {
-		s.lose(at)
-		if n = s.known(st); n == nil {
+		s.invalidate(at)
+		n = s.known(st)
+		if n == nil {
 			n = s.newNode(st)
 		}
 		s.attach(n, at)
@@ -148,11 +149,11 @@ func (s *store) intern(at link, st status) *node {
 // attach gives n a name that leads to no node.
 func (s *store) attach(n *node, at link) {
 	if n.dir != nil {
-		s.lose(n.link)
+		s.invalidate(n.link)
 		// Outside renames may have turned the tree upside down.
 		for above := at.parent; above != nil; above = above.parent {
 			if above.parent == n {
-				s.lose(above.link)
+				s.invalidate(above.link)
 			}
 		}
 	}
@@ -165,7 +166,7 @@ func (s *store) attach(n *node, at link) {
 	if n.rare != nil {
 		n.rare.last = nil
 	}
-	s.shelve(n)
+	s.updateCache(n)
 }
 
 // detach takes a name from the node that has it, and returns that node or nil.
@@ -182,9 +183,9 @@ func (s *store) detach(at link) *node {
 		n.link, n.rare.links = n.rare.links[0], n.rare.links[1:]
 	default:
 		n.link = link{}
-		s.shelve(n)
+		s.updateCache(n)
 	}
-	for _, c := range s.claims {
+	for _, c := range s.ownChanges {
 		if c.node == n {
 			c.at = at // its events so far bear this name
 		}
@@ -195,8 +196,8 @@ func (s *store) detach(at link) *node {
 	return n
 }
 
-// lose notes that someone else has taken a name from its node.
-func (s *store) lose(at link) *node {
+// invalidate notes that someone else has taken a name from its node.
+func (s *store) invalidate(at link) *node {
 	n := s.detach(at)
 	if n != nil {
 		s.emit(backends.Change{Op: backends.Removed, Dir: at.parent.id, Name: at.name, ID: n.id, IsDir: n.dir != nil})
@@ -222,7 +223,7 @@ func (s *store) Forget(id backends.ID, count uint64) {
 // later runs a timer's work, unless the store has been closed.
 func (s *store) later(work func()) {
 	s.mu.Lock()
-	defer s.leave()
+	defer s.unlock()
 	if !s.closed {
 		work()
 	}

@@ -107,7 +107,8 @@ func (q *queue) read() []event {
 		if errno != 0 {
 			break
 		}
-		if q.parse(q.buf[:n]); int(n) <= len(q.buf)-largest {
+		q.parse(q.buf[:n])
+		if int(n) <= len(q.buf)-largest {
 			break
 		}
 	}

@@ -20,8 +20,8 @@ func (s *store) Rmdir(_ context.Context, dir backends.ID, name string) error {
 func (s *store) remove(dir backends.ID, name string, as backends.Mode) error {
 	s.naming.RLock()
 	defer s.naming.RUnlock()
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	at, t, err := s.entry(dir, name)
 	if err != nil {
 		return err
@@ -34,19 +34,19 @@ func (s *store) remove(dir backends.ID, name string, as backends.Mode) error {
 	if err != nil {
 		return err
 	}
-	victim := s.preserve(at, t, st)
+	victim := s.keepAlive(at, t, st)
 	if err := unlinkAt(t, as.IsDir()); err != nil {
 		s.unpark(victim)
 		return err
 	}
 	s.removed(victim, at, st)
 	s.changed(at.parent, t.fd)
-	s.settle(&claim{at: at, kinds: deleted})
+	s.skipEvents(&ownChange{at: at, kinds: deleted})
 	return nil
 }
 
-// preserve lets the node at an entry, if there is one, outlive that name.
-func (s *store) preserve(at link, t target, st status) *node {
+// keepAlive lets the node at an entry, if there is one, outlive that name.
+func (s *store) keepAlive(at link, t target, st status) *node {
 	n := s.known(st)
 	if n != nil && at.child() == nil {
 		s.attach(n, at)
@@ -57,7 +57,12 @@ func (s *store) preserve(at link, t target, st status) *node {
 		s.closeHandle(n) // it may have been opened by the name that is going
 	case n.typ.IsSymlink():
 		n.extra().target, _ = readlinkAt(t) // a failure leaves it empty
-	case n.typ.IsFile() && (s.orphans < s.limits.orphans || !s.park(n, t)):
+	case n.typ.IsFile():
+		if s.orphans >= s.limits.orphans {
+			if parked := s.park(n, t); parked {
+				break
+			}
+		}
 		// A file that cannot be opened can still be removed, and is then stale.
 		if _, err := s.openFile(n, !canReopen); errors.Is(err, syscall.EACCES) {
 			_, _ = s.openFile(n, canReopen)
@@ -68,7 +73,8 @@ func (s *store) preserve(at link, t target, st status) *node {
 
 // removed notes that a node, which may be nil, has lost a name by our doing.
 func (s *store) removed(n *node, at link, st status) {
-	if s.detach(at); n == nil {
+	s.detach(at)
+	if n == nil {
 		return
 	}
 	if n.handle != nil && n.handle.former.parent == nil {
@@ -77,7 +83,8 @@ func (s *store) removed(n *node, at link, st status) {
 	if n.parent != nil || n.typ.IsFile() && (n.handle != nil || n.rare != nil && n.rare.parked != "") {
 		return
 	}
-	if st.Nlink--; n.dir != nil {
+	st.Nlink--
+	if n.dir != nil {
 		st.Nlink = 0
 		s.unwatch(n)
 		s.closeHandle(n)
@@ -91,8 +98,8 @@ func (s *store) removed(n *node, at link, st status) {
 func (s *store) Rename(_ context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
 	s.naming.RLock()
 	defer s.naming.RUnlock()
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	from, source, err := s.entry(dir, name)
 	if err != nil {
 		return err
@@ -111,7 +118,7 @@ func (s *store) Rename(_ context.Context, dir backends.ID, name string, newDir b
 	old, err := s.find(to, dest)
 	same := err == nil && old.Ino == moving.Ino
 	if err == nil && !same && mode == backends.RenameReplace {
-		victim = s.preserve(to, dest, old)
+		victim = s.keepAlive(to, dest, old)
 	}
 	if err := renameAt(source, dest, mode); err != nil || same {
 		s.unpark(victim)
@@ -123,22 +130,22 @@ func (s *store) Rename(_ context.Context, dir backends.ID, name string, newDir b
 	from.parent.dir.renames++
 	to.parent.dir.renames++
 	s.changed(to.parent, dest.fd)
-	left, arrived := &claim{at: from, kinds: movedAway}, &claim{at: to, kinds: appeared}
+	left, arrived := &ownChange{at: from, kinds: movedAway}, &ownChange{at: to, kinds: appeared}
 	s.detach(from)
 	if mode == backends.RenameExchange {
 		s.detach(to)
-		s.arrive(old, from)
+		s.attachKnown(old, from)
 		left.kinds, arrived.kinds = movedAway|appeared, movedAway|appeared
 	} else {
 		s.removed(victim, to, old)
 	}
-	s.arrive(moving, to)
-	s.settle(left, arrived)
+	s.attachKnown(moving, to)
+	s.skipEvents(left, arrived)
 	return nil
 }
 
-// arrive gives a name to the node that st is of, if there is one.
-func (s *store) arrive(st status, at link) {
+// attachKnown gives a name to the node that st is of, if there is one.
+func (s *store) attachKnown(st status, at link) {
 	if n := s.known(st); n != nil {
 		s.attach(n, at)
 	}

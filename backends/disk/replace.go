@@ -25,7 +25,8 @@ func newDraft(dir int) (*draft, error) {
 		return nil, err
 	}
 	d := &draft{at: target{dir, tree.TempName()}}
-	if d.fd, err = createAt(d.at, 0o600); err != nil {
+	d.fd, err = createAt(d.at, 0o600)
+	if err != nil {
 		closeFD(dir)
 		return nil, err
 	}
@@ -61,15 +62,15 @@ func (s *store) createWhole(dir backends.ID, name string, spec backends.Node) (b
 		}
 	}
 	s.step("drafted")
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	at, t, err := s.entry(dir, name)
 	if err != nil {
 		return backends.Attr{}, err
 	}
 	made := target{fd: d.fd}
 	if spec.Mode&(syscall.S_ISUID|syscall.S_ISGID) != 0 { // writing has cleared them
-		if _, err := s.dress(made, spec); err != nil {
+		if _, err := s.setOwnerAndMode(made, spec); err != nil {
 			return backends.Attr{}, err
 		}
 	}
@@ -88,8 +89,8 @@ func (s *store) createWhole(dir backends.ID, name string, spec backends.Node) (b
 
 // draftFor starts a new file, unless its name is taken.
 func (s *store) draftFor(dir backends.ID, name string, spec backends.Node) (*draft, error) {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	at, t, err := s.entry(dir, name)
 	if err != nil {
 		return nil, err
@@ -101,7 +102,7 @@ func (s *store) draftFor(dir backends.ID, name string, spec backends.Node) (*dra
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.dress(target{fd: d.fd}, spec); err != nil {
+	if _, err := s.setOwnerAndMode(target{fd: d.fd}, spec); err != nil {
 		d.discard()
 		return nil, err
 	}
@@ -138,30 +139,33 @@ func (s *store) Replace(_ context.Context, id backends.ID, content io.Reader, ve
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	return s.attr(n)
 }
 
 // draftBeside starts a file in n's directory or, failing that, in the root. It
 // has n's attributes before it is synced, so that a crash keeps those too.
 func (s *store) draftBeside(n *node) (*draft, error) {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	if t, st, err := s.named(n); err == nil {
 		if d, err := newDraft(t.fd); err == nil {
-			d.resemble(t, st)
+			d.copyAttrs(t, st)
 			return d, nil
 		}
 	}
 	return newDraft(s.rootFD)
 }
 
-// resemble gives the draft a file's owner, xattrs and mode, and reports whether it could.
-func (d *draft) resemble(t target, st status) bool {
+// copyAttrs gives the draft a file's owner, xattrs and mode, and reports whether it could.
+func (d *draft) copyAttrs(t target, st status) bool {
 	self := target{fd: d.fd}
 	own, err := statAt(self)
-	if err != nil || (own.UID != st.UID || own.GID != st.GID) && chownAt(self, int(st.UID), int(st.GID)) != nil {
+	if err == nil && (own.UID != st.UID || own.GID != st.GID) {
+		err = chownAt(self, int(st.UID), int(st.GID))
+	}
+	if err != nil {
 		return false
 	}
 	want, wantErr := xattrsAt(t)
@@ -182,8 +186,8 @@ func (d *draft) resemble(t target, st status) bool {
 
 // swap checks the version and puts the draft in n's place.
 func (s *store) swap(n *node, d *draft, version uint64) error {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	named := n.parent != nil
 	t, st, err := s.named(n)
 	attr, attrErr := s.attr(n)
@@ -195,10 +199,17 @@ func (s *store) swap(n *node, d *draft, version uint64) error {
 		return attrErr
 	case version != backends.AnyVersion && version != attr.Version:
 		return backends.ErrChanged
-	case err != nil, n.parent == nil, st.Nlink > 1, !d.resemble(t, st), renameAt(d.at, t, backends.RenameReplace) != nil:
+	case err != nil, n.parent == nil, st.Nlink > 1:
 		return errInPlace
 	}
-	if st, err = s.stat(target{fd: d.fd}); err != nil {
+	if copied := d.copyAttrs(t, st); !copied {
+		return errInPlace
+	}
+	if err := renameAt(d.at, t, backends.RenameReplace); err != nil {
+		return errInPlace
+	}
+	st, err = s.stat(target{fd: d.fd})
+	if err != nil {
 		return err
 	}
 	d.published = true
@@ -206,13 +217,13 @@ func (s *store) swap(n *node, d *draft, version uint64) error {
 	n.ino, n.born = st.Ino, st.born
 	s.byIno.Put(n.ino, n)
 	n.extra().renamed = true
-	s.touch(n)
+	s.bumpVersion(n)
 	s.changed(n, d.fd)
 	if n.handle != nil {
 		n.handle.writable = false // nothing written to it matters now
 	}
 	s.closeHandle(n)
 	s.setHandle(n, &handle{fd: d.fd, writable: true})
-	s.settle(&claim{at: n.link, kinds: appeared})
+	s.skipEvents(&ownChange{at: n.link, kinds: appeared})
 	return nil
 }

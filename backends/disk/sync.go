@@ -46,13 +46,13 @@ func (s *store) Sync(_ context.Context, id backends.ID) error {
 // syncDir syncs a directory, or the one whose entry is part of a node's state:
 // that of a node that cannot be opened, or of a file that was swapped in.
 func (s *store) syncDir(id backends.ID) error {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	n, err := s.node(id)
 	if err != nil {
 		return err
 	}
-	d, salt := n, n.salt
+	d, generation := n, n.generation
 	if n.dir == nil {
 		d = n.parent
 	}
@@ -68,7 +68,7 @@ func (s *store) syncDir(id backends.ID) error {
 	s.mu.Unlock()
 	err = fsync(fd)
 	s.mu.Lock()
-	if renamed && err == nil && n.salt == salt {
+	if renamed && err == nil && n.generation == generation {
 		n.rare.renamed = false
 	}
 	return err

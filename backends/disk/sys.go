@@ -209,7 +209,8 @@ func fetch(call func([]byte) (int, error)) (string, error) {
 			return "", err
 		}
 		p := make([]byte, size)
-		if size, err = call(p); !errors.Is(err, syscall.ERANGE) {
+		size, err = call(p)
+		if !errors.Is(err, syscall.ERANGE) {
 			return string(p[:max(size, 0)]), err
 		}
 	}

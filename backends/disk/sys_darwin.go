@@ -56,9 +56,9 @@ func statAt(t target) (status, error) {
 	return st, nil
 }
 
-// keepsBirths is false because setting an early mtime moves the birth time. APFS
+// keepsBirthTimes is false because setting an early mtime moves the birth time. APFS
 // does not use an inode number twice.
-func keepsBirths(int) bool { return false }
+func keepsBirthTimes(int) bool { return false }
 
 func chmodEntry(t target, perm uint32) error {
 	return unix.Fchmodat(t.fd, t.name, perm, unix.AT_SYMLINK_NOFOLLOW)

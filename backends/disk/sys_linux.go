@@ -60,8 +60,8 @@ func isShared(fsType int64) bool {
 	return false
 }
 
-// keepsBirths is false for overlayfs, where a file is born again when first written.
-func keepsBirths(fd int) bool {
+// keepsBirthTimes is false for overlayfs, where a file is born again when first written.
+func keepsBirthTimes(fd int) bool {
 	t := fsType(fd)
 	return t != unix.OVERLAYFS_SUPER_MAGIC && !isShared(t)
 }

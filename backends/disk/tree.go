@@ -37,14 +37,14 @@ func (s *store) entry(dir backends.ID, name string) (link, target, error) {
 func (s *store) find(at link, t target) (status, error) {
 	st, err := s.stat(t)
 	if n := at.child(); n != nil && (errors.Is(err, syscall.ENOENT) || err == nil && !n.is(st)) {
-		s.lose(at)
+		s.invalidate(at)
 	}
 	return st, err
 }
 
 func (s *store) Lookup(_ context.Context, dir backends.ID, name string) (backends.Attr, error) {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	at, t, err := s.entry(dir, name)
 	if err != nil {
 		return backends.Attr{}, err
@@ -54,18 +54,18 @@ func (s *store) Lookup(_ context.Context, dir backends.ID, name string) (backend
 		return backends.Attr{}, err
 	}
 	n := s.intern(at, st)
-	if s.watch(n) {
+	if began := s.watch(n); began {
 		// What changed before the watch began raises no event.
 		if now, err := s.status(n); err == nil {
 			st = now
 		}
 	}
-	return s.present(n, st), nil
+	return s.attrOf(n, st), nil
 }
 
 func (s *store) List(_ context.Context, id backends.ID) ([]backends.Entry, error) {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	d, err := s.directory(id)
 	if err != nil {
 		return nil, err
@@ -124,8 +124,8 @@ func (s *store) Create(_ context.Context, dir backends.ID, name string, spec bac
 	if spec.Content != nil && spec.Mode.IsFile() {
 		return s.createWhole(dir, name, spec)
 	}
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	at, t, err := s.entry(dir, name)
 	if err != nil {
 		return backends.Attr{}, err
@@ -134,13 +134,13 @@ func (s *store) Create(_ context.Context, dir backends.ID, name string, spec bac
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	st, err := s.dress(made, spec)
+	st, err := s.setOwnerAndMode(made, spec)
 	if err != nil {
 		if made != t {
 			closeFD(made.fd)
 		}
 		err = errors.Join(err, unlinkAt(t, spec.Mode.IsDir()))
-		s.settle(&claim{at: at, kinds: appeared | attributed | closed | deleted})
+		s.skipEvents(&ownChange{at: at, kinds: appeared | attributed | closed | deleted})
 		return backends.Attr{}, err
 	}
 	return s.created(at, made, st), nil
@@ -160,15 +160,16 @@ func makeAt(t target, spec backends.Node) (target, error) {
 	return t, mknodAt(t, spec.Mode&^0o7000, spec.Rdev)
 }
 
-// dress gives a new node its owner, if the user may, and undoes the umask.
-func (s *store) dress(t target, spec backends.Node) (status, error) {
+// setOwnerAndMode gives a new node its owner, if the user may, and undoes the umask.
+func (s *store) setOwnerAndMode(t target, spec backends.Node) (status, error) {
 	st, err := s.stat(t)
 	if err != nil {
 		return st, err
 	}
 	perm, altered := spec.Mode.Perm(), false
 	if st.UID != spec.UID || st.GID != spec.GID {
-		if altered = chownAt(t, int(spec.UID), int(spec.GID)) == nil; !altered && !spec.Mode.IsDir() {
+		altered = chownAt(t, int(spec.UID), int(spec.GID)) == nil
+		if !altered && !spec.Mode.IsDir() {
 			perm &^= syscall.S_ISUID | syscall.S_ISGID // it would run as someone else
 		}
 	}
@@ -187,7 +188,7 @@ func (s *store) dress(t target, spec backends.Node) (status, error) {
 
 // created enters a new node into the table, along with its descriptor if any.
 func (s *store) created(at link, made target, st status) backends.Attr {
-	s.lose(at)
+	s.invalidate(at)
 	n := s.newNode(st)
 	n.refs = 1
 	s.attach(n, at)
@@ -196,14 +197,14 @@ func (s *store) created(at link, made target, st status) backends.Attr {
 	}
 	s.changed(n, made.fd)
 	s.watch(n)
-	attr := s.present(n, st)
-	s.settle(&claim{at: at, kinds: appeared | attributed})
+	attr := s.attrOf(n, st)
+	s.skipEvents(&ownChange{at: at, kinds: appeared | attributed})
 	return attr
 }
 
 func (s *store) Link(_ context.Context, id, dir backends.ID, name string) (backends.Attr, error) {
-	s.enter()
-	defer s.leave()
+	s.lock()
+	defer s.unlock()
 	at, to, err := s.entry(dir, name)
 	if err != nil {
 		return backends.Attr{}, err
@@ -220,7 +221,7 @@ func (s *store) Link(_ context.Context, id, dir backends.ID, name string) (backe
 	switch {
 	case errors.Is(err, syscall.ESTALE) && n.handle != nil:
 		from = target{fd: n.handle.fd}
-	case errors.Is(err, syscall.ESTALE), err == nil && s.present(n, st).Nlink == 0:
+	case errors.Is(err, syscall.ESTALE), err == nil && s.attrOf(n, st).Nlink == 0:
 		return backends.Attr{}, syscall.ENOENT
 	case err != nil:
 		return backends.Attr{}, err
@@ -228,10 +229,10 @@ func (s *store) Link(_ context.Context, id, dir backends.ID, name string) (backe
 	if err := linkAt(from, to); err != nil {
 		return backends.Attr{}, err
 	}
-	s.lose(at)
+	s.invalidate(at)
 	s.attach(n, at)
 	s.changed(at.parent, to.fd)
-	s.settle(&claim{at: at, kinds: appeared})
+	s.skipEvents(&ownChange{at: at, kinds: appeared})
 	attr, err := s.attr(n)
 	if err == nil {
 		n.refs++

@@ -11,7 +11,7 @@ import (
 
 // The kernel reports the store's own changes like anyone's, and merges an event
 // with an equal one before it. So the queue is emptied before each change and
-// again after it, and only what came in between can be claimed as that change's.
+// again after it, and only what came in between can be taken for that change's.
 // An outside write to the same file within that instant is merged too; it is
 // reported with the writer's next write, or when the writer closes the file.
 
@@ -38,32 +38,32 @@ type event struct {
 	isDir bool
 }
 
-// claim marks the events of a change that the store is making: those of a node,
+// ownChange marks the events of a change that the store is making: those of a node,
 // and those of a name.
-type claim struct {
+type ownChange struct {
 	node  *node
 	at    link
 	kinds kind
 }
 
-func (s *store) attrClaim(n *node) *claim {
-	c := &claim{node: n, kinds: written | attributed}
+func (s *store) attrChange(n *node) *ownChange {
+	c := &ownChange{node: n, kinds: written | attributed}
 	if n.handle != nil {
 		c.at = n.handle.former
 	}
 	return c
 }
 
-// settle takes the events of a finished change off the queue.
-func (s *store) settle(claims ...*claim) {
-	standing := len(s.claims)
-	s.claims = append(s.claims, claims...)
+// skipEvents takes the events of a finished change off the queue.
+func (s *store) skipEvents(ownChanges ...*ownChange) {
+	standing := len(s.ownChanges)
+	s.ownChanges = append(s.ownChanges, ownChanges...)
 	s.drain()
-	s.claims = slices.Delete(s.claims, standing, len(s.claims))
+	s.ownChanges = slices.Delete(s.ownChanges, standing, len(s.ownChanges))
 }
 
-func (s *store) claimed(at link, n *node, k kind) bool {
-	for _, c := range s.claims {
+func (s *store) isOwn(at link, n *node, k kind) bool {
+	for _, c := range s.ownChanges {
 		// The directory of a removed name may have been forgotten and found again.
 		named := c.at.parent != nil && c.at.parent.ino == at.parent.ino && c.at.name == at.name
 		if c.kinds&k != 0 && (named || n != nil && c.node == n) {
@@ -132,8 +132,8 @@ func (s *store) watched(n *node, st status) bool {
 	return heard >= st.Nlink
 }
 
-// news is all that others did to one name.
-type news struct {
+// nameEvents is all that others did to one name.
+type nameEvents struct {
 	at    link
 	kinds kind
 	isDir bool
@@ -144,18 +144,18 @@ func (s *store) drain() {
 	if s.queue == nil || s.closed {
 		return
 	}
-	var items []*news
-	var byName map[link]*news
+	var items []*nameEvents
+	var byName map[link]*nameEvents
 	for _, e := range s.queue.read() {
-		at, ok := s.sift(e)
+		at, ok := s.classify(e)
 		if !ok {
 			continue
 		}
 		if byName[at] == nil {
 			if byName == nil {
-				byName = map[link]*news{}
+				byName = map[link]*nameEvents{}
 			}
-			byName[at] = &news{at: at}
+			byName[at] = &nameEvents{at: at}
 			items = append(items, byName[at])
 		}
 		byName[at].kinds |= e.kind
@@ -167,14 +167,14 @@ func (s *store) drain() {
 		items = slices.DeleteFunc(items, s.follow)
 	}
 	for _, item := range items {
-		s.lose(item.at)
+		s.invalidate(item.at)
 		s.emit(backends.Change{Op: backends.Removed, Dir: item.at.parent.id, Name: item.at.name, IsDir: item.isDir})
 	}
 }
 
-// sift returns the name that an event is about, if someone else changed it. It
+// classify returns the name that an event is about, if someone else changed it. It
 // deals with the events that are about no name.
-func (s *store) sift(e event) (link, bool) {
+func (s *store) classify(e event) (link, bool) {
 	d := s.byWatch.nodes[e.watch]
 	switch {
 	case e.kind == overflowed:
@@ -184,23 +184,23 @@ func (s *store) sift(e event) (link, bool) {
 		s.unwatch(d)
 		if d != s.root {
 			s.byIno.Remove(d.ino, d)
-			s.lose(d.link)
+			s.invalidate(d.link)
 		}
 	case e.name == "":
 		// The watch on its parent speaks for any other directory.
-		if d == s.root && !s.claimed(link{parent: d}, d, e.kind) {
+		if d == s.root && !s.isOwn(link{parent: d}, d, e.kind) {
 			s.emit(backends.Change{Op: backends.Modified, ID: d.id, IsDir: true})
 		}
 	case !strings.HasPrefix(e.name, backends.TempPrefix):
 		at := link{d, e.name}
-		return at, !s.claimed(at, at.child(), e.kind)
+		return at, !s.isOwn(at, at.child(), e.kind)
 	}
 	return link{}, false
 }
 
 // follow brings one name up to date. Events tell of the past, so it goes by what
 // the name leads to now. It reports false if the directory is out of reach.
-func (s *store) follow(item *news) bool {
+func (s *store) follow(item *nameEvents) bool {
 	at := item.at
 	c := backends.Change{Op: backends.Created, Dir: at.parent.id, Name: at.name, IsDir: item.isDir}
 	if item.kinds&entryKinds != 0 {
@@ -211,13 +211,14 @@ func (s *store) follow(item *news) bool {
 		st, err := s.stat(target{fd, at.name})
 		old := at.child()
 		if old != nil && (err != nil || !old.is(st)) {
-			s.lose(at)
+			s.invalidate(at)
 			if item.kinds&(deleted|movedAway) == deleted && old.parent == nil && old.handle == nil {
 				s.byIno.Remove(old.ino, old)
 			}
 		}
 		if errors.Is(err, syscall.ENOENT) {
-			if c.Op = backends.Removed; old == nil {
+			if old == nil {
+				c.Op = backends.Removed
 				s.emit(c)
 			}
 			return true
@@ -232,9 +233,10 @@ func (s *store) follow(item *news) bool {
 	}
 	if n := at.child(); n != nil {
 		c.ID = n.id
-		s.touch(n)
+		s.bumpVersion(n)
 	}
-	if c.Op = backends.Modified; item.kinds&^entryKinds != 0 {
+	if item.kinds&^entryKinds != 0 {
+		c.Op = backends.Modified
 		s.emit(c)
 	}
 	return true

@@ -81,7 +81,8 @@ func TestAnOutsideWriteBetweenOwnWritesIsHeard(t *testing.T) {
 		check(t, err)
 	}
 	for range 200 {
-		if own(); len(r.heard()) > 0 {
+		own()
+		if len(r.heard()) > 0 {
 			t.Fatal("its own write was reported")
 		}
 		own()
@@ -120,7 +121,8 @@ func TestWhatNoWatchCoversHasATTL(t *testing.T) {
 		ttl  bool
 	}{{"a", false}, {"a/file", false}, {"a/shared", true}, {"b", true}, {"b/file", true}} {
 		attr := r.resolve(c.path)
-		if r.Forget(attr.ID, 1); (attr.TTL > 0) != c.ttl {
+		r.Forget(attr.ID, 1)
+		if (attr.TTL > 0) != c.ttl {
 			t.Errorf("%s has a TTL of %v", c.path, attr.TTL)
 		}
 	}

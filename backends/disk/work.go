@@ -61,10 +61,11 @@ func (s *store) openWork(lock int) (int, error) {
 }
 
 func (s *store) releaseWork() {
-	if s.work.users--; s.work.users > 0 {
+	s.work.users--
+	if s.work.users > 0 {
 		return
 	}
-	if unix.Flock(s.work.fd, unix.LOCK_EX|unix.LOCK_NB) == nil {
+	if err := unix.Flock(s.work.fd, unix.LOCK_EX|unix.LOCK_NB); err == nil {
 		_ = unlinkAt(target{s.rootFD, workName}, true) // it stays if a journal does
 	}
 	closeFD(s.work.fd)
@@ -72,11 +73,11 @@ func (s *store) releaseWork() {
 
 // park links a file into the work directory, and reports whether it could.
 func (s *store) park(n *node, t target) bool {
-	if s.holdWork() != nil {
+	if err := s.holdWork(); err != nil {
 		return false
 	}
 	name := "unlinked-" + rand.Text()
-	if linkAt(t, target{s.work.fd, name}) != nil {
+	if err := linkAt(t, target{s.work.fd, name}); err != nil {
 		s.releaseWork()
 		return false
 	}

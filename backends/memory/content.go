@@ -18,8 +18,8 @@ func (s *store) file(id backends.ID) (*node, error) {
 	return n, tree.CheckFile(n.typ)
 }
 
-// touch notes a change of content. n.mu is held.
-func (s *store) touch(n *node) {
+// markModified notes a change of content. n.mu is held.
+func (s *store) markModified(n *node) {
 	n.mtime = now()
 	n.ctime = n.mtime
 	n.version = s.version.Add(1)
@@ -30,7 +30,7 @@ func (s *store) shrink(n *node, change func()) {
 	before := n.data.Used()
 	change()
 	s.refund(before - n.data.Used())
-	s.touch(n)
+	s.markModified(n)
 }
 
 // put writes to a buffer, within the limit.
@@ -121,7 +121,7 @@ func (s *store) Append(_ context.Context, id backends.ID, p []byte) (int64, erro
 func (s *store) write(n *node, p []byte, off int64) error {
 	err := s.put(&n.data, p, off)
 	if err == nil && len(p) > 0 {
-		s.touch(n)
+		s.markModified(n)
 	}
 	return err
 }
@@ -143,7 +143,7 @@ func (s *store) Replace(_ context.Context, id backends.ID, content io.Reader, ve
 	}
 	s.refund(n.data.Used())
 	n.data = data
-	s.touch(n)
+	s.markModified(n)
 	return n.attr(), nil
 }
 

@@ -102,7 +102,7 @@ func (s *store) Info() backends.Info { return backends.Info{Kind: "memory"} }
 
 // charge takes n bytes of the limit, or gives them back if n is negative.
 func (s *store) charge(n int64) error {
-	if s.used.Add(n) > s.limit && n > 0 {
+	if used := s.used.Add(n); used > s.limit && n > 0 {
 		s.used.Add(-n)
 		return syscall.ENOSPC
 	}

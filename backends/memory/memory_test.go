@@ -67,7 +67,8 @@ func TestSpaceComesBackWithTheLastReference(t *testing.T) {
 		if err := b.Unlink(ctx, backends.Root, "file"); err != nil || used(t, b) < limit*3/4 {
 			t.Fatalf("Unlink = %v, and a file that is still referenced uses %d bytes", err, used(t, b))
 		}
-		if b.Forget(attr.ID, 1); used(t, b) != 0 {
+		b.Forget(attr.ID, 1)
+		if used(t, b) != 0 {
 			t.Fatalf("an empty store uses %d bytes", used(t, b))
 		}
 	}

@@ -22,7 +22,8 @@ func (s *store) dir(id backends.ID) (*node, error) {
 
 // entry returns a live directory and what name leads to in it, if anything.
 func (s *store) entry(id backends.ID, name string) (dir, child *node, err error) {
-	if dir, err = s.dir(id); err != nil {
+	dir, err = s.dir(id)
+	if err != nil {
 		return nil, nil, err
 	}
 	if err := tree.CheckName(name); err != nil {
@@ -36,7 +37,8 @@ func (s *store) entry(id backends.ID, name string) (dir, child *node, err error)
 
 // existing is entry for a name that must be there.
 func (s *store) existing(id backends.ID, name string) (dir, child *node, err error) {
-	if dir, child, err = s.entry(id, name); err == nil && child == nil {
+	dir, child, err = s.entry(id, name)
+	if err == nil && child == nil {
 		err = syscall.ENOENT
 	}
 	return dir, child, err
@@ -122,7 +124,8 @@ func (s *store) Create(_ context.Context, id backends.ID, name string, spec back
 	overhead := n.cost()
 	if spec.Content != nil && spec.Mode.IsFile() {
 		var err error
-		if n.data, err = s.load(spec.Content); err != nil {
+		n.data, err = s.load(spec.Content)
+		if err != nil {
 			return backends.Attr{}, err
 		}
 	}

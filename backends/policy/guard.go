@@ -35,10 +35,11 @@ type guard struct {
 }
 
 var (
-	_ backends.Wrapper = (*guard)(nil)
-	_ backends.Guard   = (*guard)(nil)
-	_ backends.Sparse  = (*guard)(nil)
-	_ backends.Finder  = (*guard)(nil)
+	_ backends.Wrapper  = (*guard)(nil)
+	_ backends.Guard    = (*guard)(nil)
+	_ tree.SubtreeGuard = (*guard)(nil)
+	_ backends.Sparse   = (*guard)(nil)
+	_ backends.Finder   = (*guard)(nil)
 )
 
 // New returns inner under a policy, or inner itself if the policy is nil. inner
@@ -180,7 +181,8 @@ func (g *guard) walk(ctx context.Context, dir backends.ID, rel string, visit vis
 		descend, err := visit(below, dir, e)
 		if err == nil && descend && e.Type.IsDir() {
 			var child backends.Attr
-			if child, err = g.Backend.Lookup(ctx, dir, e.Name); err == nil {
+			child, err = g.Backend.Lookup(ctx, dir, e.Name)
+			if err == nil {
 				err = g.walk(ctx, child.ID, below, visit)
 				g.Forget(child.ID, 1)
 			}

@@ -9,12 +9,8 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/tree"
 )
-
-// compactor is a backend that can give space back.
-type compactor interface {
-	Compact(ctx context.Context) (before, after int64, err error)
-}
 
 type compacted struct {
 	Compacted bool   `json:"compacted"`
@@ -65,7 +61,7 @@ func compact(ctx context.Context, text string) (compacted, error) {
 	if err != nil {
 		return compacted{}, err
 	}
-	store, _ := backends.As[compactor](b)
+	store, _ := backends.As[tree.Compactor](b)
 	before, after, err := store.Compact(ctx)
 	message := fmt.Sprintf("Compacted %s from %s to %s", s.Target, spec.FormatSize(before), spec.FormatSize(after))
 	return compacted{true, before, after, message}, errors.Join(err, b.Close())

@@ -51,7 +51,8 @@ func guard(err *error, panicOnFault bool) {
 	case runtime.Error:
 		*err = Damaged("a page cannot be read (%v)", cause)
 	case error:
-		if *err = cause; !errors.Is(cause, ErrDamaged) {
+		*err = cause
+		if !errors.Is(cause, ErrDamaged) {
 			*err = Damaged("%v", cause)
 		}
 	default:

@@ -64,7 +64,8 @@ func (f *File) Grow(size int64) error {
 	err := allocate(f.file, old, size-old)
 	if errors.Is(err, errors.ErrUnsupported) {
 		var free int64
-		if free, err = f.DiskFree(); err == nil && free < size-old {
+		free, err = f.DiskFree()
+		if err == nil && free < size-old {
 			err = syscall.ENOSPC
 		} else if err == nil {
 			err = f.file.Truncate(size)

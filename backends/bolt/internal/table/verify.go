@@ -78,7 +78,8 @@ func (v *verifier) walk(p page) {
 			if !keyIntact(p.key(i)) || bytes.Compare(v.lastKey, p.key(i)) >= 0 {
 				panic(Damaged("a key in page %d fails its checksum or is out of order", p.id()))
 			}
-			if v.lastKey = p.key(i); p.isBucket(i) {
+			v.lastKey = p.key(i)
+			if p.isBucket(i) {
 				v.claim(Record{v.snap, p, i}.blobPage())
 			}
 		})

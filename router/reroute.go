@@ -10,31 +10,31 @@ import (
 	"github.com/deepmount/deepmount/backends"
 )
 
-// resettle follows a directory's rename, which changes what an anchored rule
+// reroute follows a directory's rename, which changes what an anchored rule
 // takes. Entries leave a rule that no longer takes them, and none stays in, say,
 // memory when its new path promises a disk. One that cannot be moved stays where
 // it is, and is still found there.
-func (r *router) resettle(ctx context.Context, dir *node) {
+func (r *router) reroute(ctx context.Context, dir *node) {
 	if !slices.ContainsFunc(r.rules, (*route).Anchored) {
 		return
 	}
 	layers, _ := r.allLayers(ctx, dir)
 	for _, l := range layers {
-		if l.Anchored() || r.promisesMore(r.path(dir), l.route) {
-			r.resettleLayer(ctx, dir, l.route)
+		if l.Anchored() || r.needsPersistence(r.path(dir), l.route) {
+			r.rerouteLayer(ctx, dir, l.route)
 		}
 	}
 }
 
-// promisesMore reports whether an anchored rule may promise to keep something
+// needsPersistence reports whether an anchored rule may promise to keep something
 // below dir that a route would lose.
-func (r *router) promisesMore(dir string, than *route) bool {
+func (r *router) needsPersistence(dir string, than *route) bool {
 	return !than.info.Persistent && slices.ContainsFunc(r.rules, func(rule *route) bool {
 		return rule.info.Persistent && rule.Anchored() && rule.MayTakeBelow(dir)
 	})
 }
 
-func (r *router) resettleLayer(ctx context.Context, dir *node, from *route) {
+func (r *router) rerouteLayer(ctx context.Context, dir *node, from *route) {
 	l, err := r.layerIn(ctx, dir, from, false)
 	if err != nil {
 		return
@@ -45,20 +45,20 @@ func (r *router) resettleLayer(ctx context.Context, dir *node, from *route) {
 		if !from.Anchored() && !to.info.Persistent {
 			to = from
 		}
-		if to == from && (!e.Type.IsDir() || !r.promisesMore(path.Join(r.path(dir), e.Name), from)) {
+		if to == from && (!e.Type.IsDir() || !r.needsPersistence(path.Join(r.path(dir), e.Name), from)) {
 			continue
 		}
-		if child, err := r.resettleEntry(ctx, link{dir, e.Name}, from, to); err == nil {
+		if child, err := r.rerouteEntry(ctx, link{dir, e.Name}, from, to); err == nil {
 			if child.dir != nil {
-				r.resettleLayer(ctx, child, from)
+				r.rerouteLayer(ctx, child, from)
 			}
 			r.put(child)
 		}
 	}
 }
 
-// resettleEntry puts one entry into a route, and returns it referenced.
-func (r *router) resettleEntry(ctx context.Context, at link, from, to *route) (*node, error) {
+// rerouteEntry puts one entry into a route, and returns it referenced.
+func (r *router) rerouteEntry(ctx context.Context, at link, from, to *route) (*node, error) {
 	at.parent.lock.Lock()
 	defer at.parent.lock.Unlock()
 	n, _, err := r.find(ctx, at.parent, at.name)

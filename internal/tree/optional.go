@@ -1,0 +1,23 @@
+package tree
+
+import (
+	"context"
+
+	"github.com/deepmount/deepmount/backends"
+)
+
+// These optional interfaces are found with [backends.As], like the contract's
+// own. They are here because only deepmount's layers need them.
+
+// SubtreeGuard is a [backends.Guard] that can vouch for the entries it hides.
+type SubtreeGuard interface {
+	// AccessBelow fails with EACCES unless dir and all below may be removed.
+	AccessBelow(ctx context.Context, dir backends.ID) error
+}
+
+// Compactor is a store that keeps the space of deleted files until it is asked.
+type Compactor interface {
+	// Compact gives that space back, and returns the store's size before and
+	// after. Whenever it fails, the store is whole.
+	Compact(ctx context.Context) (before, after int64, err error)
+}
