@@ -20,7 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/internal/batch"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -51,7 +51,7 @@ type store struct {
 	// step is told each stage of a change that has several, for tests.
 	step func(stage string)
 
-	forgotten *batch.Queue[forget]
+	forgotten *pace.Queue[forget]
 
 	syncing sync.Mutex   // one Sync of everything at a time
 	naming  sync.RWMutex // held exclusively while a journal relies on a path
@@ -105,7 +105,7 @@ func open(dir string, l limits) (*store, error) {
 		path: dir, limits: l, uid: uint32(os.Geteuid()), rootFD: fd, hasBirthTimes: keepsBirthTimes(fd), step: func(string) {},
 		lastGeneration: rand.Uint32() >> 1, devices: map[uint64]uint64{}, unsynced: map[uint64]int{},
 	}
-	s.forgotten = batch.New[forget](forgetDelay, func() { s.later(s.applyForgets) })
+	s.forgotten = pace.NewQueue[forget](forgetDelay, func() { s.later(s.applyForgets) })
 	st, err := s.stat(target{fd: fd})
 	if err == nil {
 		err = s.recover()

@@ -17,7 +17,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/disk"
-	"github.com/deepmount/deepmount/backends/internal/batch"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 )
 
 // Backend is a directory with a layer of pending changes.
@@ -25,7 +25,7 @@ type Backend struct {
 	dir          string
 	lower, upper backends.Backend
 	// inbox holds what must not wait for mu: forgets, and news from below.
-	inbox *batch.Queue[func()]
+	inbox *pace.Queue[func()]
 	// shape counts the changes below after which a path may lead to another directory.
 	shape atomic.Uint64
 
@@ -76,7 +76,7 @@ func open(dir string, lower, upper backends.Backend) (*Backend, error) {
 		byID: map[backends.ID]*node{}, byUpper: map[backends.ID]*node{}, byLower: map[backends.ID]*node{},
 	}
 	b.turn.L = &b.mu
-	b.inbox = batch.New[func()](inboxDelay, b.readInbox)
+	b.inbox = pace.NewQueue[func()](inboxDelay, b.readInbox)
 	b.root = b.newNode(backends.TypeDir)
 	b.root.merges, b.root.lower, b.byLower[backends.Root] = true, backends.Root, b.root
 	if err := b.load(context.Background()); err != nil {

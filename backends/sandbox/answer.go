@@ -148,7 +148,8 @@ func parseEntries(data []byte) ([]wholefile.Entry, error) {
 	whole := entries[:0]
 	for _, e := range entries {
 		// A link without a target was removed between the two looks at it.
-		if e.Target = targets[e.Path]; e.Mode.IsSymlink() == (e.Target != "") {
+		e.Target = targets[e.Path]
+		if e.Mode.IsSymlink() == (e.Target != "") {
 			whole = append(whole, e)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/internal/format"
 )
 
@@ -102,13 +102,16 @@ func persist(ctx context.Context, again func(error) bool, attempt func() error) 
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
-		pause := retry.Policy{}.Pause(tries)
+		pause := pace.Backoff(tries)
 		if busy, ok := errors.AsType[*BusyError](err); ok {
 			pause = max(pause, busy.RetryAfter)
-		} else if failures++; failures == maxAttempts || !again(err) {
-			return err
+		} else {
+			failures++
+			if failures == maxAttempts || !again(err) {
+				return err
+			}
 		}
-		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < pause || retry.Sleep(ctx, pause) != nil {
+		if !pace.Fits(ctx, pause) || pace.Sleep(ctx, pause) != nil {
 			return err
 		}
 	}
@@ -135,7 +138,8 @@ func (b *box) request(ctx context.Context, send func() error) error {
 			}
 		}
 		err := send()
-		if failed = err != nil && !isBusy(err); failed && ctx.Err() == nil {
+		failed = err != nil && !isBusy(err)
+		if failed && ctx.Err() == nil {
 			return errors.New(err.Error()) // Even a refusal may pass once the sandbox is awake.
 		}
 		return err
@@ -163,7 +167,8 @@ func (b *box) discard(paths ...string) {
 func (b *box) upload(ctx context.Context, data []byte) (path string, err error) {
 	err = b.request(ctx, func() error {
 		// Each attempt has its own name, as one that failed may still be writing.
-		if path, err = b.provider.Upload(ctx, tempName(), data); err != nil && path != "" {
+		path, err = b.provider.Upload(ctx, tempName(), data)
+		if err != nil && path != "" {
 			b.discard(path)
 		}
 		return err

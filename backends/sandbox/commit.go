@@ -22,8 +22,8 @@ const (
 	// maxInlineFile is the largest file that travels inside a script.
 	maxInlineFile = 128 << 10
 	// plainMode is what a new file has without a call to chmod.
-	plainMode   = 0o644
-	uploadLanes = 3
+	plainMode       = 0o644
+	parallelUploads = 3
 )
 
 // commit turns changes into as few scripts as will hold them.
@@ -143,7 +143,7 @@ func (c *commit) uploadParts(ctx context.Context, data []byte) ([]string, error)
 	chunks := slices.Collect(slices.Chunk(data, chunkSize))
 	parts := make([]string, len(chunks))
 	var group errgroup.Group
-	group.SetLimit(uploadLanes)
+	group.SetLimit(parallelUploads)
 	for i, chunk := range chunks {
 		group.Go(func() (err error) {
 			parts[i], err = c.box.upload(ctx, chunk)

@@ -14,17 +14,18 @@ import (
 // create notes a name before it asks for the sandbox, and the id before it waits for
 // it, so that neither a crash nor a lost answer leaks one.
 func create(ctx context.Context, p Provider, o Options, recordFile string) (remote.Record, error) {
+	name := remote.NewName()
 	if recordFile == "" {
-		return ask(ctx, p, o)
+		return ask(ctx, p, name, o)
 	}
-	name, nameFile := remote.Name(ctx), recordFile+".asked"
+	nameFile := recordFile + ".asked"
 	if err := destroyUnclaimed(ctx, p, o.Image, nameFile); err != nil {
 		return remote.Record{}, err
 	}
 	if err := (remote.Record{ID: name}).Write(nameFile); err != nil {
 		return remote.Record{}, err
 	}
-	r, err := ask(remote.WithName(ctx, name), p, o)
+	r, err := ask(ctx, p, name, o)
 	if err == nil {
 		if err = r.Write(recordFile); err != nil {
 			return r, errors.Join(err, p.Destroy(ctx, r.ID))
@@ -36,10 +37,15 @@ func create(ctx context.Context, p Provider, o Options, recordFile string) (remo
 	return r, err
 }
 
-func ask(ctx context.Context, p Provider, o Options) (r remote.Record, err error) {
+func ask(ctx context.Context, p Provider, name string, o Options) (r remote.Record, err error) {
 	giveUp := time.Now().Add(callTimeout)
 	err = persist(ctx, never, func() (err error) {
-		if r.ID, r.Deadline, err = p.Create(ctx, o.Image, o.Lifetime); isBusy(err) && time.Now().After(giveUp) {
+		if namer, ok := p.(remote.Namer); ok {
+			r.ID, r.Deadline, err = namer.CreateNamed(ctx, name, o.Image, o.Lifetime)
+		} else {
+			r.ID, r.Deadline, err = p.Create(ctx, o.Image, o.Lifetime)
+		}
+		if isBusy(err) && time.Now().After(giveUp) {
 			return errors.New(err.Error()) // A quota that is used up looks like a rate limit.
 		}
 		return err

@@ -158,7 +158,8 @@ func (j *job) run(ctx context.Context) (int, error) {
 		select {
 		case p = <-ended:
 			calling = false
-			if lost = p.err; lost != nil {
+			lost = p.err
+			if lost != nil {
 				p = j.follow(ctx, "forbid")
 			}
 		case <-limit.C:

@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/internal/wholefile"
 	"github.com/deepmount/deepmount/internal/host/remote"
 )
@@ -144,13 +144,15 @@ func (b *backend) acquire(ctx context.Context, p Provider, o Options) (err error
 			return err
 		}
 		b.origin, b.recordFile = resumed, filepath.Join(o.StateDir, p.Kind()+".json")
-		if r, err = remote.ReadRecord(b.recordFile); err != nil {
+		r, err = remote.ReadRecord(b.recordFile)
+		if err != nil {
 			return err
 		}
 	}
 	if r.ID == "" {
 		b.origin = created
-		if r, err = create(ctx, p, o, b.recordFile); err != nil {
+		r, err = create(ctx, p, o, b.recordFile)
+		if err != nil {
 			return err
 		}
 	}
@@ -198,7 +200,7 @@ func (b *backend) startRenewing() {
 			if deadline, _ := b.box.state(); time.Until(deadline) > 0 {
 				pause = max(min(pause, time.Until(deadline)/3), time.Second/2)
 			}
-			if retry.Sleep(ctx, pause) != nil {
+			if pace.Sleep(ctx, pause) != nil {
 				return
 			}
 			call, cancel := context.WithTimeout(ctx, callTimeout)

@@ -93,7 +93,8 @@ func unframe(output []byte, mark string) ([][]byte, error) {
 		return nil, cut
 	}
 	if unpacked, err := gzip.NewReader(bytes.NewReader(data)); err == nil {
-		if data, err = io.ReadAll(io.LimitReader(unpacked, maxAnswer)); err != nil {
+		data, err = io.ReadAll(io.LimitReader(unpacked, maxAnswer))
+		if err != nil {
 			return nil, cut
 		}
 	}

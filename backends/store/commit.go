@@ -4,12 +4,12 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/internal/wholefile"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // A commit turns changes to the tree into writes of items. It queues them, and
@@ -23,8 +23,8 @@ type commit struct {
 	// was written. Nil is no item.
 	found, left map[address]*item
 	queued      map[address]*queuedWrite
-	// blocked has the new directories whose name another writer's file has, each with
-	// a slash at its end. Their entries wait until that file has been moved aside.
+	// blocked has the new directories whose name another writer's file has. Their
+	// entries wait until that file has been moved aside.
 	blocked []string
 }
 
@@ -179,12 +179,12 @@ func (c *commit) occupant(ctx context.Context, path string, thorough bool) (e wh
 func (c *commit) put(ctx context.Context, i int, change wholefile.Change) (refusal, err error) {
 	a := c.scope.address(change.Path)
 	old := c.pair(a)
-	if slices.ContainsFunc(c.blocked, func(dir string) bool { return strings.HasPrefix(change.Path, dir) }) {
+	if slices.ContainsFunc(c.blocked, func(dir string) bool { return tree.Within(change.Path, dir) }) {
 		return backends.ErrChanged, nil
 	}
 	if change.Mode.IsDir() {
 		if old.exists() && !old.isDir() && !c.index.at(change.Path).parent {
-			c.blocked = append(c.blocked, change.Path+"/")
+			c.blocked = append(c.blocked, change.Path)
 			return backends.ErrChanged, nil
 		}
 		c.queueMeta(i, a, newMeta(change.Entry, nil))
@@ -196,7 +196,7 @@ func (c *commit) put(ctx context.Context, i int, change wholefile.Change) (refus
 		return nil, err
 	case old.file != nil && old.file.foreign:
 		return errForeign(a), nil
-	case theirs.Version != change.Base && !isEcho(change, old):
+	case theirs.Version != change.Base && !isReplay(change, old):
 		return backends.ErrChanged, nil
 	case !change.Mode.IsFile():
 		c.queue(i, a, nil, nil)
@@ -214,8 +214,8 @@ func (c *commit) put(ctx context.Context, i int, change wholefile.Change) (refus
 	return nil, nil
 }
 
-// isEcho reports whether the store holds an earlier try of this very put.
-func isEcho(change wholefile.Change, old pair) bool {
+// isReplay reports whether the store holds an earlier try of this very put.
+func isReplay(change wholefile.Change, old pair) bool {
 	switch {
 	case !change.Again || old.isDir():
 		return false

@@ -28,10 +28,10 @@ type driver struct {
 	firstScan, lastScan time.Duration
 	// scanError is the outcome of the last poll.
 	scanError atomic.Pointer[error]
-	// look asks for a scan, and news for the adapter to hear of touched directories.
-	look, news chan struct{}
-	stop       context.CancelFunc
-	running    sync.WaitGroup
+	// rescan asks for a scan, and announce for the adapter to hear of changed directories.
+	rescan, announce chan struct{}
+	stop             context.CancelFunc
+	running          sync.WaitGroup
 }
 
 var (
@@ -68,7 +68,7 @@ func (d *driver) fill(ctx context.Context, lists ...[]place) error {
 	}
 	found := byAddress(items)
 	d.index.learnAll(wanted, found)
-	signal(d.news)
+	signal(d.announce)
 	for _, places := range lists {
 		for i, p := range places {
 			if lacks(p) {
@@ -206,7 +206,7 @@ func (d *driver) inTurn(ctx context.Context, do func() error) error {
 	case <-ctx.Done():
 		return fmt.Errorf("the store does not answer: %w", ctx.Err())
 	}
-	defer signal(d.news)
+	defer signal(d.announce)
 	defer func() { <-d.turn }()
 	return do()
 }

@@ -16,12 +16,12 @@ import (
 type index struct {
 	scope scope
 
-	mu       sync.Mutex
-	items    map[address]*item
-	children map[string]map[string]struct{} // the paths that exist in each directory
-	troubles map[address]string             // why an item is not shown
-	touched  map[string]struct{}            // directories that others have changed
-	lastNews time.Time                      // when another writer's change was last seen
+	mu           sync.Mutex
+	items        map[address]*item
+	children     map[string]map[string]struct{} // the paths that exist in each directory
+	skipped      map[address]string             // why an item is not shown
+	changed      map[string]struct{}            // directories that others have changed
+	lastExternal time.Time                      // when another writer's change was last seen
 }
 
 // contention is far longer than the adapter takes to catch up with a change.
@@ -30,7 +30,7 @@ const contention = 10 * time.Second
 func newIndex(s scope) *index {
 	return &index{
 		scope: s, items: map[address]*item{}, children: map[string]map[string]struct{}{},
-		troubles: map[address]string{}, touched: map[string]struct{}{},
+		skipped: map[address]string{}, changed: map[string]struct{}{},
 	}
 }
 
@@ -40,10 +40,10 @@ func (x *index) pair(p string) pair {
 	return pair{x.items[a], x.items[a.sidecar()]}
 }
 
-// set records an item, or with nil that it is gone. news says that the change is
+// set records an item, or with nil that it is gone. external says that the change is
 // not one that the adapter asked for.
-func (x *index) set(a address, it *item, news bool) {
-	delete(x.troubles, a)
+func (x *index) set(a address, it *item, external bool) {
+	delete(x.skipped, a)
 	if it == nil {
 		delete(x.items, a)
 	} else {
@@ -53,15 +53,15 @@ func (x *index) set(a address, it *item, news bool) {
 	switch {
 	case it == nil:
 	case it.head != nil && it.foreign:
-		x.troubles[a] = "is not a file"
+		x.skipped[a] = "is not a file"
 	case !ok:
-		x.troubles[a] = "has a key that is not a path"
+		x.skipped[a] = "has a key that is not a path"
 	}
-	for changed := ok; changed; p = path.Dir(p) {
-		if news {
-			x.touched[path.Dir(p)] = struct{}{}
+	for more := ok; more; p = path.Dir(p) {
+		if external {
+			x.changed[path.Dir(p)] = struct{}{}
 		}
-		changed = p != "/" && x.link(p)
+		more = p != "/" && x.link(p)
 	}
 }
 
@@ -71,16 +71,17 @@ func (x *index) link(p string) bool {
 	both, parent, dir := x.pair(p), len(x.children[p]) > 0, path.Dir(p)
 	if both.file.isFile() && both.file.key != "/" {
 		if parent || both.isDir() {
-			x.troubles[both.file.address] = "is hidden by a directory of the same name"
-		} else if x.troubles[both.file.address] != "" {
-			delete(x.troubles, both.file.address)
-			x.touched[dir] = struct{}{}
+			x.skipped[both.file.address] = "is hidden by a directory of the same name"
+		} else if x.skipped[both.file.address] != "" {
+			delete(x.skipped, both.file.address)
+			x.changed[dir] = struct{}{}
 		}
 	}
 	siblings := x.children[dir]
 	switch {
 	case !parent && !both.exists():
-		if delete(siblings, p); len(siblings) == 0 {
+		delete(siblings, p)
+		if len(siblings) == 0 {
 			delete(x.children, dir)
 			return siblings != nil
 		}
@@ -93,13 +94,13 @@ func (x *index) link(p string) bool {
 	return false
 }
 
-// observe records what the store has at an address, if that is news. It is for
+// observe records what the store has at an address, if the index differs. It is for
 // scans and commits, which see the store one after another.
 func (x *index) observe(a address, it *item) {
 	old := x.items[a]
 	if (old == nil) != (it == nil) || old != nil && old.stamp != it.stamp {
 		x.set(a, it, true)
-		x.lastNews = time.Now()
+		x.lastExternal = time.Now()
 	}
 }
 
@@ -133,7 +134,7 @@ func (x *index) record(found, left map[address]*item) {
 	}
 	// Beside another writer, a change may do more than the adapter expects: it may
 	// move their files along, or leave a directory that they have filled.
-	contended := time.Since(x.lastNews) < contention
+	contended := time.Since(x.lastExternal) < contention
 	for a, it := range left {
 		x.set(a, it, contended)
 	}
@@ -198,19 +199,19 @@ func (x *index) list(dir string, deep bool) []place {
 	return places
 }
 
-// forgetNews follows the first scan, in which every item is new.
-func (x *index) forgetNews() {
+// forgetChanges follows the first scan, in which every item is new.
+func (x *index) forgetChanges() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.touched, x.lastNews = map[string]struct{}{}, time.Time{}
+	x.changed, x.lastExternal = map[string]struct{}{}, time.Time{}
 }
 
-// takeTouched returns the directories that others have changed since its last call.
-func (x *index) takeTouched() []string {
+// takeChanged returns the directories that others have changed since its last call.
+func (x *index) takeChanged() []string {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	dirs := slices.Collect(maps.Keys(x.touched))
-	x.touched = map[string]struct{}{}
+	dirs := slices.Collect(maps.Keys(x.changed))
+	x.changed = map[string]struct{}{}
 	return dirs
 }
 
@@ -220,7 +221,7 @@ func (x *index) warnings() []string {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	var lines []string
-	for a, why := range x.troubles {
+	for a, why := range x.skipped {
 		lines = append(lines, fmt.Sprintf("the item %q in namespace %s %s, and is left alone", a.key, a.namespace, why))
 	}
 	slices.Sort(lines)

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -56,7 +55,8 @@ func decodeItem(a address, value []byte, updated time.Time) (*item, error) {
 	it := &item{address: a, head: &head{}}
 	if a.isMeta() {
 		var err error
-		if it.head, err = decodeMeta(a, value); err != nil {
+		it.head, err = decodeMeta(a, value)
+		if err != nil {
 			return nil, err
 		}
 		canonical, err := json.Marshal(it.meta)
@@ -77,13 +77,23 @@ func decodeItem(a address, value []byte, updated time.Time) (*item, error) {
 	if content, ok := text("content"); ok {
 		encoding, _ := text("encoding")
 		it.data = decodeText([]byte(content), encoding)
-	} else if it.data, ok = decodeShape(fields["content"]); !ok {
+	} else if data, ok := decodeShape(fields["content"]); ok {
+		it.data = data
+	} else {
 		it.foreign = true
 		return it, nil
 	}
 	it.size, it.stamp = int64(len(it.data)), xxh3.HashSeed(it.data, xxh3.HashString(created+" "+modified))
 	it.version = formatVersion(it.stamp)
 	return it, nil
+}
+
+// heads is each without the items' content.
+func (l *langgraph) heads(ctx context.Context, namespace string, keep func(*item) bool) ([]*item, error) {
+	return l.each(ctx, namespace, func(it *item) bool {
+		it.data = nil
+		return keep(it)
+	})
 }
 
 // each calls keep with every item of one namespace, or of all, and returns those
@@ -105,16 +115,13 @@ func (l *langgraph) each(ctx context.Context, namespace string, keep func(*item)
 	return slices.Collect(maps.Values(kept)), err
 }
 
-func headOnly(it *item) bool {
-	it.data = nil
-	return true
-}
+func everyItem(*item) bool { return true }
 
 func (l *langgraph) scan(ctx context.Context, _ bool) (scan, error) {
-	items, err := l.each(ctx, string(l.scope), headOnly)
+	items, err := l.heads(ctx, string(l.scope), everyItem)
 	if err == nil && l.scope != "" {
 		var metas []*item
-		metas, err = l.each(ctx, metaPrefix+string(l.scope), headOnly)
+		metas, err = l.heads(ctx, metaPrefix+string(l.scope), everyItem)
 		items = append(items, metas...)
 	}
 	deleted := func(ctx context.Context, known map[address]struct{}) ([]address, error) {
@@ -150,12 +157,16 @@ func (l *langgraph) get(ctx context.Context, addresses []address, content bool) 
 			return err
 		}
 		it, err := decodeItem(a, w.Value, w.updated())
-		if err == nil && (content || headOnly(it)) {
-			mu.Lock()
-			defer mu.Unlock()
-			items = append(items, it)
+		if err != nil {
+			return err
 		}
-		return err
+		if !content {
+			it.data = nil
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		items = append(items, it)
+		return nil
 	})
 	return items, err
 }
@@ -167,7 +178,8 @@ func (l *langgraph) search(ctx context.Context, under address, q backends.Query)
 		if it.isMeta() || !strings.HasPrefix(it.key, under.key) || !q.IgnoreCase && !utf16 && !bytes.Contains(it.data, []byte(q.Literal)) {
 			return false
 		}
-		if budget -= len(it.data); budget < 0 || !q.Content {
+		budget -= len(it.data)
+		if budget < 0 || !q.Content {
 			it.data = nil
 		}
 		return true
@@ -199,7 +211,7 @@ func (t langgraphTxn) get(ctx context.Context, addresses []address) ([]*item, er
 	}
 	var all []*item
 	for namespace := range namespaces {
-		items, err := t.each(ctx, namespace, func(it *item) bool { return wanted[it.address] && headOnly(it) })
+		items, err := t.heads(ctx, namespace, func(it *item) bool { return wanted[it.address] })
 		if err != nil {
 			return nil, err
 		}
@@ -209,7 +221,7 @@ func (t langgraphTxn) get(ctx context.Context, addresses []address) ([]*item, er
 }
 
 func (t langgraphTxn) below(ctx context.Context, under address) ([]*item, error) {
-	return t.each(ctx, under.namespace, func(it *item) bool { return strings.HasPrefix(it.key, under.key) && headOnly(it) })
+	return t.heads(ctx, under.namespace, func(it *item) bool { return strings.HasPrefix(it.key, under.key) })
 }
 
 // write puts before it deletes, so that a failure half way loses nothing.
@@ -223,8 +235,8 @@ func (t langgraphTxn) write(ctx context.Context, writes []*write) error {
 			return err
 		}
 		it, err := t.put(ctx, w.address, value)
-		if refused, ok := errors.AsType[statusError](err); ok && refused.errno() != 0 {
-			w.refusal = backends.Errorf(refused.errno(), "%w", err)
+		if errno := refusal(err); errno != 0 {
+			w.refusal = backends.Errorf(errno, "%w", err)
 			return nil
 		}
 		if err == nil {

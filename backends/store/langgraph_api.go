@@ -7,14 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"syscall"
 	"time"
 
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/web"
 )
 
 const (
@@ -39,14 +38,7 @@ func newAPI(rawURL, key string, timeout time.Duration) (*api, error) {
 	if base.RawQuery != "" {
 		return nil, errors.New("a LangGraph Server's URL takes no query; write one ? and then & between options")
 	}
-	return &api{base: base, key: key, client: &http.Client{
-		Transport: &http.Transport{
-			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: parallel, IdleConnTimeout: time.Minute,
-			DialContext: (&net.Dialer{Timeout: timeout}).DialContext, TLSHandshakeTimeout: timeout, ResponseHeaderTimeout: timeout,
-		},
-		// A redirect would take the key to another server.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}, nil
+	return &api{base: base, key: key, client: web.NewClient(timeout, timeout)}, nil
 }
 
 // wireItem is an item as the API has it.
@@ -77,17 +69,9 @@ func (w wireItem) updated() time.Time {
 	return h.mtime
 }
 
-// statusError is an answer that is no success.
-type statusError struct {
-	code int
-	text string
-}
-
-func (e statusError) Error() string { return e.text }
-
-// errno is what the answer to a put says of the item, or 0 if it is not about that.
-func (e statusError) errno() syscall.Errno {
-	switch e.code {
+// refusal is what the failure of a put says of the item, or 0 if it is not about that.
+func refusal(err error) syscall.Errno {
+	switch web.Status(err) {
 	case http.StatusRequestEntityTooLarge:
 		return syscall.EFBIG
 	case http.StatusForbidden:
@@ -103,7 +87,8 @@ func (a *api) call(ctx context.Context, method, path string, query url.Values, i
 	var body, answer []byte
 	if in != nil {
 		var err error
-		if body, err = json.Marshal(in); err != nil {
+		body, err = json.Marshal(in)
+		if err != nil {
 			return err
 		}
 	}
@@ -111,7 +96,7 @@ func (a *api) call(ctx context.Context, method, path string, query url.Values, i
 	defer cancel()
 	target := a.base.JoinPath(path)
 	target.RawQuery = query.Encode()
-	resp, err := retry.Policy{}.Do(ctx, func() (*http.Response, error) {
+	resp, err := web.Retry(ctx, func() (*http.Response, error) {
 		req, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 		if err != nil {
 			return nil, err
@@ -139,26 +124,15 @@ func (a *api) call(ctx context.Context, method, path string, query url.Values, i
 	}
 	_ = resp.Body.Close()
 	switch {
+	case resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden:
+		return fmt.Errorf("%s answered %s %s with %w; check the key, which comes from the option api-key or LANGGRAPH_API_KEY",
+			server, method, path, web.Failure(resp, answer, a.key))
 	case resp.StatusCode/100 != 2:
-		return statusError{resp.StatusCode, fmt.Sprintf("%s answered %s %s with %s%s", server, method, path, resp.Status, a.explain(resp.StatusCode, answer))}
+		return fmt.Errorf("%s answered %s %s with %w", server, method, path, web.Failure(resp, answer, a.key))
 	case out != nil && json.Unmarshal(answer, out) != nil:
 		return fmt.Errorf("%s did not answer %s %s as a store does; check the URL", server, method, path)
 	}
 	return nil
-}
-
-func (a *api) explain(code int, answer []byte) string {
-	text := strings.Join(strings.Fields(string(answer)), " ")
-	if a.key != "" {
-		text = strings.ReplaceAll(text, a.key, "***")
-	}
-	if text != "" {
-		text = ": " + strings.ToValidUTF8(text[:min(len(text), 200)], "")
-	}
-	if code == http.StatusUnauthorized || code == http.StatusForbidden {
-		text += "; check the key, which comes from the option api-key or LANGGRAPH_API_KEY"
-	}
-	return text
 }
 
 // get returns nil for an item that is not there.
@@ -172,7 +146,7 @@ func (a *api) get(ctx context.Context, at address) (found *wireItem, err error) 
 }
 
 func ignoreNotFound(err error) error {
-	if status, ok := errors.AsType[statusError](err); ok && status.code == http.StatusNotFound {
+	if web.Status(err) == http.StatusNotFound {
 		return nil
 	}
 	return err

@@ -158,7 +158,8 @@ func (p pair) entry(path string, parent bool) (e wholefile.Entry, ok bool) {
 	}
 	e = wholefile.Entry{Path: path, Mode: defaultFile, Mtime: p.file.mtime}
 	if m != nil && m.mode().IsFile() && m.Created == p.file.created {
-		if e = m.entry(path); m.Modified != p.file.modified {
+		e = m.entry(path)
+		if m.Modified != p.file.modified {
 			e.Mtime = p.file.mtime
 		}
 	}

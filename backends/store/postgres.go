@@ -71,7 +71,8 @@ func OpenPostgres(ctx context.Context, url string, opts PostgresOptions) (backen
 	p := &postgres{pool: pool, scope: scope(opts.Namespace), opts: opts.Options, sender: rand.Text()}
 	setupCtx, cancel := context.WithTimeout(ctx, opts.timeout())
 	defer cancel()
-	if p.layout, err = findLayout(setupCtx, pool, opts); err != nil {
+	p.layout, err = findLayout(setupCtx, pool, opts)
+	if err != nil {
 		p.close()
 		return nil, postgresError(err)
 	}

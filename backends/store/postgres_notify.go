@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/zeebo/xxh3"
 
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 )
 
 // channel carries "<sender> <hash of a namespace> <hint>..." after each commit.
@@ -78,10 +78,10 @@ func (p *postgres) notes(namespaces []string, removed map[string]bool) []string 
 func (p *postgres) watch(ctx context.Context, changed func()) {
 	for failures := 1; ; failures++ {
 		err := p.listen(ctx, changed)
-		if p.listening.Swap(false) {
+		if wasListening := p.listening.Swap(false); wasListening {
 			failures = 1
 		}
-		if err == nil || retry.Sleep(ctx, retry.Policy{}.Pause(failures)) != nil {
+		if err == nil || pace.Sleep(ctx, pace.Backoff(failures)) != nil {
 			return
 		}
 	}

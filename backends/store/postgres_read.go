@@ -90,7 +90,8 @@ func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
 			var snapshot string
 			var due bool
 			err := conn.QueryRow(ctx, `SELECT txid_current_snapshot()::text, coalesce($1::timestamptz <= now(), false)`, p.expiry).Scan(&snapshot, &due)
-			if found.idle = err == nil && snapshot == p.snapshot && !due; err != nil || found.idle {
+			found.idle = err == nil && snapshot == p.snapshot && !due
+			if err != nil || found.idle {
 				return err
 			}
 			// A snapshot starts with the oldest transaction that had not ended.
@@ -109,7 +110,8 @@ func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
 		for i, key := range keys {
 			it := &item{address: address{p.spell(spelled[i]), key}, stamp: uint64(stamps[i])}
 			if it.isMeta() {
-				if it.head, err = decodeMeta(it.address, []byte(values[i])); err != nil {
+				it.head, err = decodeMeta(it.address, []byte(values[i]))
+				if err != nil {
 					return err
 				}
 			} else if values[i] != "" {
@@ -169,7 +171,8 @@ func (p *postgres) heads(ctx context.Context, conn *pgx.Conn, limit int, lock st
 				if err != nil {
 					return err
 				}
-				if budget -= len(it.data); limit == noContent || limit == someSize && budget < 0 {
+				budget -= len(it.data)
+				if limit == noContent || limit == someSize && budget < 0 {
 					it.data = nil
 				}
 				items = append(items, it)

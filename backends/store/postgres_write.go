@@ -68,7 +68,8 @@ func (t postgresTxn) write(ctx context.Context, writes []*write) error {
 			if err != nil {
 				return err
 			}
-			if rest = rest[taken:]; len(rest) > 0 {
+			rest = rest[taken:]
+			if len(rest) > 0 {
 				if err := t.conn.SendBatch(ctx, &batch).Close(); err != nil {
 					return err
 				}

@@ -36,18 +36,20 @@ func (c *commit) subtree(ctx context.Context, dir address) ([]*item, error) {
 	return all, nil
 }
 
-// cargo returns the items that make up the node at a path. Those that are not
+// itemsOf returns the items that make up the node at a path. Those that are not
 // files are no part of it.
-func (c *commit) cargo(ctx context.Context, path string) (items []*item, dir bool, err error) {
+func (c *commit) itemsOf(ctx context.Context, path string) (items []*item, dir bool, err error) {
 	a := c.scope.address(path)
 	own := c.pair(a)
 	if own.isDir() || !own.exists() || c.index.at(path).parent {
-		if items, err = c.subtree(ctx, a); err != nil {
+		items, err = c.subtree(ctx, a)
+		if err != nil {
 			return nil, false, err
 		}
 		items = slices.DeleteFunc(items, func(it *item) bool { return it.foreign })
 	}
-	if dir = own.isDir() || len(items) > 0; !dir && own.file.isFile() {
+	dir = own.isDir() || len(items) > 0
+	if !dir && own.file.isFile() {
 		items = append(items, own.file)
 	}
 	if own.isDir() || !dir && own.exists() && own.described() != nil {
@@ -126,7 +128,7 @@ func (c *commit) rename(ctx context.Context, i int, change wholefile.Change) (re
 	if refusal := c.checkMove(nil, from, to); refusal != nil {
 		return refusal, nil
 	}
-	items, dir, err := c.cargo(ctx, change.From)
+	items, dir, err := c.itemsOf(ctx, change.From)
 	if err != nil {
 		return nil, err
 	}
@@ -160,25 +162,27 @@ func (c *commit) rename(ctx context.Context, i int, change wholefile.Change) (re
 // exchange is three moves, by way of a name that the router hides.
 func (c *commit) exchange(ctx context.Context, i int, change wholefile.Change) (refusal, err error) {
 	from, to := c.scope.address(change.From), c.scope.address(change.Path)
-	first, _, err := c.cargo(ctx, change.From)
+	first, _, err := c.itemsOf(ctx, change.From)
 	if err != nil {
 		return nil, err
 	}
-	second, _, err := c.cargo(ctx, change.Path)
+	second, _, err := c.itemsOf(ctx, change.Path)
 	if err != nil {
 		return nil, err
 	}
 	if len(first) == 0 || len(second) == 0 {
 		return syscall.ENOENT, nil
 	}
-	if refusal = c.checkMove(first, from, to); refusal == nil {
+	refusal = c.checkMove(first, from, to)
+	if refusal == nil {
 		refusal = c.checkMove(second, to, from)
 	}
 	if refusal != nil {
 		return refusal, nil
 	}
 	aside := address{from.namespace, "/" + tree.TempName()}
-	if first, err = c.move(ctx, i, first, nil, from, aside); err != nil {
+	first, err = c.move(ctx, i, first, nil, from, aside)
+	if err != nil {
 		return nil, err
 	}
 	if _, err = c.move(ctx, i, second, nil, to, from); err != nil {

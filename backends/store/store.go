@@ -48,7 +48,7 @@ func open(ctx context.Context, kind string, t table, opts Options) (backends.Bac
 	}
 	d := &driver{
 		table: t, scope: scope(opts.Namespace), index: newIndex(scope(opts.Namespace)), timeout: opts.timeout(), behind: true,
-		turn: make(chan struct{}, 1), look: make(chan struct{}, 1), news: make(chan struct{}, 1),
+		turn: make(chan struct{}, 1), rescan: make(chan struct{}, 1), announce: make(chan struct{}, 1),
 	}
 	ctx, cancel := context.WithTimeout(ctx, longestScan)
 	defer cancel()
@@ -58,7 +58,7 @@ func open(ctx context.Context, kind string, t table, opts Options) (backends.Bac
 		return nil, err
 	}
 	d.firstScan = time.Since(began)
-	d.index.forgetNews()
+	d.index.forgetChanges()
 	fs := wholefile.New(d, wholefile.Options{
 		Info:        backends.Info{Kind: kind, Persistent: true, Remote: true, ReadOnly: opts.ReadOnly, SyncOnClose: opts.SyncOnClose},
 		MaxFileSize: maxFileSize, Timeout: d.timeout, Extended: true, Compares: true, RescueDir: opts.RescueDir,

@@ -104,7 +104,8 @@ func newFileValue(data []byte, created, modified string) fileValue {
 // timestamp writes a time as Python does. What Python could not read back
 // becomes 1970, and the true time goes into the metadata.
 func timestamp(t time.Time) string {
-	if t = t.UTC(); t.Year() < 1 || t.Year() > 9999 {
+	t = t.UTC()
+	if t.Year() < 1 || t.Year() > 9999 {
 		t = time.Unix(0, 0).UTC()
 	}
 	return t.Format("2006-01-02T15:04:05.000000+00:00")

@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/internal/wholefile"
 )
 
@@ -13,16 +13,16 @@ import (
 func (d *driver) start(fs *wholefile.FS) {
 	ctx, stop := context.WithCancel(context.Background())
 	d.stop = stop
-	d.running.Go(func() { d.table.watch(ctx, func() { signal(d.look) }) })
+	d.running.Go(func() { d.table.watch(ctx, func() { signal(d.rescan) }) })
 	d.running.Go(func() { d.poll(ctx, fs) })
 	d.running.Go(func() {
 		for {
 			select {
 			case <-ctx.Done():
 				return
-			case <-d.news:
+			case <-d.announce:
 			}
-			if dirs := d.index.takeTouched(); len(dirs) > 0 {
+			if dirs := d.index.takeChanged(); len(dirs) > 0 {
 				fs.Refresh(ctx, dirs...)
 			}
 		}
@@ -37,7 +37,7 @@ func (d *driver) poll(ctx context.Context, fs *wholefile.FS) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.look:
+		case <-d.rescan:
 		case <-time.After(max(d.table.interval(), 2*took)):
 		}
 		var err error
@@ -46,7 +46,7 @@ func (d *driver) poll(ctx context.Context, fs *wholefile.FS) {
 		if err != nil {
 			took = 0
 			fs.Suspect()
-		} else if retry.Sleep(ctx, min(took/2, time.Second)) != nil {
+		} else if pace.Sleep(ctx, min(took/2, time.Second)) != nil {
 			return
 		}
 	}
@@ -55,7 +55,7 @@ func (d *driver) poll(ctx context.Context, fs *wholefile.FS) {
 // Ping also fails while polls do, so that a route never goes blind unnoticed.
 func (d *driver) Ping(ctx context.Context) error {
 	if err := d.scanError.Load(); err != nil && *err != nil {
-		signal(d.look)
+		signal(d.rescan)
 		return *err
 	}
 	_, err := d.table.get(ctx, []address{{cmp.Or(string(d.scope), "deepmount"), "/"}}, false)

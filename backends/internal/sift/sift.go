@@ -4,9 +4,7 @@ package sift
 
 import (
 	"context"
-	"path"
 	"runtime"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/format/text"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Dir is a directory of the store.
@@ -79,7 +78,8 @@ func Find(ctx context.Context, top Dir, q backends.Query) ([]backends.Found, err
 func (s *search) spawn(f *folder, task func(*folder)) {
 	f.users.Add(1)
 	run := func() {
-		if task(f); f.users.Add(-1) == 0 {
+		task(f)
+		if left := f.users.Add(-1); left == 0 {
 			f.Close()
 		}
 	}
@@ -96,14 +96,16 @@ func (s *search) walk(f *folder) {
 	var files []backends.Entry
 	for _, e := range entries {
 		switch {
-		case err != nil || s.ctx.Err() != nil, strings.HasPrefix(e.Name, backends.TempPrefix):
+		case err != nil || s.ctx.Err() != nil, tree.IsTemp(e.Name):
 		case e.Type.IsDir():
 			var dir Dir
-			if dir, err = f.Enter(e); err == nil {
-				s.spawn(&folder{Dir: dir, path: path.Join(f.path, e.Name)}, s.walk)
+			dir, err = f.Enter(e)
+			if err == nil {
+				s.spawn(&folder{Dir: dir, path: tree.Join(f.path, e.Name)}, s.walk)
 			}
 		case e.Type.IsFile():
-			if files = append(files, e); len(files) == batchSize {
+			files = append(files, e)
+			if len(files) == batchSize {
 				batch := files
 				s.spawn(f, func(f *folder) { s.read(f, batch) })
 				files = nil
@@ -129,7 +131,7 @@ func (s *search) read(f *folder, files []backends.Entry) {
 		attr, err := f.Stat(e)
 		attr.ID = 0
 		s.mu.Lock()
-		s.found = append(s.found, backends.Found{Path: path.Join(f.path, e.Name), Attr: attr})
+		s.found = append(s.found, backends.Found{Path: tree.Join(f.path, e.Name), Attr: attr})
 		if err != nil || len(s.found) > maxFound {
 			s.giveUp()
 		}

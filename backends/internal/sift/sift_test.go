@@ -47,7 +47,8 @@ func TestFind(t *testing.T) {
 				for _, f := range must(find(ctx, backends.Root, backends.Query{Content: true, Literal: "needle", IgnoreCase: ignoreCase})) {
 					got = append(got, f.Path)
 				}
-				if slices.Sort(got); strings.Join(got, " ") != want {
+				slices.Sort(got)
+				if strings.Join(got, " ") != want {
 					t.Errorf("got %q, want %s", got, want)
 				}
 			}

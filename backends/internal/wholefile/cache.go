@@ -28,7 +28,7 @@ type block struct {
 // and evicts what no longer fits. mu is held.
 func (f *FS) account(n *node) {
 	var pending, cached int64
-	if n.dirt&dirtyWhole != 0 {
+	if n.dirty&dirtyWhole != 0 {
 		pending = n.size
 	}
 	// Content that the store cannot give back must stay.
@@ -107,8 +107,8 @@ func (f *FS) source(n *node) (path string, version uint64, size int64, err error
 	switch {
 	case !n.unlinked:
 		return n.path(), n.version, n.size, nil
-	case n.grave != "":
-		return n.grave, n.version, n.size, nil
+	case n.storedPath != "":
+		return n.storedPath, n.version, n.size, nil
 	case n.loaded:
 		return "", 0, 0, nil
 	}
@@ -123,11 +123,6 @@ func (f *FS) read(ctx context.Context, path string, size int64) (e Entry, data [
 	return e, data, err
 }
 
-// awaits reports whether a file still lacks the version that was fetched. mu is held.
-func (f *FS) awaits(n *node, version uint64) bool {
-	return n.version == version && !n.loaded && f.nodes[n.id] == n
-}
-
 // load fetches a file's content, which may be newer than its listing.
 func (f *FS) load(ctx context.Context, n *node) error {
 	path, version, size, err := f.source(n)
@@ -137,17 +132,14 @@ func (f *FS) load(ctx context.Context, n *node) error {
 	e, data, err := f.read(ctx, path, size)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	switch {
-	case !f.awaits(n, version):
-		return nil
-	case err != nil:
-		return f.readFailed(n, err)
+	if use, err := f.arrived(n, version, err); !use {
+		return err
 	}
 	newer := e.Version != "" && e.Version != n.base || int64(len(data)) != n.size
 	f.setContent(n, data)
 	if newer && !n.unlinked {
 		n.base, n.version, n.parent.settledAt = e.Version, versionOf(e.Version), f.tick()
-		if !e.Mtime.IsZero() && n.dirt == 0 {
+		if !e.Mtime.IsZero() && n.dirty == 0 {
 			n.mtime = e.Mtime
 		}
 		f.modified(n)
@@ -155,16 +147,19 @@ func (f *FS) load(ctx context.Context, n *node) error {
 	return nil
 }
 
-// readFailed follows a read that found no file. mu is held.
-func (f *FS) readFailed(n *node, err error) error {
-	if !isGone(err) {
-		return err
-	}
-	if !n.unlinked {
+// arrived follows a read that began at a version of the file, and reports whether
+// the file still lacks what was read. mu is held.
+func (f *FS) arrived(n *node, version uint64, err error) (bool, error) {
+	switch {
+	case n.version != version || n.loaded || f.nodes[n.id] != n:
+		return false, nil
+	case !isGone(err):
+		return err == nil, err
+	case !n.unlinked:
 		n.parent.staleAt = f.tick()
 		f.prune(n)
 	}
-	return backends.Errorf(syscall.ESTALE, "%s is no longer in the store", n.name)
+	return false, backends.Errorf(syscall.ESTALE, "%s is no longer in the store", n.name)
 }
 
 // isGone reports whether a read's error says that the path is no regular file.
@@ -202,12 +197,10 @@ func (f *FS) loadBlock(ctx context.Context, ranges RangeReader, n *node, off int
 	})
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	switch {
-	case !f.awaits(n, version):
-		return nil
-	case err != nil:
-		return f.readFailed(n, err)
-	case len(n.blocks) == maxBlocks:
+	if use, err := f.arrived(n, version, err); !use {
+		return err
+	}
+	if len(n.blocks) == maxBlocks {
 		n.blocks = slices.Delete(n.blocks, 0, 1)
 	}
 	n.blocks = append(n.blocks, block{off, data})

@@ -35,9 +35,9 @@ type failure struct {
 }
 
 // markDirty queues a node for the next commit. mu is held.
-func (f *FS) markDirty(n *node, d dirt) {
+func (f *FS) markDirty(n *node, d dirtyFlags) {
 	if !n.unlinked {
-		n.dirt |= d
+		n.dirty |= d
 		f.dirty[n] = struct{}{}
 		f.schedule()
 		n.changed = f.lastChange
@@ -46,19 +46,19 @@ func (f *FS) markDirty(n *node, d dirt) {
 }
 
 func (f *FS) markClean(n *node) {
-	n.dirt = 0
+	n.dirty = 0
 	delete(f.dirty, n)
 	f.account(n)
 }
 
 func (f *FS) schedule() {
 	f.lastChange = f.tick()
-	f.nudge()
+	f.wakeUp()
 }
 
 // room returns a need if n, or a new node, must wait to become dirty. mu is held.
 func (f *FS) room(n *node) error {
-	if n != nil && (n.dirt != 0 || n.unlinked) || len(f.dirty) < maxPendingNodes && f.dirtyBytes < maxPendingBytes {
+	if n != nil && (n.dirty != 0 || n.unlinked) || len(f.dirty) < maxPendingNodes && f.dirtyBytes < maxPendingBytes {
 		return nil
 	}
 	for pending := range f.dirty {
@@ -70,7 +70,7 @@ func (f *FS) room(n *node) error {
 }
 
 func (f *FS) roomToRemove() error {
-	if f.draining || len(f.graves) >= maxPendingNodes {
+	if f.draining || len(f.tombstones) >= maxPendingNodes {
 		return f.needFlush()
 	}
 	return nil
@@ -97,7 +97,7 @@ func (f *FS) flush(ctx context.Context, all bool) error {
 func (f *FS) hasPending() (bool, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.dirty) == 0 && len(f.graves) == 0 && f.flying == nil {
+	if len(f.dirty) == 0 && len(f.tombstones) == 0 && f.inFlight == nil {
 		return false, nil
 	}
 	return true, f.down
@@ -105,8 +105,8 @@ func (f *FS) hasPending() (bool, error) {
 
 // commitPending needs f.committing held.
 func (f *FS) commitPending(ctx context.Context, all bool) error {
-	if f.held != nil {
-		if err := f.commitBatch(ctx, f.held); err != nil {
+	if f.unconfirmed != nil {
+		if err := f.commitBatch(ctx, f.unconfirmed); err != nil {
 			return err
 		}
 	}
@@ -121,19 +121,19 @@ func (f *FS) commitPending(ctx context.Context, all bool) error {
 func (f *FS) take(ctx context.Context, all bool) (*batch, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if err := f.preserveGraves(ctx); err != nil {
+	if err := f.preserveRemoved(ctx); err != nil {
 		return nil, err
 	}
 	var puts batch
 	var add func(n *node)
 	add = func(n *node) {
-		if n == nil || n.flying {
+		if n == nil || n.inFlight {
 			return
 		}
 		if n.parent != nil && !n.parent.stored {
 			add(n.parent)
 		}
-		puts.add(n, f.depart(n))
+		puts.add(n, f.takeChange(n))
 	}
 	for _, n := range slices.SortedFunc(maps.Keys(f.dirty), func(a, b *node) int { return cmp.Compare(a.changed, b.changed) }) {
 		if n.err == nil || all || time.Since(n.failedAt) >= retryPause {
@@ -141,16 +141,16 @@ func (f *FS) take(ctx context.Context, all bool) (*batch, error) {
 		}
 	}
 	b := &batch{bytes: puts.bytes}
-	for _, p := range slices.Backward(slices.Sorted(maps.Keys(f.graves))) {
-		n := f.graves[p]
-		n.grave = ""
+	for _, p := range slices.Backward(slices.Sorted(maps.Keys(f.tombstones))) {
+		n := f.tombstones[p]
+		n.storedPath = ""
 		b.add(n, Change{Op: Remove, Entry: Entry{Path: p, Mode: n.mode.Type(), Size: n.size}, Base: n.base})
 	}
 	b.changes, b.nodes = append(b.changes, puts.changes...), append(b.nodes, puts.nodes...)
 	if len(b.changes) == 0 {
 		return nil, nil
 	}
-	f.flying = b
+	f.inFlight = b
 	return b, nil
 }
 
@@ -159,12 +159,12 @@ func (b *batch) add(n *node, c Change) {
 	b.bytes += int64(len(c.Data))
 }
 
-// preserveGraves fetches the removed files that are still in use, before the
+// preserveRemoved fetches the removed files that are still in use, before the
 // store forgets them. It lets go of mu meanwhile.
-func (f *FS) preserveGraves(ctx context.Context) error {
+func (f *FS) preserveRemoved(ctx context.Context) error {
 	f.draining = true
 	defer func() { f.draining = false }()
-	for _, n := range slices.Collect(maps.Values(f.graves)) {
+	for _, n := range slices.Collect(maps.Values(f.tombstones)) {
 		if !f.wanted(n) {
 			continue
 		}
@@ -178,30 +178,30 @@ func (f *FS) preserveGraves(ctx context.Context) error {
 	return nil
 }
 
-// depart turns a dirty node into its change. mu is held.
-func (f *FS) depart(n *node) Change {
+// takeChange turns a dirty node into its change. mu is held.
+func (f *FS) takeChange(n *node) Change {
 	c := Change{Op: SetAttr, Entry: f.entry(n)}
-	if n.dirt&dirtyWhole != 0 {
+	if n.dirty&dirtyWhole != 0 {
 		// Putting a file over the one that it replaces leaves no gap between them.
-		if old := f.graves[c.Path]; old != nil && !old.mode.IsDir() && !n.mode.IsDir() {
-			n.base, old.grave = old.base, ""
-			delete(f.graves, c.Path)
+		if old := f.tombstones[c.Path]; old != nil && !old.mode.IsDir() && !n.mode.IsDir() {
+			n.base, old.storedPath = old.base, ""
+			delete(f.tombstones, c.Path)
 		}
 		c.Op, c.Base, c.Data = Put, n.base, slices.Clip(n.data)
 		n.sent = len(n.data)
 	}
-	n.stored, n.flying, n.storedMtime = true, true, n.mtime
+	n.stored, n.inFlight, n.storedMtime = true, true, n.mtime
 	f.markClean(n)
 	return c
 }
 
 // commitBatch sends a batch, which is held until its outcome is known.
 func (f *FS) commitBatch(ctx context.Context, b *batch) error {
-	f.held = b
+	f.unconfirmed = b
 	results, err := f.send(ctx, b.changes)
 	for i := 0; err == nil && i < len(results); i++ {
 		if b.changes[i].Op == Put && errors.Is(results[i].Err, backends.ErrChanged) {
-			results[i], err = f.overcome(ctx, b.changes[i])
+			results[i], err = f.resolveConflict(ctx, b.changes[i])
 		}
 	}
 	f.mu.Lock()
@@ -216,9 +216,9 @@ func (f *FS) commitBatch(ctx context.Context, b *batch) error {
 	for i, n := range b.nodes {
 		f.settle(n, b.changes[i], results[i])
 	}
-	f.held, f.flying = nil, nil
+	f.unconfirmed, f.inFlight = nil, nil
 	if len(f.recheck) > 0 {
-		f.nudge()
+		f.wakeUp()
 	}
 	return nil
 }
@@ -226,32 +226,32 @@ func (f *FS) commitBatch(ctx context.Context, b *batch) error {
 // settle records the outcome of one change. mu is held.
 func (f *FS) settle(n *node, c Change, r Result) {
 	n.settledAt = f.tick()
-	dir := f.walk(path.Dir(c.Path))
+	dir := f.cached(path.Dir(c.Path))
 	if dir != nil {
 		dir.settledAt = n.settledAt
 	}
-	if c.Op == Remove && f.graves[c.Path] == n {
-		delete(f.graves, c.Path)
+	if c.Op == Remove && f.tombstones[c.Path] == n {
+		delete(f.tombstones, c.Path)
 	}
-	n.flying, n.sent = false, 0
+	n.inFlight, n.sent = false, 0
 	switch {
 	case r.Err == nil && c.Op == Put:
 		n.base, n.err = r.Version, nil
-		if n.born {
-			n.born, n.listed, n.listedAt = false, time.Now(), max(n.listedAt, 1)
+		if n.localOnly {
+			n.localOnly, n.listed, n.listedAt = false, time.Now(), max(n.listedAt, 1)
 		}
 	case r.Err == nil && c.Op == SetAttr:
 		f.rebase(n, r.Version)
 	case r.Err == nil:
 	case c.Op == Put:
-		n.stored = n.base != "" || n.mode.IsDir() && !n.born
+		n.stored = n.base != "" || n.mode.IsDir() && !n.localOnly
 		if !n.unlinked {
 			n.err, n.failedAt = fmt.Errorf("cannot store %s: %w", c.Path, r.Err), time.Now()
-			n.dirt |= dirtyWhole
+			n.dirty |= dirtyWhole
 			f.dirty[n] = struct{}{}
-			f.nudge()
-		} else if !n.stored && f.graves[n.grave] == n {
-			delete(f.graves, n.grave)
+			f.wakeUp()
+		} else if !n.stored && f.tombstones[n.storedPath] == n {
+			delete(f.tombstones, n.storedPath)
 		}
 	default:
 		f.giveUp(n, dir, c, r.Err)
@@ -276,11 +276,11 @@ func (f *FS) giveUp(n, dir *node, c Change, err error) {
 // rebase follows a change that left a node's content alone. If the version has
 // moved all the same, so may the content have. mu is held.
 func (f *FS) rebase(n *node, version string) {
-	if version == n.base || n.dirt&dirtyWhole != 0 || n.unlinked || !n.mode.IsFile() {
+	if version == n.base || n.dirty&dirtyWhole != 0 || n.unlinked || !n.mode.IsFile() {
 		return
 	}
 	n.parent.staleAt = f.tick()
-	f.later(n.parent)
+	f.relistLater(n.parent)
 }
 
 // send is one Commit. f.committing is held.
@@ -290,7 +290,8 @@ func (f *FS) send(ctx context.Context, changes []Change) (results []Result, err 
 		size += min(c.Size, f.opts.MaxFileSize) + 4096 // A store may have to read a file in order to compare it.
 	}
 	err = f.call(ctx, size, func(ctx context.Context) (err error) {
-		if results, err = f.driver.Commit(ctx, changes); err == nil && len(results) != len(changes) {
+		results, err = f.driver.Commit(ctx, changes)
+		if err == nil && len(results) != len(changes) {
 			err = errCount
 		}
 		return storeError(err)
@@ -322,12 +323,12 @@ func (f *FS) commitNow(ctx context.Context, c Change, send func(context.Context,
 		return result
 	}
 	for _, p := range []string{c.Path, cmp.Or(c.From, c.Path)} {
-		if dir := f.walk(path.Dir(p)); dir != nil {
+		if dir := f.cached(path.Dir(p)); dir != nil {
 			dir.staleAt = f.tick()
-			f.later(dir)
+			f.relistLater(dir)
 		}
 	}
-	f.nudge()
+	f.wakeUp()
 	return result
 }
 

@@ -62,18 +62,18 @@ func (f *FS) sendOver(ctx context.Context, c Change) Result {
 	if !errors.Is(result.Err, backends.ErrChanged) {
 		return result
 	}
-	result, err := f.overcome(ctx, c)
+	result, err := f.resolveConflict(ctx, c)
 	if err != nil {
 		return Result{Err: err}
 	}
 	return result
 }
 
-// overcome repeats a Put or Rename that found a version it did not expect. The
+// resolveConflict repeats a Put or Rename that found a version it did not expect. The
 // later save gets the name, and the version that it never saw is moved aside,
 // unless it is empty, as at the start of their save.
 // The error is the store's. f.committing is held.
-func (f *FS) overcome(ctx context.Context, c Change) (Result, error) {
+func (f *FS) resolveConflict(ctx context.Context, c Change) (Result, error) {
 	for range maxRounds {
 		var theirs Entry
 		var data []byte
@@ -111,10 +111,10 @@ func (f *FS) noteConflict(original, aside string) {
 	defer f.mu.Unlock()
 	f.conflicts = append(f.conflicts, fmt.Sprintf("%s was saved by two writers at once; the earlier version is %s", original, aside))
 	f.conflicts = f.conflicts[max(0, len(f.conflicts)-maxWarnings):]
-	if dir := f.walk(path.Dir(aside)); dir != nil {
+	if dir := f.cached(path.Dir(aside)); dir != nil {
 		dir.staleAt, f.recheck[dir] = f.tick(), struct{}{}
 	}
-	f.nudge()
+	f.wakeUp()
 }
 
 // conflictPath returns a free name beside p, with the same extension.

@@ -176,8 +176,8 @@ func (f *FS) Allocate(ctx context.Context, id backends.ID, mode backends.Allocat
 	})
 }
 
-// slurp reads the content for a file.
-func (f *FS) slurp(content io.Reader) ([]byte, error) {
+// readAll reads the content for a file.
+func (f *FS) readAll(content io.Reader) ([]byte, error) {
 	if content == nil {
 		return nil, nil
 	}
@@ -194,7 +194,7 @@ func (f *FS) Replace(ctx context.Context, id backends.ID, content io.Reader, ver
 	if err := f.view(ctx, func() error { _, err := f.file(id); return err }); err != nil {
 		return attr, err
 	}
-	data, err := f.slurp(content)
+	data, err := f.readAll(content)
 	if err != nil {
 		return attr, err
 	}
@@ -244,8 +244,9 @@ func (f *FS) swap(ctx context.Context, id backends.ID, data []byte, version uint
 	}
 	var n *node
 	var put Change
-	err = f.alone(ctx, func() (err error) {
-		if n, err = f.replaceable(id, version); err != nil {
+	err = f.exclusive(ctx, func() (err error) {
+		n, err = f.replaceable(id, version)
+		if err != nil {
 			return err
 		}
 		if n.unlinked {
@@ -268,7 +269,7 @@ func (f *FS) swap(ctx context.Context, id backends.ID, data []byte, version uint
 	})
 	if errors.Is(result.Err, backends.ErrChanged) {
 		// The listing that the failure made stale shows the newer file.
-		if err := f.alone(ctx, func() error { _, err := f.current(id); return err }); err != nil {
+		if err := f.exclusive(ctx, func() error { _, err := f.current(id); return err }); err != nil {
 			return attr, err
 		}
 	}

@@ -120,7 +120,8 @@ func (s *fake) Search(_ context.Context, dir string, q backends.Query) (matches 
 	defer s.enter("Search")()
 	for p, m := range s.files {
 		if m.Mode.IsFile() && strings.HasPrefix(p, strings.TrimSuffix(dir, "/")+"/") {
-			if m.Data = bytes.Clone(m.Data); !q.Content {
+			m.Data = bytes.Clone(m.Data)
+			if !q.Content {
 				m.Data = nil
 			}
 			matches = append(matches, m)

@@ -46,7 +46,7 @@ func (f *FS) Find(ctx context.Context, id backends.ID, q backends.Query) ([]back
 	found := make([]backends.Found, len(matches))
 	prefix := strings.TrimSuffix(top, "/") + "/"
 	for i, m := range matches {
-		n := f.walk(m.Path)
+		n := f.cached(m.Path)
 		switch {
 		case n == nil || !n.mode.IsFile() || n.base != m.Version && !n.busy():
 			n = f.describe(m.Entry)
@@ -69,7 +69,7 @@ func (f *FS) searchable(id backends.ID) (string, error) {
 		return "", err
 	case !dir.mode.IsDir():
 		return "", syscall.ENOTDIR
-	case dir.unlinked, dir.born, f.refused(nil) != nil:
+	case dir.unlinked, dir.localOnly, f.refused(nil) != nil:
 		return "", syscall.ENOTSUP
 	}
 	return dir.path(), nil
@@ -83,14 +83,14 @@ func (f *FS) unlisted(top string, matches []Match) []string {
 	f.since = f.tick()
 	wanted := map[string]bool{}
 	for _, m := range matches {
-		n := f.walk(m.Path)
+		n := f.cached(m.Path)
 		behind := n == nil || n.base != m.Version && !n.busy()
 		for p := m.Path; len(p) > len(top); {
 			p = path.Dir(p)
 			if list, seen := wanted[p]; list || seen && !behind {
 				break
 			}
-			dir := f.walk(p)
+			dir := f.cached(p)
 			wanted[p] = behind || dir == nil || !f.fresh(dir)
 			behind = dir == nil
 		}

@@ -24,9 +24,9 @@ type FS struct {
 	// gate is shared by changes and fetches. A change that the store must make
 	// first holds it alone, so that the tree stands still meanwhile.
 	gate sync.RWMutex
-	// committing is held over each Commit, and guards held.
-	committing sync.Mutex
-	held       *batch // sent, with an unknown outcome
+	// committing is held over each Commit, and guards unconfirmed.
+	committing  sync.Mutex
+	unconfirmed *batch // sent, with an unknown outcome
 	// mu guards the fields below, and every node.
 	mu sync.Mutex
 
@@ -42,8 +42,8 @@ type FS struct {
 
 	dirty      map[*node]struct{}
 	dirtyBytes int64
-	graves     map[string]*node // removed here, and still in the store
-	flying     *batch
+	tombstones map[string]*node // removed here, and still in the store
+	inFlight   *batch
 	lastChange tick
 	draining   bool               // removals must wait for the commit
 	recheck    map[*node]struct{} // directories to list again after the commit
@@ -83,7 +83,7 @@ func New(driver Driver, opts Options) *FS {
 	f := &FS{
 		driver: driver, opts: opts, self: Owner{uint32(os.Getuid()), uint32(os.Getgid())},
 		nodes: map[backends.ID]*node{}, inos: map[uint64]struct{}{}, sweepAt: maxNodes,
-		dirty: map[*node]struct{}{}, graves: map[string]*node{}, recheck: map[*node]struct{}{},
+		dirty: map[*node]struct{}{}, tombstones: map[string]*node{}, recheck: map[*node]struct{}{},
 		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
 	}
 	f.hung, f.hang = context.WithCancelCause(context.Background())
@@ -176,8 +176,8 @@ func (f *FS) change(ctx context.Context, step func() error) error {
 	})
 }
 
-// alone runs a step for a caller that holds the gate alone.
-func (f *FS) alone(ctx context.Context, step func() error) error {
+// exclusive runs a step for a caller that holds the gate alone.
+func (f *FS) exclusive(ctx context.Context, step func() error) error {
 	return f.run(ctx, noLock{}, noLock{}, step)
 }
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 )
 
 const (
@@ -71,7 +71,7 @@ func (f *FS) call(ctx context.Context, size int64, do func(context.Context) erro
 			f.setDown(err)
 		}
 		f.suspect = true
-		f.nudge()
+		f.wakeUp()
 	}
 	return err
 }
@@ -110,7 +110,7 @@ func (f *FS) setDown(err error) {
 		f.hang(err)
 		f.hung, f.hang = context.WithCancelCause(context.Background())
 	}
-	f.nudge()
+	f.wakeUp()
 }
 
 // Suspect has the driver pinged, for an owner that saw the store fail.
@@ -118,10 +118,10 @@ func (f *FS) Suspect() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.suspect = true
-	f.nudge()
+	f.wakeUp()
 }
 
-func (f *FS) nudge() {
+func (f *FS) wakeUp() {
 	select {
 	case f.wake <- struct{}{}:
 	default:
@@ -140,7 +140,7 @@ func (f *FS) background(ctx context.Context) {
 		case <-f.wake:
 		case <-again:
 		}
-		if f.revive(ctx) != nil || f.gather(ctx, gather) != nil {
+		if f.reconnect(ctx) != nil || f.gather(ctx, gather) != nil {
 			return
 		}
 		began := time.Now()
@@ -172,27 +172,26 @@ func (f *FS) gather(ctx context.Context, limit time.Duration) error {
 			break
 		}
 		seen = last
-		if err := retry.Sleep(ctx, quietTime); err != nil {
+		if err := pace.Sleep(ctx, quietTime); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// revive returns once the store answers and has taken the batch that it failed.
-func (f *FS) revive(ctx context.Context) error {
-	for failures := 1; ; failures++ {
+// reconnect returns once the store answers and has taken the batch that it failed.
+func (f *FS) reconnect(ctx context.Context) error {
+	return pace.Until(ctx, func() (bool, error) {
 		f.mu.Lock()
 		well := f.down == nil && !f.suspect
 		f.suspect = false
 		f.mu.Unlock()
-		if well || f.probe(ctx) == nil {
-			return nil
+		if well {
+			return true, nil
 		}
-		if err := retry.Sleep(ctx, retry.Policy{Longest: retryPause}.Pause(failures)); err != nil {
-			return err
-		}
-	}
+		err := f.probe(ctx)
+		return err == nil, nil
+	})
 }
 
 func (f *FS) probe(ctx context.Context) error {
@@ -205,8 +204,8 @@ func (f *FS) probe(ctx context.Context) error {
 	if err == nil {
 		f.committing.Lock()
 		defer f.committing.Unlock()
-		if f.held != nil {
-			err = f.commitBatch(ctx, f.held)
+		if f.unconfirmed != nil {
+			err = f.commitBatch(ctx, f.unconfirmed)
 		}
 	}
 	f.mu.Lock()
@@ -243,12 +242,12 @@ func (f *FS) Report() backends.Report {
 
 // pending returns the nodes whose changes the store may not have, by path. mu is held.
 func (f *FS) pending() map[string]*node {
-	all := maps.Clone(f.graves)
+	all := maps.Clone(f.tombstones)
 	for n := range f.dirty {
 		all[n.path()] = n
 	}
-	if f.flying != nil {
-		for _, n := range f.flying.nodes {
+	if f.inFlight != nil {
+		for _, n := range f.inFlight.nodes {
 			if !n.unlinked {
 				all[n.path()] = n
 			}

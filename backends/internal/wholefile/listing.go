@@ -19,7 +19,7 @@ const maxRefresh = 512
 // fresh reports whether a directory's entries may be used. mu is held.
 func (f *FS) fresh(dir *node) bool {
 	switch {
-	case dir.born, dir.unlinked, dir.entries != nil && dir.listedAt > f.since:
+	case dir.localOnly, dir.unlinked, dir.entries != nil && dir.listedAt > f.since:
 		return true
 	case dir.entries == nil, dir.listedAt < max(dir.staleAt, f.staleAt):
 		return false
@@ -87,7 +87,8 @@ func (f *FS) listOnce(ctx context.Context, dirs []string) (overtaken []string, e
 	f.mu.Unlock()
 	var listings []Listing
 	err = f.ask(ctx, 0, func(ctx context.Context) (err error) {
-		if listings, err = f.driver.List(ctx, dirs); err == nil && len(listings) != len(dirs) {
+		listings, err = f.driver.List(ctx, dirs)
+		if err == nil && len(listings) != len(dirs) {
 			err = errCount
 		}
 		return storeError(err)
@@ -99,10 +100,10 @@ func (f *FS) listOnce(ctx context.Context, dirs []string) (overtaken []string, e
 	defer f.mu.Unlock()
 	f.sweep()
 	for i, listing := range listings {
-		dir := f.walk(dirs[i])
+		dir := f.cached(dirs[i])
 		gone := errors.Is(listing.Err, syscall.ENOENT) || errors.Is(listing.Err, syscall.ENOTDIR)
 		switch {
-		case dir == nil || !dir.mode.IsDir() || dir.born || dir.listedAt > began:
+		case dir == nil || !dir.mode.IsDir() || dir.localOnly || dir.listedAt > began:
 		case dir.settledAt > began:
 			overtaken = append(overtaken, dirs[i])
 		case gone && dir != f.root:
@@ -137,8 +138,8 @@ func (f *FS) merge(dir *node, entries []Entry) {
 		delete(missing, name)
 		n := dir.entries[name]
 		switch {
-		case n != nil && n.busy(), f.graves[e.Path] != nil:
-			f.later(dir)
+		case n != nil && n.busy(), f.tombstones[e.Path] != nil:
+			f.relistLater(dir)
 			continue
 		case n != nil && n.mode.Type() == e.Mode.Type() && n.target == e.Target:
 			f.update(n, e)
@@ -158,13 +159,13 @@ func (f *FS) merge(dir *node, entries []Entry) {
 		if !n.busy() {
 			f.prune(n)
 		} else if n.base != "" {
-			f.later(dir)
+			f.relistLater(dir)
 		}
 	}
 }
 
-// later notes that a listing could not be followed in full. mu is held.
-func (f *FS) later(dir *node) {
+// relistLater notes that a listing could not be followed in full. mu is held.
+func (f *FS) relistLater(dir *node) {
 	if f.opts.TTL == 0 {
 		f.recheck[dir] = struct{}{}
 	}
@@ -212,7 +213,7 @@ func (f *FS) prune(n *node) (kept bool) {
 			if n.entries == nil {
 				n.entries = map[string]*node{}
 			}
-			n.born = true
+			n.localOnly = true
 			f.markDirty(n, dirtyWhole)
 		}
 		return true
@@ -231,14 +232,14 @@ func (f *FS) prune(n *node) (kept bool) {
 // cannot be reached, that happens once it is back.
 func (f *FS) Refresh(ctx context.Context, dirs ...string) {
 	f.mu.Lock()
-	var cached []*node
+	var known []*node
 	for _, p := range dirs {
-		if dir := f.walk(p); dir != nil && dir.mode.IsDir() {
-			cached = append(cached, dir)
+		if dir := f.cached(p); dir != nil && dir.mode.IsDir() {
+			known = append(known, dir)
 		}
 	}
 	f.mu.Unlock()
-	_ = f.refresh(ctx, cached) // the directories are stale now, so their users get the error
+	_ = f.refresh(ctx, known) // the directories are stale now, so their users get the error
 }
 
 // RefreshAll is Refresh for everything. It lists the directories in use, and
@@ -272,8 +273,8 @@ func (f *FS) refresh(ctx context.Context, dirs []*node) error {
 		dir.staleAt = f.tick()
 		switch {
 		case dir.unlinked, dir.entries == nil && dir.fetching == nil:
-		case dir.born:
-			f.later(dir)
+		case dir.localOnly:
+			f.relistLater(dir)
 		default:
 			paths = append(paths, dir.path())
 		}
@@ -287,7 +288,7 @@ func (f *FS) refresh(ctx context.Context, dirs []*node) error {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		for _, dir := range dirs {
-			f.later(dir)
+			f.relistLater(dir)
 		}
 	}
 	return err

@@ -3,13 +3,13 @@ package wholefile
 import (
 	"container/list"
 	"math/rand/v2"
-	"path"
 	"syscall"
 	"time"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // A node is guarded by FS.mu, which every function in this file needs.
@@ -38,10 +38,10 @@ type node struct {
 	base        string    // its version there
 	storedMtime time.Time // the mtime last seen there
 	implicit    bool
-	grave       string // the path at which an unlinked node can still be read
+	storedPath  string // the path at which an unlinked node can still be read
 
-	dirt     dirt
-	flying   bool // part of the commit under way
+	dirty    dirtyFlags
+	inFlight bool // part of the commit under way
 	changed  tick
 	counted  int64 // its share of FS.dirtyBytes
 	err      error // why its last Put failed
@@ -63,18 +63,18 @@ type node struct {
 
 	// A directory's entries, nil until they are listed.
 	entries   map[string]*node
-	born      bool // made here and not yet committed, so there is nothing to list
+	localOnly bool // made here and not yet committed, so there is nothing to list
 	listed    time.Time
 	listedAt  tick // when its last listing began
 	staleAt   tick
 	settledAt tick // when a commit or a read last told of an entry
 }
 
-// dirt says what of a node waits to be committed.
-type dirt uint8
+// dirtyFlags say what of a node waits to be committed.
+type dirtyFlags uint8
 
 const (
-	dirtyAttrs dirt = 1 << iota
+	dirtyAttrs dirtyFlags = 1 << iota
 	dirtyWhole
 )
 
@@ -92,7 +92,7 @@ func versionOf(base string) uint64 {
 func newVersion() uint64 { return rand.Uint64() | 1 }
 
 // busy reports whether the node here is ahead of the store.
-func (n *node) busy() bool { return n.dirt != 0 || n.flying }
+func (n *node) busy() bool { return n.dirty != 0 || n.inFlight }
 
 func (n *node) path() string {
 	if n.parent == nil {
@@ -101,12 +101,7 @@ func (n *node) path() string {
 	return n.parent.join(n.name)
 }
 
-func (n *node) join(name string) string {
-	if n.parent == nil {
-		return "/" + name
-	}
-	return n.path() + "/" + name
-}
+func (n *node) join(name string) string { return tree.Join(n.path(), name) }
 
 // holds reports whether other is n or lies below it.
 func (n *node) holds(other *node) bool {
@@ -118,11 +113,11 @@ func (n *node) holds(other *node) bool {
 	return false
 }
 
-// weight adds up the sizes of a node and of what is known to lie below it.
-func (n *node) weight() int64 {
+// treeSize adds up the sizes of a node and of what is known to lie below it.
+func (n *node) treeSize() int64 {
 	size := n.size
 	for _, child := range n.entries {
-		size += child.weight()
+		size += child.treeSize()
 	}
 	return size
 }
@@ -139,16 +134,13 @@ func (f *FS) node(id backends.ID) (*node, error) {
 	return nil, syscall.ESTALE
 }
 
-// walk returns the node at a path, if it is in the cache.
-func (f *FS) walk(p string) *node {
+// cached returns the node at a path, if it is in the cache.
+func (f *FS) cached(p string) *node {
 	if p == "/" {
 		return f.root
 	}
-	dir, name := path.Split(p)
-	if len(dir) > 1 {
-		dir = dir[:len(dir)-1]
-	}
-	if parent := f.walk(dir); parent != nil {
+	dir, name := tree.Split(p)
+	if parent := f.cached(dir); parent != nil {
 		return parent.entries[name]
 	}
 	return nil
@@ -179,7 +171,8 @@ func (f *FS) setAttrs(n *node, e Entry) {
 	if !e.Mtime.IsZero() && (!e.Mode.IsDir() || !e.Mtime.Equal(n.storedMtime)) {
 		n.mtime, n.storedMtime = e.Mtime, e.Mtime
 	}
-	if n.atimeSet = !e.Atime.IsZero(); n.atimeSet {
+	n.atimeSet = !e.Atime.IsZero()
+	if n.atimeSet {
 		n.atime = e.Atime
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // move is a rename that has been checked.
@@ -26,14 +27,14 @@ func (f *FS) Rename(ctx context.Context, dir backends.ID, name string, newDir ba
 			return err
 		}
 		if m.source.stored || mode == backends.RenameExchange {
-			f.keep(m.source.parent)
+			f.makeExplicit(m.source.parent)
 			return errStoreFirst
 		}
 		if m.target != nil {
 			if err := f.roomToRemove(); err != nil {
 				return err
 			}
-			f.bury(m.target)
+			f.unlink(m.target)
 		}
 		f.apply(m)
 		f.markDirty(m.source, dirtyWhole)
@@ -54,25 +55,21 @@ func (f *FS) planMove(dir backends.ID, name string, newDir backends.ID, newName 
 	}
 	m.source = source
 	m.to, m.target, err = f.child(newDir, newName)
-	exchange := mode == backends.RenameExchange
-	switch {
-	case err != nil:
+	if err != nil {
 		return m, err
-	case m.target != nil && mode == backends.RenameNoReplace:
-		return m, syscall.EEXIST
-	case m.target == nil && exchange:
-		return m, syscall.ENOENT
-	case source.holds(m.to), exchange && m.target.holds(from):
-		return m, syscall.EINVAL
-	case source == m.target:
-		return m, nil
-	case exchange:
-		err = f.checkTree(m.target, source.path())
-	case m.target == nil:
-	case m.target.holds(from):
-		err = syscall.ENOTEMPTY
-	default:
+	}
+	r := tree.Rename{Mode: mode, Source: source.mode, SameNode: source == m.target, IntoSource: source.holds(m.to)}
+	if m.target != nil {
+		r.Target, r.OutOfTarget = m.target.mode, m.target.holds(from)
+	}
+	err = r.Check()
+	switch {
+	case err != nil || r.SameNode:
+		return m, err
+	case r.Replaces():
 		err = f.removable(m.target, source.mode)
+	case m.target != nil:
+		err = f.checkTree(m.target, source.path())
 	}
 	if err != nil {
 		return m, err
@@ -87,7 +84,7 @@ func (f *FS) checkTree(n *node, path string) error {
 		return err
 	}
 	for name, child := range n.entries {
-		if err := f.checkTree(child, path+"/"+name); err != nil {
+		if err := f.checkTree(child, tree.Join(path, name)); err != nil {
 			return err
 		}
 	}
@@ -117,14 +114,15 @@ func (f *FS) renameStored(ctx context.Context, plan func() (move, error)) error 
 	var m move
 	var c Change
 	var preserved bool
-	err := f.alone(ctx, func() (err error) {
-		if m, err = plan(); err != nil || m.source == m.target {
+	err := f.exclusive(ctx, func() (err error) {
+		m, err = plan()
+		if err != nil || m.source == m.target {
 			return err
 		}
 		if !m.source.stored {
 			return m.source.err
 		}
-		c = Change{Op: Rename, From: m.source.path(), Entry: Entry{Path: m.to.join(m.name), Mode: m.source.mode.Type(), Size: m.source.weight()}}
+		c = Change{Op: Rename, From: m.source.path(), Entry: Entry{Path: m.to.join(m.name), Mode: m.source.mode.Type(), Size: m.source.treeSize()}}
 		switch {
 		case m.mode == backends.RenameExchange:
 			c.Op = Exchange

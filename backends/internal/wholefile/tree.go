@@ -24,7 +24,8 @@ func (f *FS) dir(id backends.ID) (*node, error) {
 
 // child returns a live directory and what name leads to in it, if anything.
 func (f *FS) child(id backends.ID, name string) (dir, n *node, err error) {
-	if dir, err = f.dir(id); err != nil {
+	dir, err = f.dir(id)
+	if err != nil {
 		return nil, nil, err
 	}
 	if err := tree.CheckName(name); err != nil {
@@ -38,7 +39,8 @@ func (f *FS) child(id backends.ID, name string) (dir, n *node, err error) {
 
 // existing is child for a name that must be there.
 func (f *FS) existing(id backends.ID, name string) (dir, n *node, err error) {
-	if dir, n, err = f.child(id, name); err == nil && n == nil {
+	dir, n, err = f.child(id, name)
+	if err == nil && n == nil {
 		err = syscall.ENOENT
 	}
 	return dir, n, err
@@ -104,7 +106,8 @@ func (f *FS) Create(ctx context.Context, id backends.ID, name string, spec backe
 	}
 	var data []byte
 	if spec.Mode.IsFile() {
-		if data, err = f.slurp(spec.Content); err != nil {
+		data, err = f.readAll(spec.Content)
+		if err != nil {
 			return attr, err
 		}
 	}
@@ -132,7 +135,7 @@ func (f *FS) Create(ctx context.Context, id backends.ID, name string, spec backe
 		n := f.describe(e)
 		n.refs, n.stored = 1, false
 		if e.Mode.IsDir() {
-			n.entries, n.born = map[string]*node{}, true
+			n.entries, n.localOnly = map[string]*node{}, true
 		} else if spec.Content == nil {
 			n.savingAt = time.Now()
 		}
@@ -174,8 +177,8 @@ func (f *FS) remove(ctx context.Context, id backends.ID, name string, as backend
 		if err := f.roomToRemove(); err != nil {
 			return err
 		}
-		f.keep(dir)
-		f.bury(n)
+		f.makeExplicit(dir)
+		f.unlink(n)
 		dir.touch()
 		return nil
 	})
@@ -195,19 +198,19 @@ func (f *FS) removable(n *node, as backends.Mode) error {
 	return nil
 }
 
-// keep sees to it that a directory outlasts its entries.
-func (f *FS) keep(dir *node) {
+// makeExplicit sees to it that a directory outlasts its entries.
+func (f *FS) makeExplicit(dir *node) {
 	if dir.implicit {
 		dir.implicit = false
 		f.markDirty(dir, dirtyWhole)
 	}
 }
 
-// bury unlinks a node, and queues its removal from the store.
-func (f *FS) bury(n *node) {
+// unlink unlinks a node, and queues its removal from the store.
+func (f *FS) unlink(n *node) {
 	if n.stored {
-		n.grave = n.path()
-		f.graves[n.grave] = n
+		n.storedPath = n.path()
+		f.tombstones[n.storedPath] = n
 		f.schedule()
 	}
 	f.detach(n)

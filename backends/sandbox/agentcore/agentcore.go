@@ -23,7 +23,7 @@ import (
 	"github.com/aws/smithy-go/transport/http/protocol/restjson1"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/web"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
 	"github.com/deepmount/deepmount/internal/host/remote"
@@ -82,7 +82,7 @@ func classify(err error) error {
 	case "ThrottlingException", "ServiceQuotaExceededException":
 		busy := &sandbox.BusyError{Message: failure.ErrorMessage()}
 		if reply, ok := errors.AsType[*awshttp.ResponseError](err); ok {
-			busy.RetryAfter = retry.After(reply.Response.Header)
+			busy.RetryAfter = web.RetryAfter(reply.Response.Header)
 		}
 		return busy
 	case "AccessDeniedException", "UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException":
@@ -103,9 +103,13 @@ func gone(err error) error {
 }
 
 func (p *provider) Create(ctx context.Context, interpreter string, lifetime time.Duration) (string, time.Time, error) {
+	return p.CreateNamed(ctx, remote.NewName(), interpreter, lifetime)
+}
+
+func (p *provider) CreateNamed(ctx context.Context, name, interpreter string, lifetime time.Duration) (string, time.Time, error) {
 	session, err := p.client.StartCodeInterpreterSession(ctx, &sdk.StartCodeInterpreterSessionInput{
 		CodeInterpreterIdentifier: new(cmp.Or(interpreter, defaultInterpreter)),
-		Name:                      new(remote.Name(ctx)),
+		Name:                      &name,
 		SessionTimeoutSeconds:     new(int32(rest.Units(cmp.Or(lifetime, defaultLifetime), time.Second))),
 	})
 	if err != nil {
@@ -201,7 +205,8 @@ func (p *provider) Named(ctx context.Context, name, interpreter string) (string,
 				return interpreter + "/" + aws.ToString(session.SessionId), nil
 			}
 		}
-		if request.NextToken = page.NextToken; aws.ToString(page.NextToken) == "" {
+		request.NextToken = page.NextToken
+		if aws.ToString(page.NextToken) == "" {
 			return "", nil
 		}
 	}

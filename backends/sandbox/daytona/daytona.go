@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
 	"github.com/deepmount/deepmount/internal/host/remote"
@@ -71,12 +71,16 @@ func (*provider) Kind() string { return "daytona" }
 func (p *provider) url(id string) string { return p.api + "/sandbox/" + url.PathEscape(id) }
 
 func (p *provider) Create(ctx context.Context, image string, lifetime time.Duration) (string, time.Time, error) {
+	return p.CreateNamed(ctx, remote.NewName(), image, lifetime)
+}
+
+func (p *provider) CreateNamed(ctx context.Context, name, image string, lifetime time.Duration) (string, time.Time, error) {
 	request := struct {
 		Name             string `json:"name"`
 		Snapshot         string `json:"snapshot,omitempty"`
 		Target           string `json:"target,omitempty"`
 		AutoStopInterval int64  `json:"autoStopInterval"`
-	}{remote.Name(ctx), image, p.target, rest.Units(cmp.Or(lifetime, defaultLifetime), time.Minute)}
+	}{name, image, p.target, rest.Units(cmp.Or(lifetime, defaultLifetime), time.Minute)}
 	var b box
 	err := p.client.JSON(ctx, http.MethodPost, p.api+"/sandbox", request, &b)
 	return b.ID, time.Time{}, err
@@ -100,31 +104,26 @@ func (p *provider) Connect(ctx context.Context, id string, _ time.Duration) (tim
 	return b.deadline(), err
 }
 
-func (p *provider) awaitStart(ctx context.Context, id string) (box, error) {
-	for polls, asked := 1, false; ; polls++ {
-		var b box
+func (p *provider) awaitStart(ctx context.Context, id string) (b box, err error) {
+	asked := false
+	err = pace.Until(ctx, func() (bool, error) {
 		if err := p.client.JSON(ctx, http.MethodGet, p.url(id), nil, &b); err != nil {
-			return b, rest.Gone(err)
+			return false, rest.Gone(err)
 		}
 		switch b.State {
-		case "started":
-			return b, nil
 		case "destroyed", "destroying":
-			return b, sandbox.ErrGone
+			return false, sandbox.ErrGone
 		case "error", "build_failed":
-			return b, backends.Errorf(syscall.EINVAL, "the sandbox is in state %s: %s", b.State, b.ErrorReason)
+			return false, backends.Errorf(syscall.EINVAL, "the sandbox is in state %s: %s", b.State, b.ErrorReason)
 		case "stopped", "archived", "paused":
 			if !asked {
-				if err := p.client.JSON(ctx, http.MethodPost, p.url(id)+"/start", nil, nil); err != nil {
-					return b, err
-				}
 				asked = true
+				return false, p.client.JSON(ctx, http.MethodPost, p.url(id)+"/start", nil, nil)
 			}
 		}
-		if err := retry.Sleep(ctx, retry.Policy{Longest: time.Second}.Pause(polls)); err != nil {
-			return b, err
-		}
-	}
+		return b.State == "started", nil
+	})
+	return b, err
 }
 
 func (p *provider) Run(ctx context.Context, line string) ([]byte, error) {
@@ -148,7 +147,4 @@ func (p *provider) Destroy(ctx context.Context, id string) error {
 	return rest.Gone(p.client.JSON(ctx, http.MethodDelete, p.url(id), nil, nil))
 }
 
-func (p *provider) Close() error {
-	p.client.Close()
-	return nil
-}
+func (p *provider) Close() error { return p.client.Close() }

@@ -19,6 +19,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/web"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
 	"github.com/deepmount/deepmount/internal/host/remote"
@@ -99,8 +100,12 @@ type settings struct {
 }
 
 func (p *provider) Create(ctx context.Context, image string, lifetime time.Duration) (string, time.Time, error) {
+	return p.CreateNamed(ctx, remote.NewName(), image, lifetime)
+}
+
+func (p *provider) CreateNamed(ctx context.Context, name, image string, lifetime time.Duration) (string, time.Time, error) {
 	deadline := time.Now().Add(cmp.Or(lifetime, defaultLifetime))
-	config := settings{StopAt: deadline.UnixMilli(), MemoryMB: memoryMB, Labels: map[string]string{"name": remote.Name(ctx)}}
+	config := settings{StopAt: deadline.UnixMilli(), MemoryMB: memoryMB, Labels: map[string]string{"name": name}}
 	if image != "" {
 		config.Root = map[string]string{"volume": image}
 	}
@@ -135,7 +140,7 @@ func (p *provider) Connect(ctx context.Context, id string, lifetime time.Duratio
 	var granted settings
 	err = p.client.JSON(ctx, http.MethodPatch, url, settings{StopAt: time.Now().Add(cmp.Or(lifetime, defaultLifetime)).UnixMilli()}, &granted)
 	switch {
-	case rest.Status(err) == http.StatusBadRequest:
+	case web.Status(err) == http.StatusBadRequest:
 		return time.Time{}, nil // It may live no longer, and its deadline stands.
 	case err != nil:
 		return time.Time{}, rest.Gone(err)
@@ -188,6 +193,5 @@ func (p *provider) Close() error {
 	if s := p.session.Load(); s != nil {
 		s.close()
 	}
-	p.client.Close()
-	return nil
+	return p.client.Close()
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
 )
 
@@ -66,7 +66,7 @@ func newSession(conn *websocket.Conn) *session {
 		_ = conn.CloseNow()
 	}()
 	go func() {
-		for retry.Sleep(s.life, pingInterval) == nil && s.sendText([]byte("ping")) == nil {
+		for pace.Sleep(s.life, pingInterval) == nil && s.sendText([]byte("ping")) == nil {
 		}
 	}()
 	return s
@@ -120,7 +120,8 @@ func (st *stream) add(m message) error {
 	}
 	switch m.Method {
 	case "$sandbox.stream.enqueue":
-		if st.data = append(st.data, m.Params.Data...); len(st.data) > rest.MaxReply {
+		st.data = append(st.data, m.Params.Data...)
+		if len(st.data) > rest.MaxReply {
 			return errors.New("a stream is too long")
 		}
 		return nil

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/deepmount/deepmount/backends/internal/web"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
 	"github.com/deepmount/deepmount/internal/host/remote"
@@ -38,10 +39,12 @@ func New() (sandbox.Provider, error) {
 		return nil, err
 	}
 	p := &provider{client: client, domain: cmp.Or(os.Getenv("E2B_DOMAIN"), "e2b.app")}
-	if p.api, err = rest.Endpoint("E2B_API_URL", "https://api."+p.domain); err != nil {
+	p.api, err = rest.Endpoint("E2B_API_URL", "https://api."+p.domain)
+	if err != nil {
 		return nil, err
 	}
-	if p.envdURL, err = rest.Endpoint("E2B_SANDBOX_URL", ""); err != nil {
+	p.envdURL, err = rest.Endpoint("E2B_SANDBOX_URL", "")
+	if err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -60,7 +63,7 @@ func boxPath(id string) string { return "/sandboxes/" + url.PathEscape(id) }
 // post tries a route under /v2, and then without, as self-hosted servers have it.
 func (p *provider) post(ctx context.Context, path string, in, out any) error {
 	err := p.client.JSON(ctx, http.MethodPost, p.api+"/v2"+path, in, out)
-	if code := rest.Status(err); code == http.StatusNotFound || code == http.StatusMethodNotAllowed {
+	if code := web.Status(err); code == http.StatusNotFound || code == http.StatusMethodNotAllowed {
 		return p.client.JSON(ctx, http.MethodPost, p.api+path, in, out)
 	}
 	return err
@@ -71,10 +74,14 @@ func seconds(lifetime time.Duration) int64 {
 }
 
 func (p *provider) Create(ctx context.Context, image string, lifetime time.Duration) (string, time.Time, error) {
+	return p.CreateNamed(ctx, remote.NewName(), image, lifetime)
+}
+
+func (p *provider) CreateNamed(ctx context.Context, name, image string, lifetime time.Duration) (string, time.Time, error) {
 	var b box
 	request := map[string]any{
 		"templateID": cmp.Or(image, defaultTemplate), "timeout": seconds(lifetime), "secure": true,
-		"metadata": map[string]string{"name": remote.Name(ctx)},
+		"metadata": map[string]string{"name": name},
 	}
 	err := p.post(ctx, "/sandboxes", request, &b)
 	return b.SandboxID, time.Time{}, err
@@ -138,7 +145,4 @@ func (p *provider) Destroy(ctx context.Context, id string) error {
 	return rest.Gone(p.client.JSON(ctx, http.MethodDelete, p.api+boxPath(id), nil, nil))
 }
 
-func (p *provider) Close() error {
-	p.client.Close()
-	return nil
-}
+func (p *provider) Close() error { return p.client.Close() }

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/sandbox"
 	"github.com/deepmount/deepmount/backends/sandbox/internal/rest"
 	"github.com/deepmount/deepmount/internal/host/remote"
@@ -62,12 +62,16 @@ func (*provider) Kind() string { return "langsmith" }
 func (p *provider) url(name string) string { return p.boxes + "/" + url.PathEscape(name) }
 
 func (p *provider) Create(ctx context.Context, image string, lifetime time.Duration) (string, time.Time, error) {
+	return p.CreateNamed(ctx, remote.NewName(), image, lifetime)
+}
+
+func (p *provider) CreateNamed(ctx context.Context, name, image string, lifetime time.Duration) (string, time.Time, error) {
 	request := struct {
 		Name        string `json:"name"`
 		Snapshot    string `json:"snapshot_name,omitempty"`
 		Wait        bool   `json:"wait_for_ready"`
 		IdleSeconds int64  `json:"idle_ttl_seconds"`
-	}{remote.Name(ctx), image, false, 60 * rest.Units(cmp.Or(lifetime, defaultLifetime), time.Minute)}
+	}{name, image, false, 60 * rest.Units(cmp.Or(lifetime, defaultLifetime), time.Minute)}
 	var b box
 	err := p.client.JSON(ctx, http.MethodPost, p.boxes, request, &b)
 	return b.Name, time.Time{}, err
@@ -86,22 +90,17 @@ func (p *provider) Connect(ctx context.Context, name string, _ time.Duration) (t
 	return time.Now().Add(time.Duration(b.IdleSeconds) * time.Second), nil
 }
 
-func (p *provider) awaitProvisioning(ctx context.Context, name string) (box, error) {
-	for polls := 1; ; polls++ {
-		var b box
+func (p *provider) awaitProvisioning(ctx context.Context, name string) (b box, err error) {
+	err = pace.Until(ctx, func() (bool, error) {
 		if err := p.client.JSON(ctx, http.MethodGet, p.url(name), nil, &b); err != nil {
-			return b, rest.Gone(err)
+			return false, rest.Gone(err)
 		}
-		switch {
-		case b.Status == "failed":
-			return b, backends.Errorf(syscall.EINVAL, "the sandbox has failed: %s", b.StatusMessage)
-		case b.Status != "provisioning" && b.DataPlaneURL != "":
-			return b, nil
+		if b.Status == "failed" {
+			return false, backends.Errorf(syscall.EINVAL, "the sandbox has failed: %s", b.StatusMessage)
 		}
-		if err := retry.Sleep(ctx, retry.Policy{Longest: time.Second}.Pause(polls)); err != nil {
-			return b, err
-		}
-	}
+		return b.Status != "provisioning" && b.DataPlaneURL != "", nil
+	})
+	return b, err
 }
 
 func (p *provider) Run(ctx context.Context, line string) ([]byte, error) {
@@ -122,7 +121,4 @@ func (p *provider) Destroy(ctx context.Context, name string) error {
 	return rest.Gone(p.client.JSON(ctx, http.MethodDelete, p.url(name), nil, nil))
 }
 
-func (p *provider) Close() error {
-	p.client.Close()
-	return nil
-}
+func (p *provider) Close() error { return p.client.Close() }

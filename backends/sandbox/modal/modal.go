@@ -82,19 +82,24 @@ func gone(err error) error {
 }
 
 func (p *provider) Create(ctx context.Context, tag string, lifetime time.Duration) (string, time.Time, error) {
+	return p.CreateNamed(ctx, remote.NewName(), tag, lifetime)
+}
+
+func (p *provider) CreateNamed(ctx context.Context, name, tag string, lifetime time.Duration) (string, time.Time, error) {
 	app, err := p.client.Apps.FromName(ctx, appName, &sdk.AppFromNameParams{CreateIfMissing: true})
 	if err != nil {
 		return "", time.Time{}, classify(err)
 	}
 	image := p.client.Images.FromRegistry(cmp.Or(tag, defaultImage), nil)
 	if strings.HasPrefix(tag, "im-") {
-		if image, err = p.client.Images.FromID(ctx, tag, nil); err != nil {
+		image, err = p.client.Images.FromID(ctx, tag, nil)
+		if err != nil {
 			return "", time.Time{}, classify(err)
 		}
 	}
 	lifetime = time.Duration(rest.Units(cmp.Or(lifetime, defaultLifetime), time.Second)) * time.Second
 	box, err := p.client.Sandboxes.Create(ctx, app, image, &sdk.SandboxCreateParams{
-		Name:    remote.Name(ctx),
+		Name:    name,
 		Timeout: lifetime,
 		Command: []string{"sleep", "2147483647"}, // The image's own command might exit.
 	})

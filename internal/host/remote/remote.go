@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"strings"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 )
@@ -28,25 +29,16 @@ type Sandbox interface {
 	Executor(ctx context.Context, workspace backends.Backend, dirs ...string) (backends.Executor, error)
 }
 
-// Namer is a provider whose Create gives a sandbox the [Name] in its context, by which
-// it can be found although its id never arrived.
+// Namer is a provider that can give a new sandbox a name, by which it can be found
+// although its id never arrived.
 type Namer interface {
+	// CreateNamed is the provider's Create, for a sandbox of that name.
+	CreateNamed(ctx context.Context, name, image string, lifetime time.Duration) (id string, deadline time.Time, err error)
+
 	// Named returns what Destroy takes for the sandbox of that name and image. If there
 	// is none, either that is empty or Destroy says so.
 	Named(ctx context.Context, name, image string) (id string, err error)
 }
 
-type nameKey struct{}
-
-// WithName returns a context for creating the sandbox of that name.
-func WithName(ctx context.Context, name string) context.Context {
-	return context.WithValue(ctx, nameKey{}, name)
-}
-
-// Name returns the name for a new sandbox: its context's, or else a random one.
-func Name(ctx context.Context) string {
-	if name, ok := ctx.Value(nameKey{}).(string); ok {
-		return name
-	}
-	return "deepmount-" + strings.ToLower(rand.Text()[:16])
-}
+// NewName returns a random name for a sandbox.
+func NewName() string { return "deepmount-" + strings.ToLower(rand.Text()[:16]) }

@@ -84,7 +84,8 @@ func (tr *Tree) Attr(p string) backends.Attr {
 func (tr *Tree) Make(p string, n backends.Node) (backends.Attr, error) {
 	dir, err := tree.Resolve(tr.t.Context(), tr.Backend, path.Dir(p))
 	if err != nil {
-		if dir, err = tr.Make(path.Dir(p), backends.Node{Mode: backends.TypeDir | 0o755}); err != nil {
+		dir, err = tr.Make(path.Dir(p), backends.Node{Mode: backends.TypeDir | 0o755})
+		if err != nil {
 			return dir, err
 		}
 	}

@@ -124,8 +124,7 @@ func (s *Service) agentCoreExecute(w http.ResponseWriter, b *Box, command string
 	fault := s.nextFault()
 	switch fault { //nolint:exhaustive // The others run.
 	case Throttle:
-		w.Header().Set("Retry-After", "0.3")
-		awsRefuse(w, http.StatusTooManyRequests, "ThrottlingException")
+		fault.refuses(w)
 		return
 	case Drop:
 		s.sendEvent(w, none, "exception", "throttlingException", object{"message": "slow down"})

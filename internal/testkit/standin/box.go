@@ -71,7 +71,8 @@ func newBox(t testing.TB, id, image string, o Options) *Box {
 }
 
 func (b *Box) start(o Options) (err error) {
-	if b.Root, err = os.MkdirTemp("", "standin-"); err != nil {
+	b.Root, err = os.MkdirTemp("", "standin-")
+	if err != nil {
 		return err
 	}
 	args, err := b.furnish(o)
@@ -175,11 +176,18 @@ func (b *Box) setLifetime(d time.Duration) {
 	if b.expiry != nil {
 		b.expiry.Stop()
 	}
-	if b.lifetime, b.deadline = d, time.Now().Add(d); d != 0 && b.idles {
+	b.lifetime, b.deadline = d, time.Now().Add(d)
+	if d != 0 && b.idles {
 		b.expiry = time.AfterFunc(d, b.Sleep)
 	} else if d != 0 {
 		b.expiry = time.AfterFunc(d, b.end)
 	}
+}
+
+// renew starts the sandbox's lifetime again.
+func (b *Box) renew() {
+	lifetime, _ := b.Life()
+	b.setLifetime(lifetime)
 }
 
 // Life returns the lifetime that was last asked for, and when it ends.

@@ -23,8 +23,7 @@ func (s *Service) serveDaytona() {
 				refuse(w, http.StatusBadRequest, "Is the Sandbox started?")
 				return
 			}
-			lifetime, _ := b.Life()
-			b.setLifetime(lifetime)
+			b.renew()
 			serve(w, r, b)
 		})
 	}

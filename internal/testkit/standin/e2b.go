@@ -58,11 +58,8 @@ func (s *Service) serveE2B() {
 				describe(w, r, b)
 			}
 		}),
-		"GET /sandboxes/{id}": s.withBox(describe),
-		"DELETE /sandboxes/{id}": s.withBox(func(w http.ResponseWriter, _ *http.Request, b *Box) {
-			b.Expire()
-			w.WriteHeader(http.StatusNoContent)
-		}),
+		"GET /sandboxes/{id}":              s.withBox(describe),
+		"DELETE /sandboxes/{id}":           s.withBox(destroy),
 		"POST /envd/process.Process/Start": s.envd(s.envdStart),
 		"POST /envd/files": s.envd(func(w http.ResponseWriter, r *http.Request, b *Box) {
 			if path := r.URL.Query().Get("path"); receive(w, r, b, "file", path) {

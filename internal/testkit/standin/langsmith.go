@@ -33,12 +33,9 @@ func (s *Service) serveLangSmith() {
 				reply(w, object{"name": s.create(cmp.Or(request.Name, newID("box-")), request.Name, request.Snapshot, request.Idle*time.Second).ID, "status": "provisioning"})
 			}
 		},
-		"GET " + boxes + "/{id}": describe,
-		"DELETE " + boxes + "/{id}": s.withBox(func(w http.ResponseWriter, _ *http.Request, b *Box) {
-			b.Expire()
-			w.WriteHeader(http.StatusNoContent)
-		}),
-		"POST /data/{id}/execute": s.withBox(s.langSmithExecute),
+		"GET " + boxes + "/{id}":    describe,
+		"DELETE " + boxes + "/{id}": s.withBox(destroy),
+		"POST /data/{id}/execute":   s.withBox(s.langSmithExecute),
 		"POST /data/{id}/upload": s.withBox(func(w http.ResponseWriter, r *http.Request, b *Box) {
 			if receive(w, r, b, "file", r.URL.Query().Get("path")) {
 				reply(w, object{"path": r.URL.Query().Get("path")})
@@ -57,8 +54,7 @@ func (s *Service) langSmithExecute(w http.ResponseWriter, r *http.Request, b *Bo
 		return
 	}
 	b.asleep.Store(false)
-	lifetime, _ := b.Life()
-	b.setLifetime(lifetime)
+	b.renew()
 	if fault, run := s.fault(w, request.Command); run {
 		result, late := b.runFor(request.Timeout*time.Second, nil, request.Shell, "-c", request.Command)
 		if late {

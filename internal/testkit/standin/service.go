@@ -221,6 +221,11 @@ func (s *Service) withBox(serve func(http.ResponseWriter, *http.Request, *Box)) 
 	}
 }
 
+func destroy(w http.ResponseWriter, _ *http.Request, b *Box) {
+	b.Expire()
+	w.WriteHeader(http.StatusNoContent)
+}
+
 // fault takes the next fault, and deals with one by which the command does not run.
 // The command that only keeps a sandbox awake is spared.
 func (s *Service) fault(w http.ResponseWriter, command string) (fault Fault, run bool) {

@@ -6,12 +6,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"mime/multipart"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -20,7 +18,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/internal/retry"
+	"github.com/deepmount/deepmount/backends/internal/web"
 	"github.com/deepmount/deepmount/backends/sandbox"
 )
 
@@ -45,18 +43,8 @@ func New(header, prefix string, variables ...string) (*Client, error) {
 		if secret == "" {
 			continue
 		}
-		c := &Client{Header: http.Header{"User-Agent": {"deepmount"}}, variable: variable, secret: secret}
+		c := &Client{HTTP: web.NewClient(connectTimeout, 0), Header: http.Header{"User-Agent": {"deepmount"}}, variable: variable, secret: secret}
 		c.Header.Set(header, prefix+secret)
-		c.HTTP = &http.Client{
-			Transport: &http.Transport{
-				Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true,
-				DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSHandshakeTimeout: connectTimeout,
-				MaxIdleConnsPerHost: 16, IdleConnTimeout: 90 * time.Second,
-				HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
-			},
-			// A redirect would carry the credential to whichever host it names.
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		}
 		return c, nil
 	}
 	return nil, fmt.Errorf("no credentials: set %s", variables[0])
@@ -70,7 +58,10 @@ func (c *Client) With(header http.Header) *Client {
 }
 
 // Close drops the idle connections.
-func (c *Client) Close() { c.HTTP.CloseIdleConnections() }
+func (c *Client) Close() error {
+	c.HTTP.CloseIdleConnections()
+	return nil
+}
 
 // Endpoint returns the URL in an environment variable, or else fallback, with no
 // slash at its end.
@@ -90,7 +81,8 @@ func (c *Client) JSON(ctx context.Context, method, url string, in, out any) erro
 	var body []byte
 	if in != nil {
 		var err error
-		if body, err = json.Marshal(in); err != nil {
+		body, err = json.Marshal(in)
+		if err != nil {
 			return err
 		}
 	}
@@ -155,11 +147,10 @@ func (c *Client) Do(ctx context.Context, method, url, contentType string, body [
 // Failure returns the error that an unsuccessful answer stands for.
 func (c *Client) Failure(resp *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
-	text := strings.Join(strings.Fields(strings.ReplaceAll(string(body), c.secret, "***")), " ")
-	err := &statusError{resp.StatusCode, fmt.Sprintf("%s %.300s", resp.Status, text)}
+	err := web.Failure(resp, body, c.secret)
 	switch code := resp.StatusCode; {
 	case code == http.StatusTooManyRequests:
-		return &sandbox.BusyError{RetryAfter: retry.After(resp.Header), Message: err.text}
+		return &sandbox.BusyError{RetryAfter: web.RetryAfter(resp.Header), Message: err.Error()}
 	case code == http.StatusUnauthorized || code == http.StatusForbidden:
 		return backends.Errorf(syscall.EACCES, "the credentials were refused; check %s: %w", c.variable, err)
 	case code < 500 && code != http.StatusRequestTimeout && code != http.StatusConflict:
@@ -168,25 +159,10 @@ func (c *Client) Failure(resp *http.Response) error {
 	return err
 }
 
-type statusError struct {
-	code int
-	text string
-}
-
-func (e *statusError) Error() string { return e.text }
-
-// Status returns the HTTP status behind err, or 0.
-func Status(err error) int {
-	if e, ok := errors.AsType[*statusError](err); ok {
-		return e.code
-	}
-	return 0
-}
-
 // Gone is err from a request about one sandbox, in which "not found" means that
 // the sandbox is over.
 func Gone(err error) error {
-	if code := Status(err); code == http.StatusNotFound || code == http.StatusGone {
+	if code := web.Status(err); code == http.StatusNotFound || code == http.StatusGone {
 		return sandbox.ErrGone
 	}
 	return err

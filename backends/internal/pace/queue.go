@@ -1,12 +1,12 @@
-// Package batch hands work from callers that must not wait to one that may.
-package batch
+package pace
 
 import (
 	"sync"
 	"time"
 )
 
-// Queue gathers items. It uses no goroutine while it is empty.
+// Queue hands items from callers that must not wait to one that may. It uses no
+// goroutine while it is empty.
 type Queue[T any] struct {
 	delay time.Duration
 	ready func()
@@ -15,9 +15,9 @@ type Queue[T any] struct {
 	items []T
 }
 
-// New returns a queue that calls ready, on a goroutine of its own, a delay after
+// NewQueue returns a queue that calls ready, on a goroutine of its own, a delay after
 // it stops being empty. It is for ready to call Take.
-func New[T any](delay time.Duration, ready func()) *Queue[T] {
+func NewQueue[T any](delay time.Duration, ready func()) *Queue[T] {
 	return &Queue[T]{delay: delay, ready: ready}
 }
 
@@ -25,7 +25,8 @@ func New[T any](delay time.Duration, ready func()) *Queue[T] {
 func (q *Queue[T]) Add(item T) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.items = append(q.items, item); len(q.items) == 1 {
+	q.items = append(q.items, item)
+	if len(q.items) == 1 {
 		time.AfterFunc(q.delay, q.ready)
 	}
 }

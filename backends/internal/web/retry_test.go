@@ -1,4 +1,4 @@
-package retry
+package web
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-func TestDo(t *testing.T) {
+func TestRetry(t *testing.T) {
 	const broken = 0 // an attempt that gets no answer
 	for name, c := range map[string]struct {
 		answers    []int
@@ -29,8 +29,9 @@ func TestDo(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
 				calls, began := 0, time.Now()
-				resp, err := Policy{}.Do(ctx, func() (*http.Response, error) {
-					if calls++; c.answers[calls-1] == broken {
+				resp, err := Retry(ctx, func() (*http.Response, error) {
+					calls++
+					if c.answers[calls-1] == broken {
 						return nil, errors.New("broken")
 					}
 					return &http.Response{StatusCode: c.answers[calls-1], Header: http.Header{"Retry-After": {c.retryAfter}}, Body: http.NoBody}, nil
@@ -48,10 +49,10 @@ func TestDo(t *testing.T) {
 	}
 }
 
-func TestAfterReadsADate(t *testing.T) {
+func TestRetryAfterReadsADate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := http.Header{"Retry-After": {time.Now().Add(time.Minute).UTC().Format(http.TimeFormat)}}
-		if got := After(h); got != time.Minute {
+		if got := RetryAfter(h); got != time.Minute {
 			t.Errorf("got %v", got)
 		}
 	})
