@@ -18,7 +18,7 @@ func (r *router) vacant(ctx context.Context, dir *node, name string) error {
 	switch {
 	case dir.dir.fixed[name] != nil:
 		return syscall.EEXIST
-	case isTemp(name):
+	case tree.IsTemp(name):
 		return errReserved
 	case len(r.rules) == 0:
 		return tree.CheckName(name)
@@ -217,7 +217,7 @@ func (r *router) removeLayer(ctx context.Context, n *node, l layer, at link) err
 // reports whether it was one.
 func (l layer) removeTemps(ctx context.Context) bool {
 	entries, err := l.backend.List(ctx, l.id)
-	if err != nil || slices.ContainsFunc(entries, func(e backends.Entry) bool { return !isTemp(e.Name) }) {
+	if err != nil || slices.ContainsFunc(entries, func(e backends.Entry) bool { return !tree.IsTemp(e.Name) }) {
 		return false
 	}
 	for _, e := range entries {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 func (r *router) Watch(listener func(backends.Change)) {
@@ -45,7 +46,7 @@ func describe(op backends.ChangeOp, n *node, at link) backends.Change {
 // relay passes on a change that a route reported. It may not call the route, so
 // references that it lets go wait for the next edit of the table.
 func (r *router) relay(rt *route, c backends.Change) {
-	if isTemp(c.Name) {
+	if tree.IsTemp(c.Name) {
 		return
 	}
 	r.mu.Lock()

@@ -4,15 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/tree"
 )
-
-func isTemp(name string) bool { return strings.HasPrefix(name, backends.TempPrefix) }
 
 func (r *router) Lookup(ctx context.Context, id backends.ID, name string) (backends.Attr, error) {
 	dir, err := r.directory(id)
@@ -34,7 +31,7 @@ func (r *router) find(ctx context.Context, dir *node, name string) (*node, backe
 	if err := tree.CheckName(name); err != nil {
 		return nil, backends.Attr{}, err
 	}
-	if isTemp(name) {
+	if tree.IsTemp(name) {
 		return nil, backends.Attr{}, syscall.ENOENT
 	}
 	order := r.candidates(dir, name)
@@ -157,7 +154,7 @@ func (r *router) listLayer(ctx context.Context, l layer) ([]backends.Entry, erro
 	entries, err := l.backend.List(ctx, l.id)
 	kept := entries[:0]
 	for _, e := range entries {
-		if isTemp(e.Name) {
+		if tree.IsTemp(e.Name) {
 			l.removeTemp(ctx, e.Name, abandoned)
 			continue
 		}
@@ -193,7 +190,8 @@ func (r *router) Find(ctx context.Context, id backends.ID, q backends.Query) ([]
 	}
 	found, err := finder.Find(ctx, dir.id, q)
 	found = slices.DeleteFunc(found, func(f backends.Found) bool {
-		return isTemp(f.Path[strings.LastIndexByte(f.Path, '/')+1:])
+		_, name := tree.Split(f.Path)
+		return tree.IsTemp(name)
 	})
 	for i := range found {
 		found[i].Attr.Ino = dir.ino(found[i].Attr.Ino)

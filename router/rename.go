@@ -32,7 +32,7 @@ func (r *router) Rename(ctx context.Context, dirID backends.ID, name string, new
 		return syscall.EEXIST
 	case dir.dir.fixed[name] != nil, newDir.dir.fixed[newName] != nil:
 		return syscall.EBUSY
-	case isTemp(newName):
+	case tree.IsTemp(newName):
 		return errReserved
 	}
 	op := rename{router: r, from: link{dir, name}, to: link{newDir, newName}, mode: mode}

@@ -3,11 +3,11 @@ package router
 import (
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // reroute follows a directory's rename, which changes what an anchored rule
@@ -45,7 +45,7 @@ func (r *router) rerouteLayer(ctx context.Context, dir *node, from *route) {
 		if !from.Anchored() && !to.info.Persistent {
 			to = from
 		}
-		if to == from && (!e.Type.IsDir() || !r.needsPersistence(path.Join(r.path(dir), e.Name), from)) {
+		if to == from && (!e.Type.IsDir() || !r.needsPersistence(tree.Join(r.path(dir), e.Name), from)) {
 			continue
 		}
 		if child, err := r.rerouteEntry(ctx, link{dir, e.Name}, from, to); err == nil {

@@ -3,7 +3,6 @@ package router
 import (
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"syscall"
 	"time"
@@ -44,7 +43,7 @@ type layer struct {
 // routeFor returns the route that a new entry of dir belongs to.
 func (r *router) routeFor(dir *node, name string, isDir bool) *route {
 	if len(r.rules) > 0 {
-		entry := path.Join(r.path(dir), name)
+		entry := tree.Join(r.path(dir), name)
 		for _, rule := range r.rules {
 			if rule.Takes(entry, isDir) {
 				return rule

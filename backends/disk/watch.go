@@ -3,10 +3,10 @@ package disk
 import (
 	"errors"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // The kernel reports the store's own changes like anyone's, and merges an event
@@ -191,7 +191,7 @@ func (s *store) classify(e event) (link, bool) {
 		if d == s.root && !s.isOwn(link{parent: d}, d, e.kind) {
 			s.emit(backends.Change{Op: backends.Modified, ID: d.id, IsDir: true})
 		}
-	case !strings.HasPrefix(e.name, backends.TempPrefix):
+	case !tree.IsTemp(e.name):
 		at := link{d, e.name}
 		return at, !s.isOwn(at, at.child(), e.kind)
 	}

@@ -1,10 +1,10 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
@@ -93,15 +93,7 @@ func (g *guard) entry(dir backends.ID, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return join(paths[0], name), nil
-}
-
-// join leaves a bad name as it is, for the store to refuse.
-func join(dir, name string) string {
-	if dir == "/" {
-		return dir + name
-	}
-	return dir + "/" + name
+	return tree.Join(paths[0], name), nil
 }
 
 // check refuses op on a node unless each of its paths allows it.
@@ -158,8 +150,8 @@ func (g *guard) AccessBelow(ctx context.Context, dir backends.ID) error {
 		return err
 	}
 	top := paths[0]
-	return g.walk(ctx, dir, "", func(rel string, _ backends.ID, e backends.Entry) (bool, error) {
-		at := path.Join(top, rel)
+	return g.walk(ctx, dir, func(rel string, _ backends.ID, e backends.Entry) (bool, error) {
+		at := tree.Join(top, rel)
 		if !g.allows(Write, at) || !g.listed(at, e.Type) {
 			return false, g.refuse(ctx, Write, top, "the rules protect something in it")
 		}
@@ -170,26 +162,14 @@ func (g *guard) AccessBelow(ctx context.Context, dir backends.ID) error {
 // visitor is shown an entry of dir, and says whether to walk into it.
 type visitor func(rel string, dir backends.ID, e backends.Entry) (descend bool, err error)
 
-// walk visits what is below dir, whatever the rules say.
-func (g *guard) walk(ctx context.Context, dir backends.ID, rel string, visit visitor) error {
-	entries, err := g.Backend.List(ctx, dir)
-	if err != nil {
-		return err
-	}
-	for _, e := range entries {
-		below := path.Join(rel, e.Name)
-		descend, err := visit(below, dir, e)
-		if err == nil && descend && e.Type.IsDir() {
-			var child backends.Attr
-			child, err = g.Backend.Lookup(ctx, dir, e.Name)
-			if err == nil {
-				err = g.walk(ctx, child.ID, below, visit)
-				g.Forget(child.ID, 1)
-			}
+// walk visits what is below top, whatever the rules say, up to the first error.
+func (g *guard) walk(ctx context.Context, top backends.ID, visit visitor) error {
+	var stop error
+	err := tree.Walker{Select: func(dir tree.Node, e backends.Entry) (descend bool) {
+		if stop == nil {
+			descend, stop = visit(tree.Join(dir.Path, e.Name), dir.ID, e)
 		}
-		if err != nil && !errors.Is(err, syscall.ENOENT) {
-			return err
-		}
-	}
-	return nil
+		return stop == nil && descend && e.Type.IsDir()
+	}}.Walk(ctx, tree.Dir(g.Backend, top, ""))
+	return cmp.Or(stop, err)
 }

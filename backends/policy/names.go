@@ -3,7 +3,6 @@ package policy
 import (
 	"context"
 	"fmt"
-	"path"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/tree"
@@ -140,8 +139,8 @@ func (g *guard) mayMove(ctx context.Context, s slot, from, to string) error {
 	case !attr.Mode.IsDir():
 		return nil
 	}
-	return g.walk(ctx, attr.ID, "", func(rel string, dir backends.ID, e backends.Entry) (bool, error) {
-		old, moved := path.Join(from, rel), path.Join(to, rel)
+	return g.walk(ctx, attr.ID, func(rel string, dir backends.ID, e backends.Entry) (bool, error) {
+		old, moved := tree.Join(from, rel), tree.Join(to, rel)
 		ok, err := g.mayCarry(ctx, dir, e, old, moved)
 		if err == nil && !ok {
 			// The path is left out, as it may be one that is not to be seen.
@@ -160,12 +159,9 @@ func (g *guard) mayCarry(ctx context.Context, dir backends.ID, e backends.Entry,
 	if !was || will {
 		return was == will, nil
 	}
-	attr, err := g.Backend.Lookup(ctx, dir, e.Name)
-	if err != nil {
-		return false, err
-	}
-	g.Forget(attr.ID, 1)
-	return !linked(attr), nil
+	n, err := tree.Dir(g.Backend, dir, "").Child(ctx, e.Name)
+	n.Release()
+	return !linked(n.Attr), err
 }
 
 // free reports whether no rule restricts a path or anything below it.

@@ -53,7 +53,7 @@ func (g *guard) List(ctx context.Context, dir backends.ID) ([]backends.Entry, er
 	if g.allowsTree(Read, path) {
 		return entries, err
 	}
-	return slices.DeleteFunc(entries, func(e backends.Entry) bool { return !g.listed(join(path, e.Name), e.Type) }), err
+	return slices.DeleteFunc(entries, func(e backends.Entry) bool { return !g.listed(tree.Join(path, e.Name), e.Type) }), err
 }
 
 func (g *guard) Find(ctx context.Context, dir backends.ID, q backends.Query) ([]backends.Found, error) {
@@ -66,7 +66,7 @@ func (g *guard) Find(ctx context.Context, dir backends.ID, q backends.Query) ([]
 		return nil, syscall.ENOTSUP
 	}
 	found, err := finder.Find(ctx, dir, q)
-	return slices.DeleteFunc(found, func(f backends.Found) bool { return !g.allows(Read, join(path, f.Path)) }), err
+	return slices.DeleteFunc(found, func(f backends.Found) bool { return !g.allows(Read, tree.Join(path, f.Path)) }), err
 }
 
 func (g *guard) Readlink(ctx context.Context, id backends.ID) (string, error) {
