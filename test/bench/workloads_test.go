@@ -76,7 +76,8 @@ func (r *round) command(name string, argv ...string) {
 		cmd := exec.Command(argv[0], argv[1:]...)
 		cmd.Dir, cmd.Env = r.s.dir, append(os.Environ(), "GIT_CONFIG_GLOBAL=/dev/null")
 		var err error
-		if output, err = cmd.Output(); err != nil {
+		output, err = cmd.Output()
+		if err != nil {
 			r.t.Fatalf("%s on %s: %v", name, r.s.name, err)
 		}
 	}

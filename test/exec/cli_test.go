@@ -72,7 +72,8 @@ func (s *screen) Write(p []byte) (int, error) {
 func (s *screen) await(t *testing.T, want string) {
 	t.Helper()
 	defer func() {
-		if s.mu.Lock(); t.Failed() {
+		s.mu.Lock()
+		if t.Failed() {
 			t.Logf("the screen has %q", s.text)
 		}
 		s.mu.Unlock()
@@ -82,7 +83,8 @@ func (s *screen) await(t *testing.T, want string) {
 		defer s.mu.Unlock()
 		before, after, found := strings.Cut(s.text, want)
 		if found {
-			if s.text = after; strings.Contains(before, "job control") {
+			s.text = after
+			if strings.Contains(before, "job control") {
 				t.Errorf("the shell said %q", before)
 			}
 		}

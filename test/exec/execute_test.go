@@ -66,7 +66,7 @@ func TestNoProcessIsLeft(t *testing.T) {
 			w.Sh("rm -f started")
 			api, returned := w.api(), make(chan error, 1)
 			go func() {
-				returned <- api.Call(end.ctx, "execute", tools.ExecuteArgs{Command: escapee}, new(tools.ExecuteResult))
+				returned <- api.CallTool(end.ctx, "execute", tools.ExecuteArgs{Command: escapee}, new(tools.ExecuteResult))
 			}()
 			harness.Eventually(t, "the command runs", func() bool {
 				_, err := os.Stat(w.Path("started"))
@@ -139,7 +139,7 @@ func TestRefusedUnmountLeavesCommandsRunning(t *testing.T) {
 		api, returned := w.api(), make(chan error, 1)
 		go func() {
 			args := tools.ExecuteArgs{Command: "touch started; until [ -e go ]; do sleep 0.01; done; echo lived"}
-			returned <- api.Call(t.Context(), "execute", args, &result)
+			returned <- api.CallTool(t.Context(), "execute", args, &result)
 		}()
 		var held *os.File
 		harness.Eventually(t, "the command runs", func() bool {

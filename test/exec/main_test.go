@@ -10,8 +10,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/deepmount/deepmount/internal/app/client"
-	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/test/internal/harness"
 	"github.com/deepmount/deepmount/tools"
@@ -52,8 +51,8 @@ func prepare(t *testing.T, args ...string) *workspace {
 }
 
 // api returns a client of the present daemon.
-func (w *workspace) api() toolapi.Client {
-	return toolapi.Client{Workspace: client.New(state.Running{Mountpoint: w.Dir, Socket: w.Socket})}
+func (w *workspace) api() *api.Client {
+	return api.NewClient(state.Running{Mountpoint: w.Dir, Socket: w.Socket})
 }
 
 func mount(t *testing.T, args ...string) *workspace {
@@ -63,7 +62,7 @@ func mount(t *testing.T, args ...string) *workspace {
 }
 
 func (w *workspace) try(args tools.ExecuteArgs) (result tools.ExecuteResult, err error) {
-	err = w.api().Call(w.t.Context(), "execute", args, &result)
+	err = w.api().CallTool(w.t.Context(), "execute", args, &result)
 	return result, err
 }
 
@@ -83,7 +82,7 @@ func (w *workspace) prints(command, want string) {
 }
 
 func (w *workspace) writeFile(path, content string) error {
-	return w.api().Call(w.t.Context(), "write_file", map[string]string{"file_path": path, "content": content}, new(struct{}))
+	return w.api().CallTool(w.t.Context(), "write_file", map[string]string{"file_path": path, "content": content}, new(struct{}))
 }
 
 // processes counts the commands' processes, wherever they have gone.

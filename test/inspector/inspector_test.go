@@ -128,7 +128,8 @@ func TestOnlyItsOwnPageGetsIn(t *testing.T) {
 	} {
 		request, err := http.NewRequest(c.method, c.url, nil)
 		check(t, err)
-		if request.Host = c.host; c.origin != "" {
+		request.Host = c.host
+		if c.origin != "" {
 			request.Header.Set("Origin", c.origin)
 		}
 		response, err := http.DefaultClient.Do(request)

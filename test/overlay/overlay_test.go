@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/test/internal/harness"
 )
 
@@ -149,7 +149,7 @@ func TestConflictsAreRefused(t *testing.T) {
 	harness.Eventually(t, "the edit below shows", func() bool { return p.Read("repo/src/util.txt") == "edited\n" })
 	before := p.below(snapshot)
 	p.Run("apply", "/repo/").Fails(t, 1, "/repo/README", "--force")
-	var result server.ApplyResult
+	var result api.ApplyResult
 	harness.Check(t, json.Unmarshal([]byte(p.Run("apply", "--dry-run", "--json", "/repo/").OK(t)), &result))
 	if len(result.Changes) != 2 || !result.Changes[0].Conflict || result.Changes[1].Conflict {
 		t.Errorf("the dry run gave %+v", result)

@@ -91,7 +91,8 @@ func appending(t *testing.T, w *harness.Workspace, route string) *load {
 		},
 		verify: func(acknowledged int) (n int) {
 			for got := range strings.Lines(w.Read(route + "/log")) {
-				if n++; got != line(n) {
+				n++
+				if got != line(n) {
 					t.Fatalf("line %d of %s/log is %q", n, route, got)
 				}
 			}

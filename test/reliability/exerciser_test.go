@@ -82,7 +82,8 @@ func (e *exerciser) read() {
 	}
 	e.same(got[:n], e.model[min(off, len(e.model)):min(off+len(got), len(e.model))])
 	info, err := e.file.Stat()
-	if check(e, err); info.Size() != int64(len(e.model)) {
+	check(e, err)
+	if info.Size() != int64(len(e.model)) {
 		e.Fatalf("the size is %d, want %d, after %q", info.Size(), len(e.model), e.recent)
 	}
 }
@@ -186,7 +187,8 @@ func exercise(t *testing.T, count int) {
 				name := all[e.rand.IntN(len(all))]()
 				e.recent = append(e.recent[max(0, len(e.recent)-10):], fmt.Sprint(i, " ", name))
 			}
-			if e.file.Close(); route != "memory" {
+			e.file.Close()
+			if route != "memory" {
 				w.Remount()
 			}
 			e.same([]byte(w.Read(e.name)), e.model)

@@ -7,8 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/deepmount/deepmount/internal/app/client"
-	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/test/internal/harness"
 	"github.com/deepmount/deepmount/tools"
@@ -18,12 +17,12 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 // agent calls the tools over the socket.
 type agent struct {
-	toolapi.Client
+	*api.Client
 	t *testing.T
 }
 
 func connect(t *testing.T, w *harness.Workspace) agent {
-	return agent{toolapi.Client{Workspace: client.New(state.Running{Mountpoint: w.Dir, Socket: w.Socket})}, t}
+	return agent{api.NewClient(state.Running{Mountpoint: w.Dir, Socket: w.Socket}), t}
 }
 
 // onEachRoute runs a test in a directory of each local backend, on one mount.
@@ -35,13 +34,13 @@ func onEachRoute(t *testing.T, test func(t *testing.T, w *harness.Workspace, a a
 }
 
 func (a agent) try(tool string, args any) error {
-	return a.Call(a.t.Context(), tool, args, new(struct{}))
+	return a.CallTool(a.t.Context(), tool, args, new(struct{}))
 }
 
 // call may be used from any goroutine.
 func call[R any](a agent, tool string, args any) (result R) {
 	a.t.Helper()
-	if err := a.Call(a.t.Context(), tool, args, &result); err != nil {
+	if err := a.CallTool(a.t.Context(), tool, args, &result); err != nil {
 		a.t.Errorf("%s: %v", tool, err)
 	}
 	return result

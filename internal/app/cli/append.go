@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -21,7 +21,7 @@ func appendCommand() command {
 		setup: func(flags *pflag.FlagSet) runFunc {
 			return withTools(flags, func(ctx context.Context, r toolRun) error {
 				// Any more than this, and the workspace refuses the request.
-				data, err := io.ReadAll(io.LimitReader(r.content(), toolapi.MaxRequest))
+				data, err := io.ReadAll(io.LimitReader(r.content(), api.MaxRequest))
 				if err != nil {
 					return err
 				}

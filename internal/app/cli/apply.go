@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,8 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/client"
-	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/patch"
 	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/mount"
@@ -43,9 +41,9 @@ and names those. If it is cut short, run it again to do the rest.
 				}
 				prefix := args[0]
 				if m, err := spec.ParseMatch(prefix); err != nil || !m.IsRule() {
-					prefix = pastPath(c, prefix)
+					prefix, _ = workspacePath(c, prefix)
 				}
-				result, err := apply(ctx, c, server.ApplyRequest{Path: prefix, ApplyOptions: opts})
+				result, err := apply(ctx, c, api.ApplyRequest{Path: prefix, ApplyOptions: opts})
 				if err != nil {
 					return err
 				}
@@ -64,16 +62,16 @@ and names those. If it is cut short, run it again to do the rest.
 	}
 }
 
-func apply(ctx context.Context, c *client.Client, request server.ApplyRequest) (server.ApplyResult, error) {
-	var result server.ApplyResult
+func apply(ctx context.Context, c *api.Client, request api.ApplyRequest) (api.ApplyResult, error) {
+	var result api.ApplyResult
 	err := c.Call(ctx, http.MethodPost, "/v1/overlay/apply", request, &result)
-	if failure, ok := errors.AsType[*client.Error](err); ok && failure.Status == http.StatusInternalServerError {
-		err = fmt.Errorf("%s\nNothing is lost: put that right and run the command again", patch.Printable(failure.Message))
+	if api.HasStatus(err, http.StatusInternalServerError) {
+		err = fmt.Errorf("%s\nNothing is lost: put that right and run the command again", patch.Printable(err.Error()))
 	}
 	return result, err
 }
 
-func printApplied(w io.Writer, result server.ApplyResult, opts mount.ApplyOptions) {
+func printApplied(w io.Writer, result api.ApplyResult, opts mount.ApplyOptions) {
 	changes := result.Changes
 	if result.Refused {
 		changes = slices.DeleteFunc(changes, func(c mount.PendingChange) bool { return !c.Conflict })

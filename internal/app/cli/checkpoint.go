@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/backends/history"
-	"github.com/deepmount/deepmount/internal/app/client"
-	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/internal/app/api"
+	"github.com/deepmount/deepmount/mount"
 )
 
 const checkpointsRoute = "/v1/history/checkpoints"
@@ -41,7 +41,7 @@ Without NAME, the checkpoints are listed.`,
 					return c.Call(ctx, http.MethodDelete, checkpointsRoute+"/"+url.PathEscape(args[0]), nil, nil)
 				}
 				var made history.Checkpoint
-				if err := c.Call(ctx, http.MethodPost, checkpointsRoute, server.CheckpointRequest{Name: args[0]}, &made); err != nil {
+				if err := c.Call(ctx, http.MethodPost, checkpointsRoute, mount.CheckpointOptions{Name: args[0]}, &made); err != nil {
 					return err
 				} else if *asJSON {
 					return printJSON(e.stdout, made)
@@ -53,8 +53,8 @@ Without NAME, the checkpoints are listed.`,
 	}
 }
 
-func listCheckpoints(ctx context.Context, e *env, c *client.Client, asJSON bool) error {
-	var list server.CheckpointList
+func listCheckpoints(ctx context.Context, e *env, c *api.Client, asJSON bool) error {
+	var list api.CheckpointList
 	switch err := c.Call(ctx, http.MethodGet, checkpointsRoute, nil, &list); {
 	case err != nil:
 		return err

@@ -12,7 +12,7 @@ import (
 	"runtime/debug"
 	"syscall"
 
-	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/host/process"
 	"github.com/deepmount/deepmount/internal/host/trim"
 	"github.com/deepmount/deepmount/mount"
@@ -97,7 +97,8 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount
 	var orphaned <-chan struct{}
 	if s.Parent != 0 {
 		var err error
-		if orphaned, err = processEnd(s.Parent); err != nil {
+		orphaned, err = processEnd(s.Parent)
+		if err != nil {
 			return fmt.Errorf("--parent %d: %w", s.Parent, err)
 		}
 	}
@@ -110,21 +111,22 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount
 	if l.Argv[0] == "serve" {
 		start = mount.Serve
 	}
-	var api *server.Server
+	var server *api.Server
 	s.Ready = func(w *mount.Workspace) (err error) {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		if api, err = server.Listen(w); err != nil {
+		server, err = api.Listen(w)
+		if err != nil {
 			return err
 		}
-		status := api.Status()
+		status := server.Status()
 		logCrashes(status.State)
 		return started(status)
 	}
 	w, err := start(ctx, s.Config)
-	if api != nil {
-		defer api.Close()
+	if server != nil {
+		defer server.Close()
 	}
 	if err != nil {
 		return err

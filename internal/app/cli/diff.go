@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,8 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/backends/history"
-	"github.com/deepmount/deepmount/internal/app/client"
-	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/internal/format/patch"
 	"github.com/deepmount/deepmount/mount"
@@ -75,14 +73,15 @@ there. Lines that start with # name what a patch cannot show.`,
 }
 
 // diffRequest returns the API route and the query for diff's arguments.
-func diffRequest(ctx context.Context, c *client.Client, args []string, step uint64) (string, url.Values, error) {
+func diffRequest(ctx context.Context, c *api.Client, args []string, step uint64) (string, url.Values, error) {
 	query := url.Values{}
 	if step != 0 {
 		query.Set("step", fmt.Sprint(step))
 	}
 	if n := len(args); n == 3 || n > 0 && (step != 0 || !isPoint(ctx, c, args[n-1])) {
-		path := pastPath(c, args[n-1])
-		if query.Set("path", path); n == 1 && step == 0 && isOverlay(ctx, c, path) {
+		path, _ := workspacePath(c, args[n-1])
+		query.Set("path", path)
+		if n == 1 && step == 0 && isOverlay(ctx, c, path) {
 			return "/v1/overlay/diff", query, nil
 		}
 		if n < 3 && step == 0 && !strings.ContainsAny(args[n-1], "/") && !isKnownPath(ctx, c, path) {
@@ -100,13 +99,13 @@ var stepPoint = regexp.MustCompile(`^([0-9]+\^?|` + history.Now + `)$`)
 
 // The three that follow leave failures to the request for the diff.
 
-func isPoint(ctx context.Context, c *client.Client, arg string) bool {
-	var list server.CheckpointList
+func isPoint(ctx context.Context, c *api.Client, arg string) bool {
+	var list api.CheckpointList
 	return stepPoint.MatchString(arg) || c.Call(ctx, http.MethodGet, "/v1/history/checkpoints", nil, &list) == nil &&
 		slices.ContainsFunc(list.Checkpoints, func(cp history.Checkpoint) bool { return cp.Name == arg })
 }
 
-func isOverlay(ctx context.Context, c *client.Client, path string) bool {
+func isOverlay(ctx context.Context, c *api.Client, path string) bool {
 	var status mount.Status
 	var nearest mount.RouteStatus
 	_ = c.Call(ctx, http.MethodGet, "/v1/status", nil, &status)
@@ -118,13 +117,12 @@ func isOverlay(ctx context.Context, c *client.Client, path string) bool {
 	return nearest.Backend == "overlay"
 }
 
-func isKnownPath(ctx context.Context, c *client.Client, path string) bool {
-	var page server.StepPage
+func isKnownPath(ctx context.Context, c *api.Client, path string) bool {
+	var page api.StepPage
 	query := url.Values{"path": {path}, "limit": {"1"}}.Encode()
 	if c.Call(ctx, http.MethodGet, "/v1/history/steps?"+query, nil, &page) != nil || len(page.Steps) > 0 {
 		return true
 	}
 	err := c.Call(ctx, http.MethodGet, "/v1/history/tree?"+url.Values{"path": {path}}.Encode(), nil, nil)
-	refusal, refused := errors.AsType[*client.Error](err)
-	return !refused || refusal.Status != http.StatusNotFound
+	return !api.HasStatus(err, http.StatusNotFound)
 }

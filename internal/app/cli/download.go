@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/spf13/pflag"
-
-	"github.com/deepmount/deepmount/internal/app/toolapi"
 )
 
 func downloadCommand() command {
@@ -20,8 +18,8 @@ func downloadCommand() command {
 				if err != nil {
 					return err
 				}
-				r := toolRun{env: e, api: toolapi.Client{Workspace: c}, args: args}
-				return r.finish(nil, r.api.Download(ctx, r.absolutePath(0), e.stdout))
+				r := toolRun{env: e, client: c, args: args}
+				return r.finish(nil, r.client.Download(ctx, r.absolutePath(0), e.stdout))
 			}
 		},
 	}

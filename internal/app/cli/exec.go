@@ -12,11 +12,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"github.com/deepmount/deepmount/internal/app/client"
-	"github.com/deepmount/deepmount/internal/app/execapi"
-	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format"
-	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/mount"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -42,10 +39,10 @@ status is the command's, or 124 after a timeout. The workspace needs --exec.`,
 				if err != nil {
 					return err
 				}
-				if here, err := syscall.Getwd(); *cwd == "" && err == nil && here != c.Mountpoint && tree.Within(here, c.Mountpoint) {
+				if here, inMount := workspacePath(c, "."); *cwd == "" && inMount && here != "/" {
 					*cwd = "."
 				}
-				call := tools.ExecuteArgs{Command: shellCommand(args), Cwd: toolPath(c.Mountpoint, *cwd)}
+				call := tools.ExecuteArgs{Command: shellCommand(args), Cwd: toolPath(c, *cwd)}
 				if flags.Changed("timeout") {
 					call.Timeout = new(timeout.Seconds())
 				}
@@ -69,21 +66,21 @@ func shellCommand(args []string) string {
 	return strings.Join(words, " ")
 }
 
-func executeAsTool(ctx context.Context, e *env, c *client.Client, call tools.ExecuteArgs) error {
+func executeAsTool(ctx context.Context, e *env, c *api.Client, call tools.ExecuteArgs) error {
 	var result tools.ExecuteResult
-	err := toolapi.Client{Workspace: c}.Call(ctx, "execute", call, &result)
+	err := c.CallTool(ctx, "execute", call, &result)
 	if _, answered := errors.AsType[*tools.Error](err); err != nil && !answered {
 		return err
 	}
-	if _, err := e.stdout.Write(toolapi.Encode(result, err)); err != nil {
+	if _, err := e.stdout.Write(api.EncodeResult(result, err)); err != nil {
 		return err
 	}
 	return exitStatus(result.ExitCode)
 }
 
-func executeStreaming(ctx context.Context, e *env, c *client.Client, call tools.ExecuteArgs) error {
-	start := execapi.Start{Command: format.EscapePath(call.Command), Cwd: call.Cwd, Timeout: call.Timeout}
-	streams := execapi.Streams{Stdin: e.stdin, Stdout: e.stdout, Stderr: e.stderr}
+func executeStreaming(ctx context.Context, e *env, c *api.Client, call tools.ExecuteArgs) error {
+	start := api.ExecRequest{Command: format.EscapePath(call.Command), Cwd: call.Cwd, Timeout: call.Timeout}
+	streams := api.Streams{Stdin: e.stdin, Stdout: e.stdout, Stderr: e.stderr}
 	restore := func() {}
 	tty, typed := asTerminal(e.stdin)
 	_, shownOut := asTerminal(e.stdout)
@@ -94,14 +91,15 @@ func executeStreaming(ctx context.Context, e *env, c *client.Client, call tools.
 		ctx, stop = signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 		defer stop()
 		var err error
-		if restore, err = attachTerminal(ctx, tty, &start, &streams); err != nil {
+		restore, err = attachTerminal(ctx, tty, &start, &streams)
+		if err != nil {
 			return err
 		}
 	} else {
 		// In a pipeline, what is typed belongs to the pager.
 		start.Stdin = !typed && (call.Command == "" || !isNull(e.stdin))
 	}
-	code, err := execapi.Run(ctx, c.Do, start, streams)
+	code, err := c.Exec(ctx, start, streams)
 	restore()
 	if err != nil {
 		fmt.Fprintln(e.stderr, "deepmount:", err)
@@ -128,12 +126,12 @@ func isNull(stream any) bool {
 }
 
 // attachTerminal hands every key, and each change of size, to the command's terminal.
-func attachTerminal(ctx context.Context, fd int, start *execapi.Start, streams *execapi.Streams) (restore func(), err error) {
-	size := func() execapi.Size {
+func attachTerminal(ctx context.Context, fd int, start *api.ExecRequest, streams *api.Streams) (restore func(), err error) {
+	size := func() api.TerminalSize {
 		columns, rows, _ := term.GetSize(fd) // programs take zero for unknown
-		return execapi.Size{Rows: uint16(rows), Columns: uint16(columns)}
+		return api.TerminalSize{Rows: uint16(rows), Columns: uint16(columns)}
 	}
-	changed, resizes := make(chan os.Signal, 1), make(chan execapi.Size)
+	changed, resizes := make(chan os.Signal, 1), make(chan api.TerminalSize)
 	signal.Notify(changed, syscall.SIGWINCH)
 	go func() {
 		for range changed {

@@ -38,7 +38,8 @@ func addPolicyFlags(flags *pflag.FlagSet, c *mount.Config) {
 		})
 	}
 	flags.Func("default-policy", "the `POLICY` where no rule matches: allow (the default) or deny", func(text string) error {
-		if p.Default = text; text != "allow" && text != "deny" {
+		p.Default = text
+		if text != "allow" && text != "deny" {
 			return errors.New("use allow or deny")
 		}
 		return nil

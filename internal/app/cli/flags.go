@@ -7,13 +7,13 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/client"
+	"github.com/deepmount/deepmount/internal/app/api"
 )
 
 // addWorkspaceFlag declares -C, and returns a function that finds the workspace.
-func addWorkspaceFlag(flags *pflag.FlagSet) func() (*client.Client, error) {
+func addWorkspaceFlag(flags *pflag.FlagSet) func() (*api.Client, error) {
 	dir := addWorkspaceDirFlag(flags)
-	return func() (*client.Client, error) { return client.Find(*dir) }
+	return func() (*api.Client, error) { return api.Find(*dir) }
 }
 
 func addWorkspaceDirFlag(flags *pflag.FlagSet) *string {

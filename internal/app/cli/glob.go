@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -23,7 +23,7 @@ func globCommand() command {
 			return withTools(flags, func(ctx context.Context, r toolRun) error {
 				args.Pattern, args.Path = nameText(r.args[0]), r.path(1)
 				return callTool(ctx, r, "glob", args, func(result tools.GlobResult) error {
-					defer r.note(toolapi.TruncationNote(result.TruncationReason))
+					defer r.note(api.TruncationNote(result.TruncationReason))
 					return r.print(fileLines(result.Matches, *long))
 				})
 			})

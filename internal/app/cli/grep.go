@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -29,9 +29,9 @@ func grepCommand() command {
 				}
 				args.Pattern, args.Path, args.Glob = r.args[0], r.path(1), nameText(args.Glob)
 				return callTool(ctx, r, "grep", args, func(result tools.GrepResult) error {
-					defer r.note(toolapi.TruncationNote(result.TruncationReason))
+					defer r.note(api.TruncationNote(result.TruncationReason))
 					var out strings.Builder
-					for line := range toolapi.GrepLines(result.Matches) {
+					for line := range api.GrepLines(result.Matches) {
 						out.WriteString(line + "\n")
 					}
 					return r.print(out.String())

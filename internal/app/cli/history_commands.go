@@ -5,14 +5,10 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"path/filepath"
-	"strings"
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/client"
-	"github.com/deepmount/deepmount/internal/host/state"
-	"github.com/deepmount/deepmount/internal/tree"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -32,26 +28,9 @@ func addHistoryFlags(flags *pflag.FlagSet, c *mount.Config) {
 	listFlag(flags, &h.Exclude, "history-exclude", "leave what this `GLOB` matches out of the history (repeatable)")
 }
 
-// pastPath turns an argument into a workspace path, without asking whether it
-// exists now. A relative one starts where the user is, if it then leads into the mount.
-func pastPath(c *client.Client, arg string) string {
-	host := arg
-	if cwd, err := state.Canonical("."); err == nil && !filepath.IsAbs(arg) {
-		host = filepath.Join(cwd, arg)
-	}
-	if tree.Within(host, c.Mountpoint) {
-		arg = "/" + strings.TrimPrefix(strings.TrimPrefix(host, c.Mountpoint), "/")
-	}
-	return nameText(arg)
-}
-
 // openStream returns the body of a GET, which the caller closes.
-func openStream(ctx context.Context, c *client.Client, path string, query url.Values) (io.ReadCloser, error) {
-	request, err := client.NewRequest(ctx, http.MethodGet, path+"?"+query.Encode(), nil)
-	if err != nil {
-		return nil, err
-	}
-	response, err := c.Do(request)
+func openStream(ctx context.Context, c *api.Client, path string, query url.Values) (io.ReadCloser, error) {
+	response, err := c.Do(ctx, http.MethodGet, path+"?"+query.Encode(), nil)
 	if err != nil {
 		return nil, err
 	}

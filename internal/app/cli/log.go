@@ -18,8 +18,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/backends/history"
-	"github.com/deepmount/deepmount/internal/app/client"
-	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/spec"
 )
 
@@ -46,20 +45,23 @@ that changed or named that file or directory are shown. A TIME is an age such as
 				switch {
 				case l.limit < 0:
 					return usagef("--limit is %d: give a number of steps, or 0 for all", l.limit)
-				case l.query.Has("kind") && !slices.Contains(server.StepKinds, l.query.Get("kind")):
-					return usagef("--kind is %q: give one of %s", l.query.Get("kind"), strings.Join(server.StepKinds, ", "))
+				case l.query.Has("kind") && !slices.Contains(api.StepKinds, l.query.Get("kind")):
+					return usagef("--kind is %q: give one of %s", l.query.Get("kind"), strings.Join(api.StepKinds, ", "))
 				case flags.Changed("step") && (*follow || *changed || len(args)+len(l.query) > 0):
 					return usagef("--step shows one step, and takes no PATH, filter or --follow")
 				}
-				if l.client, err = find(); err != nil {
+				l.client, err = find()
+				if err != nil {
 					return err
 				}
 				l.env, l.asJSON = e, *asJSON
 				if flags.Changed("step") {
 					return l.showOne(ctx, *step)
 				}
-				if l.query.Set("changed", strconv.FormatBool(*changed)); len(args) > 0 {
-					l.query.Set("path", pastPath(l.client, args[0]))
+				l.query.Set("changed", strconv.FormatBool(*changed))
+				if len(args) > 0 {
+					path, _ := workspacePath(l.client, args[0])
+					l.query.Set("path", path)
 				}
 				return l.show(ctx, *follow)
 			}
@@ -69,7 +71,7 @@ that changed or named that file or directory are shown. A TIME is an age such as
 
 type logger struct {
 	*env
-	client *client.Client
+	client *api.Client
 	query  url.Values
 	limit  int
 	asJSON bool
@@ -110,12 +112,13 @@ func parseMoment(text string, now time.Time) (time.Time, error) {
 // latest returns the steps to show, oldest first, and whether there are earlier ones.
 func (l *logger) latest(ctx context.Context) (steps []history.Step, more bool, err error) {
 	query := maps.Clone(l.query)
-	for more = true; more && (l.limit == 0 || len(steps) < l.limit); {
+	more = true
+	for more && (l.limit == 0 || len(steps) < l.limit) {
 		query.Set("limit", strconv.Itoa(min(logPage, cmp.Or(l.limit, len(steps)+logPage)-len(steps))))
 		if len(steps) > 0 {
 			query.Set("before", fmt.Sprint(steps[len(steps)-1].ID))
 		}
-		var page server.StepPage
+		var page api.StepPage
 		if err := l.client.Call(ctx, http.MethodGet, "/v1/history/steps?"+query.Encode(), nil, &page); err != nil {
 			return nil, false, err
 		}
@@ -168,7 +171,8 @@ func (l *logger) follow(ctx context.Context) error {
 		if step.Running && !l.asJSON && (step.Command == "" || announced[step.ID]) {
 			continue
 		}
-		if announced[step.ID] = true; !step.Running {
+		announced[step.ID] = true
+		if !step.Running {
 			delete(announced, step.ID)
 		}
 		if err := l.print(&step); err != nil {
@@ -195,7 +199,8 @@ func (l *logger) showOne(ctx context.Context, id uint64) error {
 		}
 		last := len(step.Changes) == 0
 		changes = append(changes, step.Changes...)
-		if step.Changes = changes; last {
+		step.Changes = changes
+		if last {
 			break
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/internal/app/mcp"
-	"github.com/deepmount/deepmount/internal/app/toolapi"
 )
 
 func mcpCommand() command {
@@ -22,7 +21,7 @@ func mcpCommand() command {
 				if err != nil {
 					return err
 				}
-				return mcp.Serve(ctx, toolapi.Client{Workspace: c}, e.stdin, e.stdout)
+				return mcp.Serve(ctx, c, e.stdin, e.stdout)
 			}
 		},
 	}

@@ -61,10 +61,12 @@ deepmount migrate bolt:results.db 'postgres://localhost/agents?namespace=results
 }
 
 func parseMigration(fromText, toText string) (from, to spec.Spec, err error) {
-	if from, err = parseStore(fromText); err != nil {
+	from, err = parseStore(fromText)
+	if err != nil {
 		return from, to, err
 	}
-	if to, err = parseStore(toText); err != nil {
+	to, err = parseStore(toText)
+	if err != nil {
 		return from, to, err
 	}
 	if readOnly, _ := to.Bool("ro"); readOnly {

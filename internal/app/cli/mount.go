@@ -84,7 +84,8 @@ func setupStart(flags *pflag.FlagSet) runFunc {
 func newLaunch(e *env, configFile string) (launch, error) {
 	l := launch{Argv: e.argv}
 	var err error
-	if l.Cwd, err = state.Canonical("."); err != nil {
+	l.Cwd, err = state.Canonical(".")
+	if err != nil {
 		return l, err
 	}
 	const limit = 1 << 20
@@ -101,7 +102,8 @@ func newLaunch(e *env, configFile string) (launch, error) {
 		defer file.Close()
 		source = file
 	}
-	if l.ConfigText, err = io.ReadAll(io.LimitReader(source, limit+1)); err != nil {
+	l.ConfigText, err = io.ReadAll(io.LimitReader(source, limit+1))
+	if err != nil {
 		return l, fmt.Errorf("cannot read the config file: %w", err)
 	}
 	if len(l.ConfigText) > limit {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -26,7 +26,7 @@ func readCommand() command {
 						defer r.note(fmt.Sprintf("%q is not text, so that is base64; `deepmount download` prints its bytes", r.args[0]))
 						return r.print(result.FileData.Content + "\n")
 					}
-					defer r.note(toolapi.PageNote(&result))
+					defer r.note(api.PageNote(&result))
 					return r.print(result.FileData.Content)
 				})
 			})

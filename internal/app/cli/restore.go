@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/backends/history"
-	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/mount"
 )
 
 func restoreCommand() command {
@@ -28,9 +28,9 @@ restore is a step itself, so it can be undone.`,
 				if err != nil {
 					return err
 				}
-				request := server.RestoreRequest{To: args[0], DryRun: *dryRun}
+				request := mount.RestoreOptions{To: args[0], DryRun: *dryRun}
 				if len(args) > 1 {
-					request.Path = pastPath(c, args[1])
+					request.Path, _ = workspacePath(c, args[1])
 				}
 				var out history.Outcome
 				if err := c.Call(ctx, http.MethodPost, "/v1/history/restore", request, &out); err != nil {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/client"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/mount"
@@ -30,7 +30,7 @@ func statusCommand() command {
 				if len(args) > 0 {
 					*dir = args[0]
 				}
-				c, err := client.Find(*dir)
+				c, err := api.Find(*dir)
 				if err == nil {
 					return showStatus(ctx, e, c, *asJSON)
 				}
@@ -38,7 +38,7 @@ func statusCommand() command {
 					return err
 				}
 				for _, w := range state.List(func(string) bool { return true }) {
-					if err = showStatus(ctx, e, client.New(w), false); err != nil {
+					if err = showStatus(ctx, e, api.NewClient(w), false); err != nil {
 						break
 					}
 				}
@@ -48,7 +48,7 @@ func statusCommand() command {
 	}
 }
 
-func showStatus(ctx context.Context, e *env, c *client.Client, asJSON bool) error {
+func showStatus(ctx context.Context, e *env, c *api.Client, asJSON bool) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	var status mount.Status

@@ -13,11 +13,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"github.com/deepmount/deepmount/internal/app/toolapi"
-	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/patch"
-	"github.com/deepmount/deepmount/internal/host/state"
-	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -31,7 +28,7 @@ func toolCommands() []command {
 // toolRun is one run of a command that calls a tool.
 type toolRun struct {
 	*env
-	api    toolapi.Client
+	client *api.Client
 	args   []string
 	asJSON bool
 }
@@ -44,7 +41,7 @@ func withTools(flags *pflag.FlagSet, run func(context.Context, toolRun) error) r
 		if err != nil {
 			return err
 		}
-		return run(ctx, toolRun{e, toolapi.Client{Workspace: c}, args, *asJSON})
+		return run(ctx, toolRun{e, c, args, *asJSON})
 	}
 }
 
@@ -55,20 +52,7 @@ func (r toolRun) path(i int) string {
 	if i < len(r.args) {
 		p = r.args[i]
 	}
-	return toolPath(r.api.Workspace.Mountpoint, p)
-}
-
-// toolPath spells a path that leads into the mount, from the current directory or
-// through a symlink, as the host path that the tools know. They get any other as
-// it is, and an absolute one with "..", which they refuse.
-func toolPath(mountpoint, p string) string {
-	if p == "" || filepath.IsAbs(p) && strings.Contains(p+"/", "/../") {
-		return nameText(p)
-	}
-	if host, err := state.Canonical(p); err == nil && tree.Within(host, mountpoint) {
-		p = host + p[len(strings.TrimRight(p, "/")):]
-	}
-	return nameText(p)
+	return toolPath(r.client, p)
 }
 
 // absolutePath is path for a transfer, which takes no relative one.
@@ -77,14 +61,6 @@ func (r toolRun) absolutePath(i int) string {
 		return p
 	}
 	return "/" + r.path(i)
-}
-
-// nameText takes a name as its bytes, or in the form that the tools print.
-func nameText(name string) string {
-	if utf8.ValidString(name) {
-		return name
-	}
-	return format.EscapePath(name)
 }
 
 // needText refuses arguments that JSON would alter.
@@ -112,7 +88,7 @@ func (r toolRun) content() io.Reader {
 // be nil. show is given partial results too.
 func callTool[R any](ctx context.Context, r toolRun, name string, args any, show func(R) error) error {
 	var result R
-	err := r.api.Call(ctx, name, args, &result)
+	err := r.client.CallTool(ctx, name, args, &result)
 	if !r.asJSON && show != nil {
 		err = errors.Join(err, show(result))
 	}
@@ -123,7 +99,7 @@ func callTool[R any](ctx context.Context, r toolRun, name string, args any, show
 func (r toolRun) finish(result any, err error) error {
 	failure, failed := errors.AsType[*tools.Error](err)
 	if r.asJSON && (err == nil || failed) {
-		if _, err := r.stdout.Write(toolapi.Encode(result, err)); err != nil {
+		if _, err := r.stdout.Write(api.EncodeResult(result, err)); err != nil {
 			return err
 		}
 	}

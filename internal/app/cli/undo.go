@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/backends/history"
-	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/mount"
 )
 
 func undoCommand() command {
@@ -22,9 +22,10 @@ step itself, so undoing it redoes the original.`,
 		setup: func(flags *pflag.FlagSet) runFunc {
 			dryRun, find, asJSON := addDryRunFlag(flags), addWorkspaceFlag(flags), addJSONFlag(flags)
 			return func(ctx context.Context, e *env, args []string) (err error) {
-				request := server.UndoRequest{DryRun: *dryRun}
+				request := mount.UndoOptions{DryRun: *dryRun}
 				if len(args) > 0 {
-					if request.Step, err = strconv.ParseUint(args[0], 10, 63); err != nil || request.Step == 0 {
+					request.Step, err = strconv.ParseUint(args[0], 10, 63)
+					if err != nil || request.Step == 0 {
 						return usagef("%q is not a step: give a number from `deepmount log`, or go back to a checkpoint with `deepmount restore`", args[0])
 					}
 				}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,8 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/fusefs"
-	"github.com/deepmount/deepmount/internal/app/client"
-	"github.com/deepmount/deepmount/internal/app/server"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/internal/host/mounts"
 	"github.com/deepmount/deepmount/internal/host/state"
@@ -49,13 +47,13 @@ while processes use the mount, or while accepted data cannot be stored.`,
 	}
 }
 
-func unmount(ctx context.Context, dir string, force bool) (server.UnmountResult, error) {
+func unmount(ctx context.Context, dir string, force bool) (api.UnmountResult, error) {
 	path, err := state.Canonical(dir)
 	if err != nil {
-		return server.UnmountResult{}, err
+		return api.UnmountResult{}, err
 	}
-	result := server.UnmountResult{Mountpoint: path, Discarded: []mount.Discarded{}}
-	c, err := client.Find(path)
+	result := api.UnmountResult{Mountpoint: path, Discarded: []mount.Discarded{}}
+	c, err := api.Find(path)
 	if err != nil || c.Mountpoint != path {
 		if cleared, err := fusefs.ClearStale(path); cleared {
 			return result, err
@@ -68,14 +66,14 @@ func unmount(ctx context.Context, dir string, force bool) (server.UnmountResult,
 		}
 		return result, err
 	}
-	err = c.Call(ctx, http.MethodPost, "/v1/unmount", server.UnmountRequest{Force: force}, &result)
-	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusConflict {
+	err = c.Call(ctx, http.MethodPost, "/v1/unmount", api.UnmountRequest{Force: force}, &result)
+	if api.HasStatus(err, http.StatusConflict) {
 		err = fmt.Errorf("%w\nPut that right and try again, or end the workspace anyway with --force", err)
 	}
 	return result, err
 }
 
-func printUnmounted(w io.Writer, result server.UnmountResult) {
+func printUnmounted(w io.Writer, result api.UnmountResult) {
 	fmt.Fprintln(w, "Unmounted", result.Mountpoint)
 	for _, d := range result.Discarded {
 		if d.Entries > 0 {

@@ -29,9 +29,9 @@ func writeCommand() command {
 				case err != nil:
 					return err
 				case len(head) > maxText:
-					return r.finish(r.api.Upload(ctx, path, *version, io.MultiReader(bytes.NewReader(head), content)))
+					return r.finish(r.client.Upload(ctx, path, *version, io.MultiReader(bytes.NewReader(head), content)))
 				case !utf8.Valid(head):
-					return r.finish(r.api.Upload(ctx, path, *version, bytes.NewReader(head)))
+					return r.finish(r.client.Upload(ctx, path, *version, bytes.NewReader(head)))
 				}
 				return callTool[tools.WriteResult](ctx, r, "write_file", tools.WriteArgs{FilePath: path, Content: string(head), Version: *version}, nil)
 			})

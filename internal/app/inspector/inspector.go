@@ -16,7 +16,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/deepmount/deepmount/internal/app/client"
+	"github.com/deepmount/deepmount/internal/app/api"
 )
 
 //go:embed static
@@ -35,7 +35,7 @@ var forwarded = []string{"GET /v1/status", "GET /v1/history/", "POST /v1/history
 
 // Inspector serves the page to whoever knows its address.
 type Inspector struct {
-	workspace *client.Client
+	workspace *api.Client
 	// token is the first part of every path. A cookie would go to every other
 	// server on this machine too.
 	token string
@@ -43,7 +43,7 @@ type Inspector struct {
 }
 
 // New returns an inspector with a fresh token.
-func New(workspace *client.Client) *Inspector {
+func New(workspace *api.Client) *Inspector {
 	in := &Inspector{workspace: workspace, token: rand.Text(), mux: http.NewServeMux()}
 	files, _ := fs.Sub(static, "static") // the directory is embedded
 	in.mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {

@@ -41,13 +41,15 @@ func convert(node ast.Node, source []byte, depth int) element {
 		if !n.IsRaw() {
 			value = util.UnescapePunctuations(util.ResolveEntityNames(util.ResolveNumericReferences(value)))
 		}
-		if e.Text = string(value); n.SoftLineBreak() || n.HardLineBreak() {
+		e.Text = string(value)
+		if n.SoftLineBreak() || n.HardLineBreak() {
 			e.Text += "\n"
 		}
 	case *ast.RawHTML:
 		e = element{Tag: "code", Text: string(n.Segments.Value(source))}
 	case *ast.HTMLBlock:
-		if e = (element{Tag: "pre", Text: string(n.Lines().Value(source))}); n.HasClosure() {
+		e = (element{Tag: "pre", Text: string(n.Lines().Value(source))})
+		if n.HasClosure() {
 			e.Text += string(n.ClosureLine.Value(source))
 		}
 	case *ast.CodeBlock, *ast.FencedCodeBlock:

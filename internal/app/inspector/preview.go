@@ -1,14 +1,13 @@
 package inspector
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 	"path"
 	"strings"
 
-	"github.com/deepmount/deepmount/internal/app/client"
+	"github.com/deepmount/deepmount/internal/app/api"
 )
 
 const markdownLimit = 1 << 20
@@ -18,28 +17,18 @@ var imageTypes = map[string]string{
 	".avif": "image/avif", ".bmp": "image/bmp", ".ico": "image/x-icon", ".svg": "image/svg+xml",
 }
 
-func answer(w http.ResponseWriter, status int, value any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value) // fails only if the page has gone
-}
-
 func fail(w http.ResponseWriter, status int, message string) {
-	answer(w, status, map[string]string{"error": message})
+	api.WriteJSON(w, status, api.Error{Message: message})
 }
 
 // content opens the file that the query names, or answers with the reason.
 func (in *Inspector) content(w http.ResponseWriter, r *http.Request) io.ReadCloser {
-	var response *http.Response
-	request, err := client.NewRequest(r.Context(), http.MethodGet, "/v1/history/content?"+r.URL.Query().Encode(), nil)
-	if err == nil {
-		response, err = in.workspace.Do(request)
-	}
+	response, err := in.workspace.Do(r.Context(), http.MethodGet, "/v1/history/content?"+r.URL.Query().Encode(), nil)
 	if err == nil {
 		return response.Body
 	}
 	status := http.StatusBadGateway
-	if refusal, ok := errors.AsType[*client.Error](err); ok {
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
 		status = refusal.Status
 	}
 	fail(w, status, err.Error())
@@ -68,5 +57,5 @@ func (in *Inspector) markdown(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusBadGateway, err.Error())
 		return
 	}
-	answer(w, http.StatusOK, outline(source))
+	api.WriteJSON(w, http.StatusOK, outline(source))
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/host/process"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -25,8 +25,8 @@ const (
 )
 
 // Serve offers the tools that the workspace grants, until the input ends.
-func Serve(ctx context.Context, client toolapi.Client, in io.Reader, out io.Writer) error {
-	granted, err := client.Offered(ctx)
+func Serve(ctx context.Context, client *api.Client, in io.Reader, out io.Writer) error {
+	granted, err := client.OfferedTools(ctx)
 	if err != nil {
 		return err
 	}
@@ -42,14 +42,14 @@ func Serve(ctx context.Context, client toolapi.Client, in io.Reader, out io.Writ
 		server.AddTool(&mcp.Tool{
 			Name: tool.Name, Description: tool.Description, InputSchema: schema,
 			Annotations: &mcp.ToolAnnotations{
-				ReadOnlyHint:    tool.Effect == toolapi.Reads,
-				DestructiveHint: new(tool.Effect == toolapi.Destroys),
-				IdempotentHint:  tool.Effect == toolapi.Reads || tool.Name == "write_file" || tool.Name == "delete",
+				ReadOnlyHint:    tool.Effect == api.Reads,
+				DestructiveHint: new(tool.Effect == api.Destroys),
+				IdempotentHint:  tool.Effect == api.Reads || tool.Name == "write_file" || tool.Name == "delete",
 				OpenWorldHint:   new(tool.Name == "execute"),
 			},
 		}, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			result := tool.NewResult()
-			err := client.Call(ctx, tool.Name, withDefaults(tool.Name, req.Params.Arguments), result)
+			err := client.CallTool(ctx, tool.Name, withDefaults(tool.Name, req.Params.Arguments), result)
 			return present(result, err), nil
 		})
 	}
@@ -81,7 +81,7 @@ func present(result any, err error) *mcp.CallToolResult {
 	if read, ok := result.(*tools.ReadResult); ok && read.FileData.Encoding == "base64" {
 		return &mcp.CallToolResult{Content: []mcp.Content{media(read), &mcp.TextContent{Text: "[version " + read.Version + "]"}}}
 	}
-	out := &mcp.CallToolResult{IsError: err != nil, StructuredContent: json.RawMessage(toolapi.Encode(result, err))}
+	out := &mcp.CallToolResult{IsError: err != nil, StructuredContent: json.RawMessage(api.EncodeResult(result, err))}
 	body, note := describe(result, err == nil)
 	if err != nil {
 		note = "Error: " + err.Error()
@@ -108,12 +108,12 @@ func describe(result any, succeeded bool) (body, note string) {
 	case *tools.LsResult:
 		return cmp.Or(listFiles(r.Entries), done("The directory is empty.")), ""
 	case *tools.GlobResult:
-		return cmp.Or(listFiles(r.Matches), done("No files found.")), toolapi.TruncationNote(r.TruncationReason)
+		return cmp.Or(listFiles(r.Matches), done("No files found.")), api.TruncationNote(r.TruncationReason)
 	case *tools.GrepResult:
-		lines := strings.Join(slices.Collect(toolapi.GrepLines(r.Matches)), "\n")
-		return cmp.Or(lines, done("No matches found.")), toolapi.TruncationNote(r.TruncationReason)
+		lines := strings.Join(slices.Collect(api.GrepLines(r.Matches)), "\n")
+		return cmp.Or(lines, done("No matches found.")), api.TruncationNote(r.TruncationReason)
 	case *tools.ReadResult:
-		note = toolapi.PageNote(r)
+		note = api.PageNote(r)
 		if r.NoLinesRequested {
 			note = "no lines were requested"
 		} else if r.FileData.Content == "" {

@@ -16,13 +16,13 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/deepmount/deepmount/internal/app/toolapi"
+	"github.com/deepmount/deepmount/internal/app/api"
 )
 
 const (
 	// A longer line ends the session, so this lies well above the workspace's
 	// own limit, which gives an error to act on.
-	maxLine = 4 * toolapi.MaxRequest
+	maxLine = 4 * api.MaxRequest
 	// linger is how long calls may go on once the input has ended.
 	linger = 10 * time.Second
 )

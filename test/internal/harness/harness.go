@@ -33,7 +33,8 @@ func run(m *testing.M) (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(scratch)
-	if binary = os.Getenv("DEEPMOUNT_BIN"); binary == "" {
+	binary = os.Getenv("DEEPMOUNT_BIN")
+	if binary == "" {
 		binary = filepath.Join(scratch, "deepmount")
 		build := exec.Command("go", "build", "-ldflags=-s -w", "-o", binary, "github.com/deepmount/deepmount")
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")

@@ -92,7 +92,8 @@ func (c *Cluster) create() (err error) {
 	if out, err := initdb.CombinedOutput(); err != nil {
 		return fmt.Errorf("initdb: %w\n%s", err, out)
 	}
-	if c.Port, err = FreePort(); err != nil {
+	c.Port, err = FreePort()
+	if err != nil {
 		return err
 	}
 	return c.Resume()

@@ -1,11 +1,13 @@
-package server
+package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
+	"flag"
 	"net/http"
 	"net/http/httptest"
-	"path/filepath"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -17,30 +19,48 @@ import (
 	"github.com/deepmount/deepmount/mount"
 )
 
-func describedServer(t *testing.T) (*Server, description) {
-	dir := t.TempDir()
-	w, err := mount.Serve(t.Context(), mount.Config{Dir: filepath.Join(dir, "ws"), State: filepath.Join(dir, "state")})
-	if err != nil {
-		t.Fatal(err)
+var update = flag.Bool("update", false, "rewrite the generated parts of the OpenAPI description")
+
+type object = map[string]any
+
+// The fragments are checked in, so that a change to the API shows in review.
+func TestGeneratedFragmentsAreCurrent(t *testing.T) {
+	for file, fragment := range map[string]object{"openapi/tools.json": toolsFragment(), "openapi/history.json": historyFragment(t)} {
+		want, err := json.MarshalIndent(fragment, "", "  ")
+		want = append(want, '\n')
+		if err == nil && *update {
+			err = os.WriteFile(file, want, 0o644)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := os.ReadFile(file); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%s is out of date (%v): run go test ./internal/app/api -update", file, err)
+		}
 	}
-	t.Cleanup(func() { _ = w.Close() })
+}
+
+func describedServer(t *testing.T) (*Server, description) {
 	whole, err := describe()
 	if err != nil {
 		t.Fatal(err)
 	}
-	return newServer(w), whole
+	return serve(t, mount.Config{}), whole
 }
 
 func TestDescriptionHasExactlyTheRoutes(t *testing.T) {
 	s, whole := describedServer(t)
-	undescribed := slices.Clone(s.patterns)
+	var undescribed []string
+	for _, rt := range s.routes() {
+		undescribed = append(undescribed, rt.pattern)
+	}
 	for path, methods := range whole.Paths {
 		for method := range methods {
 			if method == "parameters" {
 				continue
 			}
 			_, pattern := s.mux.Handler(httptest.NewRequest(strings.ToUpper(method), path, nil))
-			if pattern == "" {
+			if pattern == "/" {
 				t.Errorf("%s %s is described, but not served", method, path)
 			}
 			undescribed = slices.DeleteFunc(undescribed, func(p string) bool { return p == pattern })
@@ -121,7 +141,7 @@ func TestExchangesFitTheDescription(t *testing.T) {
 	} {
 		method, target, _ := strings.Cut(c.request, " ")
 		request, answer := httptest.NewRequest(method, target, strings.NewReader(c.body)), httptest.NewRecorder()
-		s.ServeHTTP(answer, request)
+		s.mux.ServeHTTP(answer, request)
 		var operation struct {
 			RequestBody describedBody
 			Responses   map[string]describedBody

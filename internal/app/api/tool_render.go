@@ -1,4 +1,4 @@
-package toolapi
+package api
 
 import (
 	"fmt"

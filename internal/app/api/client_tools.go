@@ -1,4 +1,4 @@
-package toolapi
+package api
 
 import (
 	"bytes"
@@ -10,28 +10,22 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/deepmount/deepmount/internal/app/client"
 	"github.com/deepmount/deepmount/tools"
 )
 
-// Client calls the tools of a running workspace. A tool's own failure is a
-// [*tools.Error]; any other error means that the workspace was not reached.
-type Client struct{ Workspace *client.Client }
+// In this file, a tool's own failure is a [*tools.Error]; any other error means
+// that the workspace was not reached.
 
-func (c Client) send(ctx context.Context, method, target string, body io.Reader) (*http.Response, error) {
-	req, err := client.NewRequest(ctx, method, target, body)
-	if err != nil {
-		return nil, err
-	}
-	resp, err := c.Workspace.Do(req)
-	if refusal, ok := errors.AsType[*client.Error](err); ok {
+func (c *Client) send(ctx context.Context, method, target string, body io.Reader) (*http.Response, error) {
+	resp, err := c.Do(ctx, method, target, body)
+	if refusal, ok := errors.AsType[*Error](err); ok {
 		err = &tools.Error{Code: tools.Code(refusal.Code), Message: refusal.Message}
 	}
 	return resp, err
 }
 
 // exchange sends a request and decodes the answer into result.
-func (c Client) exchange(ctx context.Context, method, target string, body io.Reader, result any) error {
+func (c *Client) exchange(ctx context.Context, method, target string, body io.Reader, result any) error {
 	resp, err := c.send(ctx, method, target, body)
 	if err != nil {
 		return err
@@ -53,21 +47,21 @@ func (c Client) exchange(ctx context.Context, method, target string, body io.Rea
 	return nil
 }
 
-// Offered returns the tools that the workspace grants.
-func (c Client) Offered(ctx context.Context) ([]Tool, error) {
+// OfferedTools returns the tools that the workspace grants.
+func (c *Client) OfferedTools(ctx context.Context) ([]Tool, error) {
 	var list listing
 	err := c.exchange(ctx, http.MethodGet, "/v1/tools", nil, &list)
 	var granted []Tool
 	for _, entry := range list.Tools {
-		if tool, known := Lookup(entry.Name); known {
+		if tool, known := LookupTool(entry.Name); known {
 			granted = append(granted, tool)
 		}
 	}
 	return granted, err
 }
 
-// Call calls a tool. The result, a pointer, may be filled in despite an error.
-func (c Client) Call(ctx context.Context, name string, args, result any) error {
+// CallTool calls a tool. The result, a pointer, may be filled in despite an error.
+func (c *Client) CallTool(ctx context.Context, name string, args, result any) error {
 	body, err := json.Marshal(args)
 	if err != nil {
 		return err
@@ -76,14 +70,14 @@ func (c Client) Call(ctx context.Context, name string, args, result any) error {
 }
 
 // Upload stores content, of any length, as a file.
-func (c Client) Upload(ctx context.Context, path, version string, content io.Reader) (result tools.WriteResult, err error) {
+func (c *Client) Upload(ctx context.Context, path, version string, content io.Reader) (result tools.WriteResult, err error) {
 	query := url.Values{"path": {path}, "version": {version}}
 	err = c.exchange(ctx, http.MethodPut, "/v1/files?"+query.Encode(), content, &result)
 	return result, err
 }
 
 // Download writes a file's bytes to w.
-func (c Client) Download(ctx context.Context, path string, w io.Writer) error {
+func (c *Client) Download(ctx context.Context, path string, w io.Writer) error {
 	resp, err := c.send(ctx, http.MethodGet, "/v1/files?path="+url.QueryEscape(path), nil)
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-package execapi
+package api
 
 import (
 	"context"
@@ -12,37 +12,33 @@ import (
 
 // Streams are the caller's ends of a command.
 type Streams struct {
-	// Stdin is read if Start asks for input or a terminal.
+	// Stdin is read if ExecRequest asks for input or a terminal.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
-	Resizes        <-chan Size
+	Resizes        <-chan TerminalSize
 }
 
-// Run runs a command in the workspace that do sends requests to, and returns its
-// exit code. That is 124 beside the error after a timeout, and else 1 beside one.
-func Run(ctx context.Context, do func(*http.Request) (*http.Response, error), start Start, streams Streams) (int, error) {
+// Exec runs a command, and returns its exit code. That is 124 beside the error
+// after a timeout, and else 1 beside one.
+func (c *Client) Exec(ctx context.Context, start ExecRequest, streams Streams) (int, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	body, w := io.Pipe()
 	defer body.Close()
 	go func() {
-		if err := request(ctx, w, start, streams); err != nil {
+		if err := writeExecRequest(ctx, w, start, streams); err != nil {
 			cancel(err)
 			_ = w.CloseWithError(err)
 		}
 		_ = w.Close()
 	}()
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://deepmount"+routePath, body)
-	if err != nil {
-		return 1, err
-	}
-	resp, err := do(req)
+	resp, err := c.Do(ctx, http.MethodPost, execPath, body)
 	if err != nil {
 		return 1, err
 	}
 	defer resp.Body.Close()
 	for decoder := json.NewDecoder(resp.Body); ; {
-		var line output
+		var line execOutput
 		if err := decoder.Decode(&line); ctx.Err() != nil {
 			return 1, context.Cause(ctx)
 		} else if err != nil {
@@ -66,9 +62,9 @@ func Run(ctx context.Context, do func(*http.Request) (*http.Response, error), st
 	}
 }
 
-// request writes the request. It fails only if the input does: that the
+// writeExecRequest fails only if the input does: that the
 // workspace has stopped reading shows in the answer.
-func request(ctx context.Context, w io.Writer, start Start, streams Streams) error {
+func writeExecRequest(ctx context.Context, w io.Writer, start ExecRequest, streams Streams) error {
 	out := &lines{w: w}
 	if out.send(start) != nil || !start.Stdin && start.Terminal == nil {
 		return nil
@@ -80,14 +76,14 @@ func request(ctx context.Context, w io.Writer, start Start, streams Streams) err
 			case <-ctx.Done():
 				return
 			case size := <-streams.Resizes:
-				_ = out.send(input{Resize: &size})
+				_ = out.send(execInput{Resize: &size})
 			}
 		}
 	}()
 	for buf := make([]byte, 32<<10); ; {
 		n, err := streams.Stdin.Read(buf)
 		switch {
-		case n > 0 && out.send(input{Data: buf[:n]}) != nil, err == io.EOF:
+		case n > 0 && out.send(execInput{Data: buf[:n]}) != nil, err == io.EOF:
 			return nil
 		case err != nil:
 			return fmt.Errorf("reading the input: %w", err)

@@ -1,4 +1,4 @@
-package execapi
+package api
 
 import (
 	"bufio"
@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/app/toolapi"
 	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -28,35 +27,34 @@ const (
 	linger = time.Minute
 )
 
-// Handler returns the route's handler. timeout is the default one.
-func Handler(box *tools.Toolbox, timeout time.Duration) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		control := http.NewResponseController(w)
-		_ = control.EnableFullDuplex() // HTTP/2 always is
-		w.Header().Set("Connection", "close")
-		w.Header().Set("Content-Type", "application/x-ndjson")
-		s := &session{box: box, control: control, in: bufio.NewScanner(r.Body), out: lines{w: w, flush: control.Flush}}
-		s.in.Buffer(nil, maxLine)
+var execRoutes = []route{{pattern: "POST " + execPath, serve: streamCommand}}
 
-		var start Start
-		err := s.next(&start)
-		if err == nil {
-			s.timeout, err = start.timeout(timeout)
-		}
-		if err != nil {
-			w.WriteHeader(http.StatusBadRequest)
-			s.finish(1, &tools.Error{Code: tools.CodeInvalidArgument, Message: "the first line must say what to run: " + err.Error()})
-		} else if control.Flush() == nil {
-			s.finish(s.serve(toolapi.Context(r), start))
-		}
-		// The request may still be open, and nothing may read it after the return.
-		_ = control.SetReadDeadline(time.Now().Add(linger))
-		s.reading.Wait()
-		_, _ = io.Copy(io.Discard, r.Body)
+func streamCommand(c *call) (any, error) {
+	_ = c.EnableFullDuplex() // HTTP/2 always is
+	c.Header().Set("Connection", "close")
+	c.Header().Set("Content-Type", "application/x-ndjson")
+	s := &execSession{box: c.workspace.Tools(), control: c.ResponseController, in: bufio.NewScanner(c), out: lines{w: c, flush: c.Flush}}
+	s.in.Buffer(nil, maxLine)
+
+	var start ExecRequest
+	err := s.next(&start)
+	if err == nil {
+		s.timeout, err = start.timeout(s.box.ExecuteTimeout())
 	}
+	if err != nil {
+		c.WriteHeader(http.StatusBadRequest)
+		s.finish(1, badArgument("the first line must say what to run: %v", err))
+	} else if c.Flush() == nil {
+		s.finish(s.serve(c.ctx, start))
+	}
+	// The request may still be open, and nothing may read it after the return.
+	_ = c.SetReadDeadline(time.Now().Add(linger))
+	s.reading.Wait()
+	_, _ = io.Copy(io.Discard, c)
+	return nil, nil
 }
 
-func (s Start) timeout(standard time.Duration) (time.Duration, error) {
+func (s ExecRequest) timeout(standard time.Duration) (time.Duration, error) {
 	switch {
 	case s.Timeout == nil && s.Terminal != nil:
 		return 0, nil
@@ -68,8 +66,8 @@ func (s Start) timeout(standard time.Duration) (time.Duration, error) {
 	return time.Duration(math.Ceil(min(*s.Timeout, maxTimeout) * float64(time.Second))), nil
 }
 
-// session is one request.
-type session struct {
+// execSession is one request.
+type execSession struct {
 	box     *tools.Toolbox
 	control *http.ResponseController
 	timeout time.Duration
@@ -79,7 +77,7 @@ type session struct {
 	fail    context.CancelCauseFunc
 }
 
-func (s *session) next(line any) error {
+func (s *execSession) next(line any) error {
 	if !s.in.Scan() {
 		return cmp.Or(s.in.Err(), io.EOF)
 	}
@@ -91,16 +89,11 @@ func (s *session) next(line any) error {
 	return nil
 }
 
-func (s *session) finish(code int, err error) {
-	last := output{ExitCode: &code}
+func (s *execSession) finish(code int, err error) {
 	if err != nil {
-		last.Failure = toolapi.Failure{Error: err.Error(), Code: tools.CodeIO}
-		if e, ok := errors.AsType[*tools.Error](err); ok {
-			last.Code = e.Code
-		}
 		code = cmp.Or(code, 1)
 	}
-	_ = s.out.send(last) // a caller that has left needs no answer
+	_ = s.out.send(execOutput{ExitCode: &code, Failure: failureOf(err)}) // a caller that has left needs no answer
 }
 
 // outlet is a writer whose deadline the toolbox sets when it closes, so that a
@@ -112,7 +105,7 @@ type outlet struct {
 
 func (o outlet) SetWriteDeadline(t time.Time) error { return o.control.SetWriteDeadline(t) }
 
-func (s *session) serve(ctx context.Context, start Start) (int, error) {
+func (s *execSession) serve(ctx context.Context, start ExecRequest) (int, error) {
 	ctx, s.fail = context.WithCancelCause(ctx)
 	var beating sync.WaitGroup
 	defer beating.Wait()
@@ -125,8 +118,8 @@ func (s *session) serve(ctx context.Context, start Start) (int, error) {
 	c := backends.Command{
 		Script: format.UnescapePath(start.Command), Dir: start.Cwd,
 		Timeout: s.timeout,
-		Stdout:  outlet{func(p []byte) error { return s.out.send(output{Stdout: p}) }, s.control},
-		Stderr:  sender(func(p []byte) error { return s.out.send(output{Stderr: p}) }),
+		Stdout:  outlet{func(p []byte) error { return s.out.send(execOutput{Stdout: p}) }, s.control},
+		Stderr:  sender(func(p []byte) error { return s.out.send(execOutput{Stderr: p}) }),
 	}
 	for _, pair := range start.Env {
 		c.Env = append(c.Env, format.UnescapePath(pair))
@@ -142,7 +135,7 @@ func (s *session) serve(ctx context.Context, start Start) (int, error) {
 	return code, err
 }
 
-func (s *session) withPipes(ctx context.Context, c backends.Command, start Start) (int, error) {
+func (s *execSession) withPipes(ctx context.Context, c backends.Command, start ExecRequest) (int, error) {
 	r, w := io.Pipe()
 	defer r.Close()
 	to := io.Discard
@@ -150,7 +143,7 @@ func (s *session) withPipes(ctx context.Context, c backends.Command, start Start
 		c.Stdin, to = r, w
 	}
 	s.reading.Go(func() {
-		if s.readInput(to, func(Size) {}) {
+		if s.readInput(to, func(TerminalSize) {}) {
 			_ = w.Close()
 		}
 	})
@@ -159,15 +152,15 @@ func (s *session) withPipes(ctx context.Context, c backends.Command, start Start
 
 // readInput passes the rest of the request on, and reports whether it was whole.
 // What the command no longer takes is dropped.
-func (s *session) readInput(to io.Writer, resize func(Size)) bool {
+func (s *execSession) readInput(to io.Writer, resize func(TerminalSize)) bool {
 	for {
-		var line input
+		var line execInput
 		switch err := s.next(&line); {
 		case errors.Is(err, io.EOF):
 			return true
 		case err != nil:
 			// The command must not take half of its input for all of it.
-			s.fail(&tools.Error{Code: tools.CodeInvalidArgument, Message: "the input broke off: " + err.Error()})
+			s.fail(badArgument("the input broke off: %v", err))
 			return false
 		case line.Resize != nil:
 			resize(*line.Resize)

@@ -1,4 +1,4 @@
-package execapi
+package api
 
 import (
 	"context"
@@ -16,13 +16,13 @@ import (
 
 // withTerminal runs the command on a terminal of its own, so that it never
 // holds the one that a person types into.
-func (s *session) withTerminal(ctx context.Context, c backends.Command, start Start) (int, error) {
+func (s *execSession) withTerminal(ctx context.Context, c backends.Command, start ExecRequest) (int, error) {
 	master, tty, err := openTerminal()
 	if err != nil {
 		return 1, fmt.Errorf("cannot open a terminal: %w", err)
 	}
 	defer master.Close()
-	resize := func(size Size) {
+	resize := func(size TerminalSize) {
 		if conn, err := master.SyscallConn(); err == nil {
 			_ = conn.Control(func(fd uintptr) { // the old size stays if this fails
 				_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})

@@ -1,10 +1,7 @@
-package server
+package api
 
 import (
-	"bytes"
 	"encoding/json"
-	"flag"
-	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -13,9 +10,8 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/deepmount/deepmount/backends/history"
+	"github.com/deepmount/deepmount/mount"
 )
-
-var updateHistory = flag.Bool("update-history", false, "rewrite the history's part of the OpenAPI description")
 
 const pointText = `a checkpoint's name, a step's number for after that step, a number and "^" for before it, or "now"`
 
@@ -42,7 +38,6 @@ var historyParameters = map[string][2]string{
 }
 
 func historyFragment(t *testing.T) map[string]any {
-	type object = map[string]any
 	ref := func(name string) *jsonschema.Schema {
 		return &jsonschema.Schema{Ref: "#/components/schemas/History" + name}
 	}
@@ -87,7 +82,8 @@ func historyFragment(t *testing.T) map[string]any {
 			list = append(list, object{"name": strings.Trim(name, "{}"), "in": in, "required": in == "path", "description": about[1], "schema": object{"type": about[0]}})
 			op["parameters"] = list
 		}
-		if path = "/v1/history/" + path; paths[path] == nil {
+		path = "/v1/history/" + path
+		if paths[path] == nil {
 			paths[path] = object{}
 		}
 		paths[path][method] = op
@@ -100,10 +96,10 @@ func historyFragment(t *testing.T) map[string]any {
 	add("get", "content", "readPast", "A file's bytes, or a symlink's target, at a point. It honours Range.", nil, "application/octet-stream", "path", "at")
 	add("get", "tree", "listPast", "A directory's entries at a point.", nil, PastTree{}, "path", "at")
 	add("get", "checkpoints", "listCheckpoints", "The checkpoints, oldest first.", nil, CheckpointList{})
-	add("post", "checkpoints", "checkpoint", "Name the present.", CheckpointRequest{}, history.Checkpoint{})
+	add("post", "checkpoints", "checkpoint", "Name the present.", mount.CheckpointOptions{}, history.Checkpoint{})
 	add("delete", "checkpoints/{name}", "deleteCheckpoint", "Forget a checkpoint.", nil, struct{}{}, "{name}")
-	add("post", "undo", "undo", "Take back a step, by default the latest. With conflicts in the answer, nothing was changed.", UndoRequest{}, history.Outcome{})
-	add("post", "restore", "restore", "Make a path, or the workspace, what it was at a point.", RestoreRequest{}, history.Outcome{})
+	add("post", "undo", "undo", "Take back a step, by default the latest. With conflicts in the answer, nothing was changed.", mount.UndoOptions{}, history.Outcome{})
+	add("post", "restore", "restore", "Make a path, or the workspace, what it was at a point.", mount.RestoreOptions{}, history.Outcome{})
 
 	schemas := object{}
 	for _, of := range named {
@@ -116,18 +112,4 @@ func historyFragment(t *testing.T) map[string]any {
 		}{}),
 	}
 	return object{"paths": paths, "components": object{"schemas": schemas, "responses": object{"HistoryRefusal": refusal}}}
-}
-
-func TestHistoryFragmentDescribesItsTypes(t *testing.T) {
-	const file = "openapi/history.json"
-	want, err := json.MarshalIndent(historyFragment(t), "", "  ")
-	if want = append(want, '\n'); err == nil && *updateHistory {
-		err = os.WriteFile(file, want, 0o644)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	if got, err := os.ReadFile(file); err != nil || !bytes.Equal(got, want) {
-		t.Fatalf("%s is out of date (%v): run go test ./internal/server -update-history", file, err)
-	}
 }

@@ -1,4 +1,4 @@
-package server
+package api
 
 import (
 	"embed"
@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"sync"
 
 	"github.com/deepmount/deepmount/internal/host/process"
@@ -68,11 +67,3 @@ var describe = sync.OnceValues(func() (description, error) {
 	}
 	return whole, err
 })
-
-func serveDescription(w http.ResponseWriter, _ *http.Request) {
-	if whole, err := describe(); err != nil {
-		writeError(w, http.StatusInternalServerError, err)
-	} else {
-		writeJSON(w, http.StatusOK, whole)
-	}
-}

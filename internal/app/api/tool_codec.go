@@ -1,10 +1,9 @@
-package toolapi
+package api
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -15,10 +14,6 @@ import (
 
 	"github.com/deepmount/deepmount/tools"
 )
-
-func badArgument(format string, args ...any) error {
-	return &tools.Error{Code: tools.CodeInvalidArgument, Message: fmt.Sprintf(format, args...)}
-}
 
 // decode returns a pointer to the tool's arguments. It is stricter than
 // encoding/json, which would let a misspelt "content" empty a file, and would
@@ -94,7 +89,8 @@ func hasLoneSurrogate(raw []byte) bool {
 			continue
 		}
 		if first := unit(i); utf16.IsSurrogate(first) {
-			if i += 6; utf16.DecodeRune(first, unit(i)) == utf8.RuneError {
+			i += 6
+			if utf16.DecodeRune(first, unit(i)) == utf8.RuneError {
 				return true
 			}
 		}
@@ -131,9 +127,9 @@ func failureOf(err error) Failure {
 	return Failure{}
 }
 
-// Encode returns an answer: every field of the result, which may be nil, and
+// EncodeResult returns an answer: every field of the result, which may be nil, and
 // then of the [Failure]. What is unset is null, as it is None in Deep Agents.
-func Encode(result any, err error) []byte {
+func EncodeResult(result any, err error) []byte {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)

@@ -1,49 +1,23 @@
-package toolapi
+package api
 
 import (
-	"bytes"
-	"encoding/json"
-	"flag"
 	"maps"
-	"os"
 	"reflect"
 	"slices"
-	"testing"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/deepmount/deepmount/tools"
 )
 
-var update = flag.Bool("update", false, "rewrite the tools' part of the OpenAPI description")
-
-const fragmentFile = "../server/openapi/tools.json"
-
-type object = map[string]any
-
-// The fragment is checked in, so that a change to the API shows in review.
-func TestFragmentDescribesTheCatalog(t *testing.T) {
-	want, err := json.MarshalIndent(fragment(), "", "  ")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if want = append(want, '\n'); *update {
-		if err := os.WriteFile(fragmentFile, want, 0o644); err != nil {
-			t.Fatal(err)
-		}
-	}
-	if got, err := os.ReadFile(fragmentFile); err != nil || !bytes.Equal(got, want) {
-		t.Fatalf("%s is out of date (%v): run go test ./internal/toolapi -update", fragmentFile, err)
-	}
-}
-
-// answerSchema describes what Encode makes of a result type.
+// answerSchema describes what EncodeResult makes of a result type.
 func answerSchema(result reflect.Type) *jsonschema.Schema {
 	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
 	for _, part := range []*jsonschema.Schema{schemaOf(result), schemaOf(reflect.TypeFor[Failure]())} {
 		for name, p := range part.Properties {
 			if !slices.Contains(part.Required, name) && p.Type != "" {
-				if p.Type, p.Types = "", []string{"null", p.Type}; p.Enum != nil {
+				p.Type, p.Types = "", []string{"null", p.Type}
+				if p.Enum != nil {
 					p.Enum = append(slices.Clone(p.Enum), nil)
 				}
 			}
@@ -59,7 +33,7 @@ func answerSchema(result reflect.Type) *jsonschema.Schema {
 
 func errorCodes() []any { return append(slices.Clone(enums[reflect.TypeFor[tools.Code]()].Enum), nil) }
 
-func fragment() object {
+func toolsFragment() object {
 	ref := func(kind, name string) object { return object{"$ref": "#/components/" + kind + "/" + name} }
 	asJSON := func(schema any) object { return object{"application/json": object{"schema": schema}} }
 	parameter := func(in, name, description string) object {

@@ -1,5 +1,6 @@
-// Package server serves a workspace's HTTP API on a Unix socket, to its owner.
-package server
+// Package api is both ends of the daemon's HTTP API: the [Server] with its routes,
+// and the [Client] that the commands use.
+package api
 
 import (
 	"context"
@@ -20,8 +21,6 @@ type Server struct {
 	workspace *mount.Workspace
 	socket    string
 	mux       *http.ServeMux
-	// patterns lists the routes, such as "GET /v1/status".
-	patterns []string
 
 	http *http.Server
 	// withdraw takes the socket away, so that no new caller finds the workspace.
@@ -31,26 +30,15 @@ type Server struct {
 // newServer returns a server with all its routes, not yet listening.
 func newServer(w *mount.Workspace) *Server {
 	s := &Server{workspace: w, mux: http.NewServeMux(), withdraw: func() {}}
-	s.addLifecycleRoutes()
-	s.addToolRoutes()
-	s.addExecRoutes()
-	s.addHistoryRoutes()
-	s.addOverlayRoutes()
+	for _, rt := range s.routes() {
+		s.mux.Handle(rt.pattern, s.handler(rt))
+	}
+	s.mux.Handle("/", s.handler(route{serve: noRoute}))
 	return s
 }
 
-func (s *Server) handle(pattern string, handler http.HandlerFunc) {
-	s.patterns = append(s.patterns, pattern)
-	s.mux.Handle(pattern, handler)
-}
-
-// ServeHTTP answers in JSON also where no route matches.
-func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if _, pattern := s.mux.Handler(r); pattern == "" {
-		writeError(w, http.StatusNotFound, fmt.Errorf("there is no route %s %s: GET /v1/openapi.json lists them", r.Method, r.URL.Path))
-		return
-	}
-	s.mux.ServeHTTP(w, r)
+func noRoute(c *call) (any, error) {
+	return nil, refusef(http.StatusNotFound, "", "there is no route %s %s: GET /v1/openapi.json lists them", c.request.Method, c.request.URL.Path)
 }
 
 // Listen serves a workspace on the socket in its state directory, and lists it
@@ -58,7 +46,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func Listen(w *mount.Workspace) (*Server, error) {
 	s, status := newServer(w), w.Status()
 	var err error
-	if s.socket, err = state.Socket(status.State); err != nil {
+	s.socket, err = state.Socket(status.State)
+	if err != nil {
 		return nil, err
 	}
 	// The workspace holds the state's lock, so a socket there is a dead daemon's.
@@ -87,7 +76,7 @@ func Listen(w *mount.Workspace) (*Server, error) {
 			_ = os.Remove(s.socket)
 		}
 	})
-	s.http = &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
+	s.http = &http.Server{Handler: s.mux, ReadHeaderTimeout: time.Minute}
 	go func() { _ = s.http.Serve(ownerOnly{listener}) }() // ends at Close
 	return s, nil
 }

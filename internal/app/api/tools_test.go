@@ -1,10 +1,10 @@
-package toolapi
+package api
 
 import (
-	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,16 +12,28 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
-	"github.com/deepmount/deepmount/backends/memory"
+	"github.com/deepmount/deepmount/backends/history"
+	"github.com/deepmount/deepmount/mount"
 	"github.com/deepmount/deepmount/tools"
 )
 
-func newMux(opts tools.Options) *http.ServeMux {
-	mux := http.NewServeMux()
-	for pattern, handler := range Handlers(tools.New(memory.New(memory.Options{}), opts)) {
-		mux.Handle(pattern, handler)
+// serve starts a workspace with no mount, and by default all in memory.
+func serve(t testing.TB, c mount.Config) *Server {
+	dir := t.TempDir()
+	c.Dir, c.State = filepath.Join(dir, "ws"), filepath.Join(dir, "state")
+	if c.Routes == nil {
+		c.Routes = []mount.Route{{Match: "/", Spec: "memory"}}
 	}
-	return mux
+	w, err := mount.Serve(t.Context(), c)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = w.Close() })
+	return newServer(w)
+}
+
+func newMux(t testing.TB) *http.ServeMux {
+	return serve(t, mount.Config{History: mount.History{Off: true}}).mux
 }
 
 func post(mux http.Handler, tool, body string) *httptest.ResponseRecorder {
@@ -31,7 +43,7 @@ func post(mux http.Handler, tool, body string) *httptest.ResponseRecorder {
 }
 
 func TestAnswerHoldsEveryField(t *testing.T) {
-	mux := newMux(tools.Options{})
+	mux := newMux(t)
 	for _, c := range [][3]string{
 		{"append", `{"file_path": "/a", "content": "<\ud83d\ude00\\ud800\ufffd", "encoding": null}`, `{"path":"/a","error":null,"code":null}`},
 		{"grep", `{"pattern": "<", "max_count": 5.0}`, `{"matches":[{"path":"/a","line":1,"text":"<😀\\ud800` + "\uFFFD" + `"}],"truncated":false,"truncation_reason":null,"error":null,"code":null}`},
@@ -45,7 +57,7 @@ func TestAnswerHoldsEveryField(t *testing.T) {
 }
 
 func TestBadRequestsChangeNothing(t *testing.T) {
-	mux := newMux(tools.Options{})
+	mux := newMux(t)
 	for _, c := range []struct {
 		tool, body string
 		status     int
@@ -74,29 +86,21 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 	}
 }
 
-type originRecorder struct{ got tools.Origin }
-
-func (o *originRecorder) Begin(ctx context.Context, c tools.Call) (context.Context, tools.Step) {
-	o.got = c.Origin
-	return ctx, o
-}
-func (*originRecorder) Started(int)    {}
-func (*originRecorder) End(any, error) {}
-
 func TestHeadersGiveTheOrigin(t *testing.T) {
-	var observer originRecorder
+	s := serve(t, mount.Config{})
 	r := httptest.NewRequest(http.MethodPost, "/v1/tools/ls", nil)
 	r.Header.Set("Deepmount-Thread-Id", "caf%C3%A9")
 	r.Header.Set("Deepmount-Call-Id", "100%")
-	newMux(tools.Options{Observer: &observer}).ServeHTTP(httptest.NewRecorder(), r)
-	if want := (tools.Origin{ThreadID: "café", CallID: "100%"}); observer.got != want {
-		t.Errorf("got %+v, want %+v", observer.got, want)
+	s.mux.ServeHTTP(httptest.NewRecorder(), r)
+	steps, _, err := s.workspace.History().Steps(history.Query{})
+	if err != nil || len(steps) != 1 || steps[0].Thread != "café" || steps[0].CallID != "100%" {
+		t.Errorf("got %+v, %v", steps, err)
 	}
 }
 
 func TestGrepLines(t *testing.T) {
 	var result tools.GrepResult
-	mux := newMux(tools.Options{})
+	mux := newMux(t)
 	post(mux, "write_file", `{"file_path": "/a", "content": "x\n2\nx\nx\n5\n6\n7\n8\n9\nx"}`)
 	if err := json.Unmarshal(post(mux, "grep", `{"pattern": "x", "context_lines": 2}`).Body.Bytes(), &result); err != nil {
 		t.Fatal(err)
@@ -122,13 +126,14 @@ func FuzzRequests(f *testing.F) {
 	for _, tool := range append(slices.Clone(catalog), Tool{result: refusal}) {
 		s := answerSchema(tool.result)
 		s.Properties["code"] = &jsonschema.Schema{Enum: errorCodes()}
-		var err error
-		if schemas[tool.result], err = s.Resolve(nil); err != nil {
+		resolved, err := s.Resolve(nil)
+		if err != nil {
 			f.Fatal(err)
 		}
+		schemas[tool.result] = resolved
 	}
 	f.Fuzz(func(t *testing.T, which uint8, body string) {
-		tool, mux := catalog[int(which)%len(catalog)], newMux(tools.Options{Mountpoint: "/m"})
+		tool, mux := catalog[int(which)%len(catalog)], newMux(t)
 		post(mux, "write_file", `{"file_path": "/d/a", "content": "one\r\ntwo\n"}`)
 		state := func() string {
 			return post(mux, "glob", `{"pattern": "*", "hidden": true, "include_dirs": true}`).Body.String()

@@ -1,6 +1,4 @@
-// Package toolapi carries the tools over HTTP and JSON: their catalog and
-// schemas, the handlers, a client, and the results as text.
-package toolapi
+package api
 
 import (
 	"context"
@@ -65,8 +63,8 @@ var catalog = []Tool{
 		"Run a shell command in the workspace, and return its output and exit code."),
 }
 
-// Lookup finds a tool by its name.
-func Lookup(name string) (Tool, bool) {
+// LookupTool finds a tool by its name.
+func LookupTool(name string) (Tool, bool) {
 	i := slices.IndexFunc(catalog, func(t Tool) bool { return t.Name == name })
 	if i < 0 {
 		return Tool{}, false

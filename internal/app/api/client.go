@@ -1,5 +1,4 @@
-// Package client finds a running workspace and calls its API.
-package client
+package api
 
 import (
 	"bytes"
@@ -28,8 +27,8 @@ type Client struct {
 	http *http.Client
 }
 
-// New returns a client for a running workspace.
-func New(w state.Running) *Client {
+// NewClient returns a client for a running workspace.
+func NewClient(w state.Running) *Client {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", w.Socket)
 	}
@@ -54,7 +53,7 @@ func Find(dir string) (*Client, error) {
 		}
 	}
 	if len(around) > 0 {
-		return New(around[len(around)-1]), nil
+		return NewClient(around[len(around)-1]), nil
 	}
 	all := state.List(func(string) bool { return true })
 	var running strings.Builder
@@ -71,26 +70,16 @@ func Find(dir string) (*Client, error) {
 	case len(all) > 1:
 		return nil, fmt.Errorf("several workspaces are running; choose one with -C DIR:%s", running.String())
 	}
-	return New(all[0]), nil
+	return NewClient(all[0]), nil
 }
 
-// Error is an answer with a status of 400 or more.
-type Error struct {
-	Status  int
-	Message string `json:"error"`
-	Code    string `json:"code"`
-}
-
-func (e *Error) Error() string { return e.Message }
-
-// NewRequest makes a request for a path such as "/v1/status".
-func NewRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
-	return http.NewRequestWithContext(ctx, method, "http://deepmount"+path, body)
-}
-
-// Do sends a request. A status of 400 or more comes back as an [*Error];
-// otherwise the caller closes the body.
-func (c *Client) Do(request *http.Request) (*http.Response, error) {
+// Do sends a request for a target such as "/v1/status". A status of 400 or more
+// comes back as an [*Error]; otherwise the caller closes the body.
+func (c *Client) Do(ctx context.Context, method, target string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://deepmount"+target, body)
+	if err != nil {
+		return nil, err
+	}
 	if err := c.Suspended(); err != nil {
 		return nil, err
 	}
@@ -99,7 +88,7 @@ func (c *Client) Do(request *http.Request) (*http.Response, error) {
 		if inner, ok := errors.AsType[*url.Error](err); ok {
 			err = inner.Err
 		}
-		if request.Context().Err() != nil {
+		if ctx.Err() != nil {
 			return nil, err
 		}
 		return nil, fmt.Errorf("the workspace at %s does not answer (%w): if its daemon has died, mount it again", c.Mountpoint, err)
@@ -122,12 +111,7 @@ func (c *Client) Call(ctx context.Context, method, path string, in, out any) err
 			return err
 		}
 	}
-	request, err := NewRequest(ctx, method, path, &body)
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	response, err := c.Do(request)
+	response, err := c.Do(ctx, method, path, &body)
 	if err != nil {
 		return err
 	}

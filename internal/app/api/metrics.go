@@ -1,9 +1,8 @@
-package server
+package api
 
 import (
 	"fmt"
 	"maps"
-	"net/http"
 	"runtime/metrics"
 	"slices"
 	"strings"
@@ -36,7 +35,7 @@ func (e exposition) add(name, help string, value any, labels ...string) {
 	}
 }
 
-func (s *Server) metrics(w http.ResponseWriter, _ *http.Request) {
+func (s *Server) metrics(c *call) (any, error) {
 	status, e := s.Status(), exposition{}
 	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 	metrics.Read(heap)
@@ -64,8 +63,9 @@ func (s *Server) metrics(w http.ResponseWriter, _ *http.Request) {
 			e.add("route_call_seconds_total", "Time spent in calls to the route.", calls.Seconds, labels...)
 		}
 	}
-	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	c.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	for _, name := range slices.Sorted(maps.Keys(e)) {
-		fmt.Fprint(w, e[name])
+		fmt.Fprint(c, e[name])
 	}
+	return nil, nil
 }

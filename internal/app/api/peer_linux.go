@@ -1,9 +1,9 @@
-package server
+package api
 
 import "golang.org/x/sys/unix"
 
 func peerUID(fd int) (uint32, error) {
-	peer, err := unix.GetsockoptXucred(fd, unix.SOL_LOCAL, unix.LOCAL_PEERCRED)
+	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
 		return 0, err
 	}

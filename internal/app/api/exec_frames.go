@@ -1,6 +1,4 @@
-// Package execapi is both ends of the route that streams a command. Request and
-// answer are each a series of JSON lines, and flow at the same time.
-package execapi
+package api
 
 import (
 	"context"
@@ -8,17 +6,14 @@ import (
 	"io"
 	"sync"
 	"time"
-
-	"github.com/deepmount/deepmount/internal/app/toolapi"
 )
 
-// Route is the route's [http.ServeMux] pattern.
-const Route = "POST " + routePath
+// execPath is the route that streams a command. Request and answer are each a
+// series of JSON lines, and flow at the same time.
+const execPath = "/v1/exec"
 
-const routePath = "/v1/exec"
-
-// Start is the first line of a request. Its strings are in the form of package pathtext.
-type Start struct {
+// ExecRequest is the first line of a request. Its strings are escaped as paths are.
+type ExecRequest struct {
 	// Command is empty for a shell that reads the input.
 	Command string   `json:"command,omitzero"`
 	Cwd     string   `json:"cwd,omitzero"`
@@ -29,27 +24,27 @@ type Start struct {
 	// Stdin says that input follows. It ends with the request.
 	Stdin bool `json:"stdin,omitzero"`
 	// Terminal asks for a terminal of this size. All output is then stdout.
-	Terminal *Size `json:"terminal,omitzero"`
+	Terminal *TerminalSize `json:"terminal,omitzero"`
 }
 
-// Size is the size of a terminal.
-type Size struct {
+// TerminalSize is the size of a terminal.
+type TerminalSize struct {
 	Rows    uint16 `json:"rows"`
 	Columns uint16 `json:"columns"`
 }
 
-// input is each further line of a request.
-type input struct {
-	Data   []byte `json:"data,omitzero"`
-	Resize *Size  `json:"resize,omitzero"`
+// execInput is each further line of a request.
+type execInput struct {
+	Data   []byte        `json:"data,omitzero"`
+	Resize *TerminalSize `json:"resize,omitzero"`
 }
 
-// output is a line of the answer. The last one has the exit code.
-type output struct {
+// execOutput is a line of the answer. The last one has the exit code.
+type execOutput struct {
 	Stdout   []byte `json:"stdout,omitzero"`
 	Stderr   []byte `json:"stderr,omitzero"`
 	ExitCode *int   `json:"exit_code,omitzero"`
-	toolapi.Failure
+	Failure
 }
 
 // lines writes JSON lines for any number of goroutines.
@@ -57,6 +52,13 @@ type lines struct {
 	mu    sync.Mutex
 	w     io.Writer
 	flush func() error
+}
+
+// startLines begins an answer of JSON lines.
+func (c *call) startLines() (*lines, error) {
+	c.Header().Set("Content-Type", "application/x-ndjson")
+	c.answering = true
+	return &lines{w: c.ResponseWriter, flush: c.Flush}, c.Flush()
 }
 
 func (l *lines) send(line any) error {

@@ -1,0 +1,162 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/deepmount/deepmount/mount"
+	"github.com/deepmount/deepmount/tools"
+)
+
+// route is one operation of the API. A file in openapi/ describes it.
+type route struct {
+	// pattern is an [http.ServeMux] pattern, such as "GET /v1/status".
+	pattern string
+	// serve returns the value to send as JSON, or nil if it has written the answer.
+	serve func(*call) (any, error)
+	// parameters are the names that the query may have. If it is nil, any may be there.
+	parameters []string
+	// coded gives a bad query the tools' error code.
+	coded bool
+}
+
+var noParameters = []string{}
+
+func (s *Server) routes() []route {
+	return slices.Concat(s.lifecycleRoutes(), toolRoutes, execRoutes, historyRoutes(), overlayRoutes)
+}
+
+// call is one request, and the writer of its answer.
+type call struct {
+	http.ResponseWriter
+	*http.ResponseController
+	request *http.Request
+	// ctx ends when the caller leaves, and says who that is.
+	ctx       context.Context
+	workspace *mount.Workspace
+	query     query
+
+	bodyRead  bool // to its end
+	answering bool // a part of the answer has gone out
+}
+
+// The headers that give a call's [tools.Origin], percent-encoded if need be.
+const (
+	threadHeader = "Deepmount-Thread-Id"
+	callHeader   = "Deepmount-Call-Id"
+)
+
+func decodeHeader(value string) string {
+	if decoded, err := url.PathUnescape(value); err == nil {
+		return decoded
+	}
+	return value
+}
+
+func (s *Server) handler(rt route) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		origin := tools.Origin{ThreadID: decodeHeader(r.Header.Get(threadHeader)), CallID: decodeHeader(r.Header.Get(callHeader))}
+		c := &call{
+			ResponseWriter: w, ResponseController: http.NewResponseController(w), request: r,
+			ctx: tools.WithOrigin(r.Context(), origin), query: readQuery(r, rt.parameters), bodyRead: r.ContentLength == 0,
+		}
+		switch value, err := s.serve(rt, c); {
+		case err != nil && c.answering:
+			panic(http.ErrAbortHandler) // so that a part is not taken for the whole
+		case err != nil:
+			c.refuse(refusalOf(err))
+		case value != nil:
+			WriteJSON(w, http.StatusOK, value)
+		}
+	}
+}
+
+// serve gives a call its workspace, and runs the route.
+func (s *Server) serve(rt route, c *call) (any, error) {
+	switch err := c.query.err; {
+	case err != nil && rt.coded:
+		return nil, badArgument("%v", err)
+	case err != nil:
+		return nil, err
+	}
+	c.workspace = s.workspace
+	return rt.serve(c)
+}
+
+// Read reads the request's body.
+func (c *call) Read(p []byte) (int, error) {
+	n, err := c.request.Body.Read(p)
+	if err == io.EOF {
+		c.bodyRead = true
+	}
+	return n, err
+}
+
+// Write sends a part of the answer. From then on, an error cuts the connection.
+func (c *call) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	c.answering = true
+	return c.ResponseWriter.Write(p)
+}
+
+// limitedBody returns the body, which fails beyond limit bytes.
+func (c *call) limitedBody(limit int64) io.Reader {
+	return http.MaxBytesReader(c.ResponseWriter, io.NopCloser(c), limit)
+}
+
+// readJSON decodes a small body, which may be empty, into value.
+func (c *call) readJSON(value any) error {
+	decoder := json.NewDecoder(c.limitedBody(1 << 20))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(value)
+	if err == nil && decoder.More() {
+		err = errors.New("there is text after the object")
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		return invalid("the body is not the JSON object that this route takes: %v", err)
+	}
+	return nil
+}
+
+// refuse answers with an error, and then takes the rest of the body. Most clients
+// listen only once they have sent it, and would see a broken pipe instead of the reason.
+func (c *call) refuse(refusal *Error) {
+	drain := !c.bodyRead && c.EnableFullDuplex() == nil
+	if drain {
+		c.Header().Set("Connection", "close")
+	}
+	WriteJSON(c.ResponseWriter, refusal.Status, refusal)
+	if drain && c.Flush() == nil {
+		_ = c.SetReadDeadline(time.Now().Add(30 * time.Second))
+		_, _ = io.Copy(io.Discard, c.request.Body) // the answer is out, however this ends
+	}
+}
+
+// encoded is an answer that is JSON already.
+type encoded []byte
+
+// WriteJSON answers with a value.
+func WriteJSON(w http.ResponseWriter, status int, value any) {
+	body, ok := value.(encoded)
+	if !ok {
+		var out bytes.Buffer
+		encoder := json.NewEncoder(&out)
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(value) // answers hold nothing that JSON cannot
+		body = out.Bytes()
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // a caller that has left needs no answer
+}
