@@ -4,11 +4,11 @@ package fusefs
 
 import (
 	"context"
-	"errors"
 	"io"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // coherent is the backend as callers other than the kernel see it.
@@ -30,31 +30,17 @@ func (c coherent) Sync(ctx context.Context, id backends.ID) error {
 }
 
 // Replace swaps the content at a moment when no process is half way through
-// reading it. The hold starts once the new content has all arrived.
+// reading it.
 func (c coherent) Replace(ctx context.Context, id backends.ID, content io.Reader, version uint64) (backends.Attr, error) {
+	content, release, err := tree.Receive(ctx, c.Backend, id, "", content)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer release()
 	// A shared mapping's changed pages would be written over the new content.
 	c.fs.refresh(id, true)
-	var h *hold
-	defer func() {
-		if h != nil {
-			c.fs.release(id, h)
-		}
-	}()
-	return c.Backend.Replace(ctx, id, &endWatcher{content, func() { h = c.fs.hold(ctx, id) }}, version)
-}
-
-type endWatcher struct {
-	io.Reader
-	atEnd func()
-}
-
-func (r *endWatcher) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	if errors.Is(err, io.EOF) && r.atEnd != nil {
-		r.atEnd()
-		r.atEnd = nil
-	}
-	return n, err
+	defer c.fs.release(id, c.fs.hold(ctx, id))
+	return c.Backend.Replace(ctx, id, content, version)
 }
 
 // hold keeps processes from opening a file.

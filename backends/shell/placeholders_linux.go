@@ -12,39 +12,39 @@ import (
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
-// firstPlaceholder starts a range of IDs and inode numbers that no route has.
-const firstPlaceholder backends.ID = 0xFD << 56
-
 // placeholders gives the kernel something to mount the host's directories on:
 // empty, read-only nodes that a lookup finds and no listing or store has.
 //
 // Every process gets them, not just a sandbox's. The kernel keeps one entry for
 // a name, and drops the mounts on it if a lookup ever gives another answer.
 type placeholders struct {
-	backends.Backend
+	*tree.Graft
 	// store is the bottom of the stack, where a lookup is nobody's denied attempt.
-	store   backends.Backend
-	locator backends.Locator
+	store backends.Backend
 
-	nodes  []*placeholder // by ID; parents come first
+	nodes  []*placeholder // parents come first
 	byPath map[string]*placeholder
 	names  map[string]bool // spares other lookups the finding of their path
 }
 
+// placeholder is a tree of one empty node.
 type placeholder struct {
+	tree.MadeUp
 	point
-	attr backends.Attr
+	branch  *tree.Branch
+	attr    backends.Attr
+	refusal error
 	// parent marks a directory that only leads to a mount point, and that the
 	// workspace may therefore have itself.
 	parent bool
 }
 
 func newPlaceholders(inner backends.Backend, points []point) (*placeholders, error) {
-	locator, ok := backends.As[backends.Locator](inner)
-	if !ok {
+	if _, ok := backends.As[backends.Locator](inner); !ok {
 		return nil, errors.New("it needs to know paths: wrap the backend in a router first")
 	}
-	p := &placeholders{Backend: inner, store: inner, locator: locator, byPath: map[string]*placeholder{}, names: map[string]bool{}}
+	p := &placeholders{Graft: tree.NewGraft(inner, tree.PlaceholderIDs), store: inner, byPath: map[string]*placeholder{}, names: map[string]bool{}}
+	p.Reserved = p.reserved
 	for w, ok := inner.(backends.Wrapper); ok; w, ok = p.store.(backends.Wrapper) {
 		p.store = w.Unwrap()
 	}
@@ -59,25 +59,18 @@ func (p *placeholders) add(pt point, parent bool) {
 		return
 	}
 	p.add(point{path: path.Dir(pt.path), typ: backends.TypeDir}, true)
-	id, now := firstPlaceholder+backends.ID(len(p.nodes)), time.Now().Round(0)
-	n := &placeholder{point: pt, parent: parent, attr: backends.Attr{
-		ID: id, Ino: uint64(id), Mode: pt.typ | 0o755, Nlink: 1, UID: uint32(os.Getuid()), GID: uint32(os.Getgid()),
+	now := time.Now().Round(0)
+	refusal := backends.Errorf(syscall.EROFS, "%s is where the sandbox shows the host's files: use another path, such as /project%[1]s", pt.path)
+	n := &placeholder{MadeUp: tree.NewMadeUp("placeholder", refusal), point: pt, refusal: refusal, parent: parent, attr: backends.Attr{
+		ID: backends.Root, Ino: 1, Mode: pt.typ | 0o755, Nlink: 1, UID: uint32(os.Getuid()), GID: uint32(os.Getgid()),
 		Atime: now, Mtime: now, Ctime: now, Version: 1,
 	}}
 	if pt.typ.IsSymlink() {
 		n.attr.Size = int64(len(pt.target))
 	}
-	p.nodes, p.byPath[pt.path], p.names[path.Base(pt.path)] = append(p.nodes, n), n, true
-}
-
-func (p *placeholders) Unwrap() backends.Backend { return p.Backend }
-
-// node returns the placeholder that has an ID, if any.
-func (p *placeholders) node(id backends.ID) *placeholder {
-	if i := id - firstPlaceholder; i < backends.ID(len(p.nodes)) {
-		return p.nodes[i]
-	}
-	return nil
+	n.branch = p.Attach(pt.path, n)
+	p.nodes = append(p.nodes, n)
+	p.byPath[pt.path], p.names[path.Base(pt.path)] = n, true
 }
 
 // at returns the placeholder for a name in a directory, if any.
@@ -85,10 +78,7 @@ func (p *placeholders) at(dir backends.ID, name string) *placeholder {
 	if !p.names[name] {
 		return nil
 	}
-	if n := p.node(dir); n != nil {
-		return p.byPath[path.Join(n.path, name)]
-	}
-	if place := p.locator.Locate(dir); len(place.Paths) > 0 && !place.Unlinked {
+	if place := p.Locate(dir); len(place.Paths) > 0 && !place.Unlinked {
 		return p.byPath[path.Join(place.Paths[0], name)]
 	}
 	return nil
@@ -96,24 +86,15 @@ func (p *placeholders) at(dir backends.ID, name string) *placeholder {
 
 func (p *placeholders) Lookup(ctx context.Context, dir backends.ID, name string) (backends.Attr, error) {
 	n := p.at(dir, name)
-	if p.node(dir) != nil {
-		if n == nil {
-			return backends.Attr{}, syscall.ENOENT
-		}
-		return n.attr, nil
-	}
-	if n == nil {
-		return p.Backend.Lookup(ctx, dir, name)
-	}
-	if _, kernel := backends.CallerOf(ctx); !kernel {
-		return p.Backend.Lookup(ctx, dir, name)
+	if _, kernel := backends.CallerOf(ctx); n == nil || !kernel {
+		return p.Graft.Lookup(ctx, dir, name)
 	}
 	if _, err := p.stored(ctx, n.path); err == nil {
-		if attr, err := p.Backend.Lookup(ctx, dir, name); err == nil {
+		if attr, err := p.Graft.Lookup(ctx, dir, name); err == nil {
 			return attr, nil
 		}
 	}
-	return n.attr, nil
+	return n.branch.Enter(ctx)
 }
 
 // stored returns the attributes of what the workspace itself has at a path.
@@ -136,25 +117,39 @@ func (p *placeholders) collision(ctx context.Context) error {
 	return nil
 }
 
-// vacant refuses to put a node at a name that the sandbox needs.
-func (p *placeholders) vacant(dir backends.ID, name string, mkdir bool) error {
-	if err := p.mutable(dir); err != nil {
-		return err
+// reserved keeps the names that the sandbox needs. What the workspace has under
+// such a name may go, as that is how a collision is mended.
+func (p *placeholders) reserved(ctx context.Context, dir backends.ID, name string, change tree.NameChange) error {
+	n := p.at(dir, name)
+	if n == nil || n.parent && change == tree.AddDirName {
+		return nil
 	}
-	if n := p.at(dir, name); n != nil && (!n.parent || !mkdir) {
-		return n.refusal()
+	if change == tree.AddName || change == tree.AddDirName {
+		return n.refusal
+	}
+	attr, err := p.stored(ctx, n.path)
+	// A directory would take the placeholders that the kernel has below it along.
+	if err != nil || change == tree.MoveName && n.parent && attr.Mode.IsDir() {
+		return n.refusal
 	}
 	return nil
 }
 
-// mutable refuses to change a placeholder.
-func (p *placeholders) mutable(id backends.ID) error {
-	if n := p.node(id); n != nil {
-		return n.refusal()
-	}
-	return nil
+func (n *placeholder) Stat(context.Context, backends.ID) (backends.Attr, error) { return n.attr, nil }
+
+func (n *placeholder) List(context.Context, backends.ID) ([]backends.Entry, error) { return nil, nil }
+
+func (n *placeholder) Lookup(context.Context, backends.ID, string) (backends.Attr, error) {
+	return backends.Attr{}, syscall.ENOENT
 }
 
-func (n *placeholder) refusal() error {
-	return backends.Errorf(syscall.EROFS, "%s is where the sandbox shows the host's files: use another path, such as /project%[1]s", n.path)
+func (n *placeholder) ReadAt(context.Context, backends.ID, []byte, int64) (int, error) {
+	return 0, tree.CheckFile(n.typ)
+}
+
+func (n *placeholder) Readlink(context.Context, backends.ID) (string, error) {
+	if !n.typ.IsSymlink() {
+		return "", syscall.EINVAL
+	}
+	return n.target, nil
 }

@@ -102,7 +102,7 @@ func (s *sandbox) clean() error {
 
 func (s *sandbox) Close() error {
 	s.Stop()
-	return errors.Join(s.Backend.Close(), s.clean())
+	return errors.Join(s.Graft.Close(), s.clean())
 }
 
 func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) {
