@@ -167,7 +167,8 @@ func (e withoutInput) Execute(ctx context.Context, c backends.Command) (int, err
 			c.Stdin = nil
 		}
 	case <-time.After(patience):
-		if c.Stdin = nil; c.Stderr != nil {
+		c.Stdin = nil
+		if c.Stderr != nil {
 			_, _ = io.WriteString(c.Stderr, "deepmount: a remote sandbox takes no standard input, so the command runs without\n")
 		}
 	}

@@ -85,7 +85,8 @@ func (w *Workspace) routeStatus(r route) RouteStatus {
 	for kind, total := range r.readings() {
 		s.Calls[kind] = Calls{total.Calls, total.Faults, total.Time.Seconds(), total.Slowest.Seconds()}
 	}
-	if !w.inUse.TryRLock() {
+	locked := w.inUse.TryRLock()
+	if !locked {
 		return s // the stores are being closed
 	}
 	if w.ended() {

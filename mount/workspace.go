@@ -101,7 +101,8 @@ func (w *Workspace) end(force bool) ([]Discarded, error) {
 	}
 	var err error
 	if w.fuse != nil {
-		if err = w.unmountWithCommands(force); err != nil && !force {
+		err = w.unmountWithCommands(force)
+		if err != nil && !force {
 			return nil, err
 		}
 	}

@@ -45,7 +45,12 @@ func terminal(c backends.Command) *os.File {
 	}
 	// Unlike Fd, this leaves the file's blocking mode alone.
 	conn, err := f.SyscallConn()
-	if err != nil || conn.Control(func(fd uintptr) { ok = term.IsTerminal(int(fd)) }) != nil || !ok {
+	if err != nil {
+		return nil
+	}
+	var isTerminal bool
+	_ = conn.Control(func(fd uintptr) { isTerminal = term.IsTerminal(int(fd)) }) // a closed file is none
+	if !isTerminal {
 		return nil
 	}
 	return f

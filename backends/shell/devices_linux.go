@@ -25,7 +25,8 @@ func newDevices(scratch string) (devices, error) {
 	for _, parent := range []string{scratch, "/dev"} { // scratch may be mounted nodev
 		dir, err := os.MkdirTemp(parent, "deepmount-")
 		if err == nil {
-			if err = copyDevices(dir); err == nil {
+			err = copyDevices(dir)
+			if err == nil {
 				return devices(dir), nil
 			}
 			err = errors.Join(err, os.RemoveAll(dir))

@@ -62,7 +62,8 @@ func (h *host) Execute(ctx context.Context, c backends.Command) (int, error) {
 	l, err := b.start(func(control *os.File) *exec.Cmd {
 		args := append([]string{supervisorName, path.Join(h.mountpoint, path.Join("/", c.Dir))}, shellArgs(c)...)
 		cmd := &exec.Cmd{Path: "/proc/self/exe", Args: args, Env: environ(c, h.env), Stdout: s.stdout, Stderr: s.stderr}
-		if cmd.ExtraFiles = []*os.File{control}; c.Stdin != nil {
+		cmd.ExtraFiles = []*os.File{control}
+		if c.Stdin != nil {
 			cmd.Stdin = s.stdin
 		}
 		return cmd
@@ -71,7 +72,8 @@ func (h *host) Execute(ctx context.Context, c backends.Command) (int, error) {
 		return 0, err
 	}
 	s.handOver()
-	if _, err = l.awaitReady(ctx); err == nil {
+	_, err = l.awaitReady(ctx)
+	if err == nil {
 		err = l.release(c)
 	}
 	if err != nil {

@@ -141,7 +141,8 @@ func socketPair() (*net.UnixConn, *os.File, error) {
 	ours, theirs := os.NewFile(uintptr(fds[0]), "control"), os.NewFile(uintptr(fds[1]), "control")
 	defer ours.Close()
 	var conn net.Conn
-	if err = unix.SetsockoptInt(fds[0], unix.SOL_SOCKET, unix.SO_PASSCRED, 1); err == nil {
+	err = unix.SetsockoptInt(fds[0], unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
+	if err == nil {
 		conn, err = net.FileConn(ours)
 	}
 	if err != nil {

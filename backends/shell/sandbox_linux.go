@@ -68,16 +68,19 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 	if err := checkEnv(s.opts.Env); err != nil {
 		return err
 	}
-	if s.program, err = bwrap.Find(); err != nil {
+	s.program, err = bwrap.Find()
+	if err != nil {
 		return err
 	}
 	if err := s.program.Try(s.opts.Network); err != nil {
 		return withFix(err)
 	}
-	if s.view, err = newView(s.opts); err != nil {
+	s.view, err = newView(s.opts)
+	if err != nil {
 		return err
 	}
-	if s.placeholders, err = newPlaceholders(inner, s.view.points()); err != nil {
+	s.placeholders, err = newPlaceholders(inner, s.view.points())
+	if err != nil {
 		return err
 	}
 	if err := s.collision(context.Background()); err != nil {

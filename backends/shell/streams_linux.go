@@ -16,22 +16,24 @@ import (
 type streams struct {
 	stdin, stdout, stderr *os.File // what the command gets
 
-	lent   []*os.File // those of them that are ours to close
-	input  *os.File
-	output []*os.File
-	copies sync.WaitGroup
+	childEnds []*os.File // those of them that are ours to close
+	input     *os.File
+	output    []*os.File
+	copies    sync.WaitGroup
 }
 
 func openStreams(c backends.Command) (s *streams, err error) {
 	s = &streams{stdin: terminal(c)}
 	if s.stdin == nil {
-		if s.stdin, s.input, err = os.Pipe(); err != nil {
+		s.stdin, s.input, err = os.Pipe()
+		if err != nil {
 			return nil, err
 		}
-		s.lent = append(s.lent, s.stdin)
+		s.childEnds = append(s.childEnds, s.stdin)
 		go feed(s.input, c.Stdin)
 	}
-	if s.stdout, err = s.connect(c.Stdout); err == nil {
+	s.stdout, err = s.connect(c.Stdout)
+	if err == nil {
 		s.stderr, err = s.connect(c.Stderr)
 	}
 	if err != nil {
@@ -60,7 +62,7 @@ func (s *streams) connect(to io.Writer) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.lent, s.output = append(s.lent, w), append(s.output, r)
+	s.childEnds, s.output = append(s.childEnds, w), append(s.output, r)
 	s.copies.Add(1)
 	go func() {
 		defer r.Close()
@@ -83,11 +85,15 @@ func relay(to io.Writer, pipe *os.File) (held bool) {
 		return false
 	}
 	conn, err := pipe.SyscallConn()
-	if err != nil || pipe.SetReadDeadline(time.Time{}) != nil {
+	if err != nil {
+		return false
+	}
+	if err := pipe.SetReadDeadline(time.Time{}); err != nil {
 		return false
 	}
 	var pending int
-	if conn.Control(func(fd uintptr) { pending, err = unix.IoctlGetInt(int(fd), unix.TIOCINQ) }) != nil || err != nil {
+	controlErr := conn.Control(func(fd uintptr) { pending, err = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
+	if controlErr != nil || err != nil {
 		return false
 	}
 	_, err = io.CopyN(to, pipe, int64(pending))
@@ -96,10 +102,10 @@ func relay(to io.Writer, pipe *os.File) (held bool) {
 
 // handOver closes our copies of what a started command now has.
 func (s *streams) handOver() {
-	for _, f := range s.lent {
+	for _, f := range s.childEnds {
 		_ = f.Close()
 	}
-	s.lent = nil
+	s.childEnds = nil
 }
 
 // close returns once all output so far has been written, whoever holds the pipes.

@@ -109,7 +109,8 @@ func (v *view) searchPath(added []string) string {
 		dirs = append(dirs, filepath.Join(p, "bin"))
 	}
 	for _, dir := range slices.Concat(dirs, filepath.SplitList(os.Getenv("PATH")), filepath.SplitList(systemPath)) {
-		if dir = filepath.Clean(dir); v.shows(dir) && !slices.Contains(found, dir) {
+		dir = filepath.Clean(dir)
+		if v.shows(dir) && !slices.Contains(found, dir) {
 			if _, err := os.Stat(dir); err == nil {
 				found = append(found, dir)
 			}

@@ -54,13 +54,17 @@ func flock(file *os.File) error {
 // would cover the other. Where no lock can be made, the start goes ahead.
 func ClaimStart(mountpoint string) (release func(), err error) {
 	path := filepath.Join(Spare(), digest(mountpoint)+".starting")
-	for trustSpare(true) == nil {
+	for {
+		if err := trustSpare(true); err != nil {
+			break
+		}
 		lock, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 		if err != nil {
 			break
 		}
 		var st syscall.Stat_t
-		if err = flock(lock); err == nil {
+		err = flock(lock)
+		if err == nil {
 			err = syscall.Fstat(int(lock.Fd()), &st)
 		}
 		if err == nil && st.Nlink > 0 { // else its last holder has removed it

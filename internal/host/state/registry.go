@@ -38,7 +38,7 @@ func registries(create bool) []string {
 	if home := Home(); home != "" {
 		dirs = append(dirs, filepath.Join(home, "running"))
 	}
-	if trustSpare(create) == nil {
+	if err := trustSpare(create); err == nil {
 		dirs = append(dirs, filepath.Join(Spare(), "running"))
 	}
 	return dirs
