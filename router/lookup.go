@@ -89,7 +89,7 @@ func (r *router) stat(ctx context.Context, n *node) (backends.Attr, error) {
 }
 
 // syntheticIno numbers a parent of nested routes, in a range that no route has.
-func syntheticIno(n *node) uint64 { return 0xFE<<inoBits | uint64(n.outer) }
+func syntheticIno(n *node) uint64 { return tree.RouteParentIDs.Ino(uint64(n.outer)) }
 
 func (r *router) List(ctx context.Context, id backends.ID) ([]backends.Entry, error) {
 	dir, err := r.directory(id)

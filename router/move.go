@@ -42,7 +42,8 @@ func (r *router) move(ctx context.Context, n *node, from link, rt *route, to lin
 	if err != nil {
 		return err
 	}
-	if err = rt.backend.Sync(ctx, newDir.id); err == nil {
+	err = rt.backend.Sync(ctx, newDir.id)
+	if err == nil {
 		err = dir.unlinkOriginal(ctx, from.name, n.id)
 	}
 	if err != nil {

@@ -20,15 +20,11 @@ type route struct {
 	nodes   tree.IDMap[backends.ID, node] // by the backend's ID; guarded by router.mu
 }
 
-// inoBits is the width of a backend's own inode numbers. With the route's index
-// above them they stay below 2^53, where JavaScript can still tell them apart.
-const inoBits = 45
-
 // ino makes a backend's inode number unique in the workspace, the same way at
 // every mount. The few that are too wide are hashed into a range of their own.
 func (rt *route) ino(own uint64) uint64 {
-	if own < 1<<inoBits {
-		return rt.index<<inoBits | own
+	if own < 1<<tree.InoBits {
+		return rt.index<<tree.InoBits | own
 	}
 	const golden = 0x9E3779B97F4A7C15
 	return 1<<62 | ((own^own>>32)*golden+rt.index*golden)>>2

@@ -108,7 +108,8 @@ func concurrentSaves(f *fixture) {
 		err = errors.Join(errOf(f.b.WriteAt(f.ctx, made.ID, []byte("whole"), 0)), f.rename(root, temp, root, "file"))
 		f.b.Forget(made.ID, 1)
 		found, lookupErr := f.b.Lookup(f.ctx, root, "file")
-		if err = errors.Join(err, lookupErr); err != nil {
+		err = errors.Join(err, lookupErr)
+		if err != nil {
 			return err
 		}
 		defer f.b.Forget(found.ID, 1)

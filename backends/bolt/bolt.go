@@ -117,7 +117,8 @@ func (s *store) use(file *table.File) {
 	}
 	s.totals, s.frozen, s.pending = s.stored, noBatch, newBatch(s.stored.nextID)
 	s.failure, s.broken = nil, false
-	if err = errors.Join(err, file.Unwritable()); err != nil {
+	err = errors.Join(err, file.Unwritable())
+	if err != nil {
 		s.failure = fmt.Errorf("%s cannot be changed: %w; unmount it and run `deepmount compact bolt:%[1]s`", s.path, err)
 		s.broken, s.pending = true, newBatch(backends.MaxID) // so that every ID counts as stored
 	}

@@ -58,7 +58,8 @@ func (s *store) compact(proceed func(step string) error) (before, after int64, e
 	old := s.file
 	s.use(c.to)
 	clear(s.stuck)
-	if err = proceed("sync"); err == nil {
+	err = proceed("sync")
+	if err == nil {
 		err = table.SyncDir(path)
 	}
 	return old.Size(), c.to.Size(), errors.Join(err, old.Close())

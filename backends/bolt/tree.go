@@ -144,8 +144,9 @@ func (s *store) Lookup(_ context.Context, dir backends.ID, name string) (backend
 		err = s.existing(&at, dir, name)
 	} else if e, lookErr := s.entry(dir, name); e.id != 0 && lookErr == nil {
 		at.child, err = s.child(e)
-	} else if _, err = s.dir(dir); err == nil {
-		err = cmp.Or(lookErr, error(syscall.ENOENT))
+	} else {
+		_, dirErr := s.dir(dir)
+		err = cmp.Or(dirErr, lookErr, error(syscall.ENOENT))
 	}
 	if err != nil {
 		return backends.Attr{}, err

@@ -30,7 +30,8 @@ func (s *store) Verify(ctx context.Context) (faults []error, err error) {
 		}
 		return ctx.Err() == nil
 	})
-	if err = cmp.Or(err, ctx.Err()); err != nil || len(faults) > 0 {
+	err = cmp.Or(err, ctx.Err())
+	if err != nil || len(faults) > 0 {
 		return faults, err
 	}
 	return a.balance(), nil

@@ -170,7 +170,8 @@ func (s *store) Allocate(_ context.Context, id backends.ID, mode backends.Alloca
 		case mode&backends.AllocateZero == 0:
 			err = tryReserve(fd, off, length)
 		default:
-			if err = punch(fd, off, length); errors.Is(err, syscall.ENOTSUP) {
+			err = punch(fd, off, length)
+			if errors.Is(err, syscall.ENOTSUP) {
 				err = writeZeros(fd, off, min(off+length, st.Size))
 			}
 		}

@@ -172,7 +172,7 @@ func (s *store) openDir(d *node) (int, error) {
 	if errors.Is(err, syscall.EACCES) {
 		fd, err = openAt(target{parent, d.name}, unix.O_DIRECTORY|searchOnly, 0)
 	}
-	if err = s.adopt(d, fd, false, err); err != nil {
+	if err := s.adopt(d, fd, false, err); err != nil {
 		return -1, err
 	}
 	defer s.pin(d)()

@@ -133,7 +133,8 @@ func (s *store) Replace(_ context.Context, id backends.ID, content io.Reader, ve
 	s.step("drafted")
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if err = s.swap(n, d, version); errors.Is(err, errInPlace) {
+	err = s.swap(n, d, version)
+	if errors.Is(err, errInPlace) {
 		err = s.overwrite(n, d)
 	}
 	if err != nil {

@@ -83,7 +83,8 @@ func (s *store) syncAll() error {
 	s.unsynced = map[uint64]int{}
 	s.mu.Unlock()
 	for _, fd := range unsynced {
-		if err = errors.Join(err, syncFS(fd)); fd != s.rootFD {
+		err = errors.Join(err, syncFS(fd))
+		if fd != s.rootFD {
 			closeFD(fd)
 		}
 	}

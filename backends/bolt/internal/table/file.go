@@ -105,7 +105,8 @@ func (f *File) start(initial []Change) error {
 	err := f.load()
 	switch {
 	case errors.Is(err, errBlank):
-		if err = f.create(initial); err != nil {
+		err = f.create(initial)
+		if err != nil {
 			err = errors.Join(err, f.file.Truncate(0))
 		}
 		return err
