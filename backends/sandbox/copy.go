@@ -25,7 +25,7 @@ const (
 
 // Executor implements remote.Sandbox.
 func (b *backend) Executor(ctx context.Context, workspace backends.Backend, dirs ...string) (backends.Executor, error) {
-	c := &copier{backend: b, workspace: workspace, turn: make(chan struct{}, 1), copied: map[string]stamp{}}
+	c := &copier{backend: b, workspace: workspace, turn: make(chan struct{}, 1), copied: map[string]tree.Stamp{}}
 	for _, dir := range dirs {
 		dir = path.Clean(dir)
 		if !path.IsAbs(dir) || dir == "/" {
@@ -57,28 +57,16 @@ func (b *backend) Executor(ctx context.Context, workspace backends.Backend, dirs
 	return c, err
 }
 
-// copier mirrors directories of the workspace into the sandbox.
+// copier mirrors directories of the workspace into the sandbox. It compares stamps
+// and sends batches, rather than applying a [tree.Plan]: that would read the copy
+// back, at a round trip for each node, and remove what commands have added to it.
 type copier struct {
 	backend   *backend
 	workspace backends.Backend
 	dirs      []string
 
-	turn   chan struct{}    // held while copying
-	copied map[string]stamp // by path
-}
-
-// stamp tells whether a node has changed since it was copied.
-type stamp struct {
-	mode         backends.Mode
-	ino, version uint64
-	size, mtime  int64
-}
-
-func stampOf(a backends.Attr) stamp {
-	if a.Mode.IsDir() {
-		return stamp{mode: a.Mode}
-	}
-	return stamp{a.Mode, a.Ino, a.Version, a.Size, a.Mtime.UnixNano()}
+	turn   chan struct{}         // held while copying
+	copied map[string]tree.Stamp // by path
 }
 
 func (c *copier) Execute(ctx context.Context, command backends.Command) (int, error) {
@@ -96,31 +84,26 @@ func (c *copier) Execute(ctx context.Context, command backends.Command) (int, er
 }
 
 // skippable reports whether err means that a node is gone or may not be read.
-func skippable(err error) bool {
-	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.EACCES)
-}
+func skippable(err error) bool { return tree.IsAbsent(err) || errors.Is(err, syscall.EACCES) }
 
 func (c *copier) copy(ctx context.Context) error {
-	present := map[string]stamp{}
+	present := map[string]tree.Stamp{}
 	for _, dir := range c.dirs {
-		a, err := tree.Resolve(ctx, c.workspace, dir)
-		if err == nil {
-			err = c.scan(ctx, dir, a, present)
-		}
-		if err != nil && !skippable(err) {
+		if err := c.scan(ctx, dir, present); err != nil && !skippable(err) {
 			return fmt.Errorf("%s: %w", dir, err)
 		}
 	}
 
+	// Removals come first, and from the bottom up, to free names that change their type.
 	var batch []wholefile.Change
 	for _, p := range slices.Backward(slices.Sorted(maps.Keys(c.copied))) {
-		if mode := c.copied[p].mode; present[p].mode.Type() != mode.Type() && !slices.Contains(c.dirs, p) {
+		if mode := c.copied[p].Mode; present[p].Mode.Type() != mode.Type() && !slices.Contains(c.dirs, p) {
 			batch = append(batch, wholefile.Change{Op: wholefile.Remove, Entry: wholefile.Entry{Path: p, Mode: mode}})
 		}
 	}
 	size := 0
 	for _, p := range slices.Sorted(maps.Keys(present)) {
-		if present[p] == c.copied[p] || present[p].mode.IsDir() && slices.Contains(c.dirs, p) {
+		if c.copied[p].Matches(present[p]) || present[p].Mode.IsDir() && slices.Contains(c.dirs, p) {
 			continue
 		}
 		change, err := c.load(ctx, p)
@@ -142,30 +125,27 @@ func (c *copier) copy(ctx context.Context) error {
 	return c.send(ctx, batch, size, present)
 }
 
-// scan notes a node and all below it, and gives its reference back.
-func (c *copier) scan(ctx context.Context, p string, a backends.Attr, present map[string]stamp) error {
-	defer c.workspace.Forget(a.ID, 1)
-	if !a.Mode.IsDir() {
-		if a.Mode.IsFile() || a.Mode.IsSymlink() {
-			present[p] = stampOf(a)
-		}
-		return nil
-	}
-	entries, err := c.workspace.List(ctx, a.ID)
+// scan notes the stamps of a directory, and of what is below it and may be read.
+func (c *copier) scan(ctx context.Context, dir string, present map[string]tree.Stamp) error {
+	top, err := tree.Open(ctx, c.workspace, dir)
 	if err != nil {
 		return err
 	}
-	present[p] = stampOf(a)
-	for _, e := range entries {
-		child, err := c.workspace.Lookup(ctx, a.ID, e.Name)
-		if err == nil {
-			err = c.scan(ctx, p+"/"+e.Name, child, present)
-		}
-		if err != nil && !skippable(err) {
+	defer top.Release()
+	return tree.Walker{
+		Leave: func(n tree.Node) error {
+			if n.Mode.IsDir() || n.Mode.IsFile() || n.Mode.IsSymlink() {
+				present[n.Path] = tree.StampOf(n.Attr)
+			}
+			return nil
+		},
+		Failed: func(_ tree.Node, err error) error {
+			if skippable(err) {
+				return nil
+			}
 			return err
-		}
-	}
-	return nil
+		},
+	}.Walk(ctx, top)
 }
 
 // load returns the change that puts a node of the workspace.
@@ -189,7 +169,7 @@ func (c *copier) load(ctx context.Context, p string) (wholefile.Change, error) {
 	return change, err
 }
 
-func (c *copier) send(ctx context.Context, batch []wholefile.Change, size int, present map[string]stamp) error {
+func (c *copier) send(ctx context.Context, batch []wholefile.Change, size int, present map[string]tree.Stamp) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout+time.Duration(size>>20)*time.Second)
 	defer cancel()
 	results, err := files{c.backend.box, "/"}.Commit(ctx, batch)

@@ -27,7 +27,7 @@ func create(ctx context.Context, p Provider, o Options, recordFile string) (remo
 	}
 	r, err := ask(ctx, p, name, o)
 	if err == nil {
-		if err = r.Write(recordFile); err != nil {
+		if err := r.Write(recordFile); err != nil {
 			return r, errors.Join(err, p.Destroy(ctx, r.ID))
 		}
 	}

@@ -49,7 +49,7 @@ func (f files) List(ctx context.Context, dirs []string) ([]wholefile.Listing, er
 		return nil, err
 	}
 	entries, err := parseEntries(outcomes[len(dirs)].data)
-	if err = cmp.Or(err, outcomes[len(dirs)].walkErr()); err != nil {
+	if err := cmp.Or(err, outcomes[len(dirs)].walkErr()); err != nil {
 		return nil, f.box.failure(err)
 	}
 

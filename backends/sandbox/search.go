@@ -35,7 +35,7 @@ func (f files) Search(ctx context.Context, dir string, q backends.Query) ([]whol
 		return nil, err
 	}
 	entries, err := parseEntries(outcomes[1].data)
-	if err = cmp.Or(err, outcomes[1].walkErr()); err != nil {
+	if err := cmp.Or(err, outcomes[1].walkErr()); err != nil {
 		return nil, f.box.failure(err)
 	}
 	var matches []wholefile.Match

@@ -185,7 +185,7 @@ func (c *commit) exchange(ctx context.Context, i int, change wholefile.Change) (
 	if err != nil {
 		return nil, err
 	}
-	if _, err = c.move(ctx, i, second, nil, to, from); err != nil {
+	if _, err := c.move(ctx, i, second, nil, to, from); err != nil {
 		return nil, err
 	}
 	_, err = c.move(ctx, i, first, nil, aside, to)

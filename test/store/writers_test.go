@@ -49,7 +49,7 @@ func appendLine(t *testing.T, tree *pathtest.Tree, id backends.ID, line string) 
 		if err != nil {
 			return err
 		}
-		if _, err = tree.Replace(t.Context(), id, strings.NewReader(content+line+"\n"), attr.Version); !errors.Is(err, backends.ErrChanged) {
+		if _, err := tree.Replace(t.Context(), id, strings.NewReader(content+line+"\n"), attr.Version); !errors.Is(err, backends.ErrChanged) {
 			return err
 		}
 	}

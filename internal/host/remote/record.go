@@ -67,7 +67,8 @@ func (r Record) Write(file string) error {
 		return err
 	}
 	_, err = temp.Write(append(data, '\n'))
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
+	err = errors.Join(err, temp.Sync(), temp.Close())
+	if err == nil {
 		err = os.Rename(temp.Name(), file)
 	}
 	if err != nil {
