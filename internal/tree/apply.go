@@ -46,6 +46,9 @@ func (p Plan) Apply(ctx context.Context, source, target Node, opts ApplyOptions)
 	a := applier{ApplyOptions: opts, aspects: p.Aspects, source: source, target: target, placed: map[uint64]string{}}
 	maps.Copy(a.placed, p.Placed)
 	changes, made := slices.Clone(p.Changes), make([]bool, len(p.Changes))
+	for i := range changes {
+		changes[i].Err = nil
+	}
 	var attempted []string
 	for _, i := range p.order() {
 		attempted = append(attempted, changes[i].Path)

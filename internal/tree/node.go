@@ -3,6 +3,7 @@ package tree
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"strings"
 	"syscall"
@@ -106,6 +107,21 @@ func (n Node) Xattrs(ctx context.Context) (map[string]string, error) {
 		return nil, nil
 	}
 	return xattrs, err
+}
+
+// Content returns a file's bytes, or a symlink's target. Beyond limit it fails
+// with EFBIG. Other nodes have none.
+func (n Node) Content(ctx context.Context, limit int64) ([]byte, error) {
+	switch {
+	case n.Mode.IsSymlink():
+		target, err := n.Backend.Readlink(ctx, n.ID)
+		return []byte(target), err
+	case !n.Mode.IsFile():
+		return nil, nil
+	case n.Size > limit:
+		return nil, syscall.EFBIG
+	}
+	return io.ReadAll(io.LimitReader(NewReader(ctx, n.Backend, n.ID), limit))
 }
 
 // EachBlock reads a file through buf, up to the size that n has, and skips its holes.

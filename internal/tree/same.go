@@ -38,16 +38,24 @@ func Same(ctx context.Context, a, b Node, aspects Aspects) (bool, error) {
 		return a.Exists() == b.Exists(), nil
 	case a.Mode != b.Mode && !a.Mode.IsSymlink(): // whose permissions mean nothing
 		return false, nil
-	case aspects&Owner != 0 && (a.UID != b.UID || a.GID != b.GID):
-		return false, nil
-	case aspects&Xattrs != 0:
-		first, firstErr := a.ownXattrs(ctx)
-		second, secondErr := b.ownXattrs(ctx)
-		if err := errors.Join(firstErr, secondErr); err != nil || !maps.Equal(first, second) {
-			return false, err
-		}
+	}
+	if same, err := SameAspects(ctx, a, b, aspects); !same || err != nil {
+		return false, err
 	}
 	return SameContent(ctx, a, b)
+}
+
+// SameAspects compares only the aspects.
+func SameAspects(ctx context.Context, a, b Node, aspects Aspects) (bool, error) {
+	if aspects&Owner != 0 && (a.UID != b.UID || a.GID != b.GID) {
+		return false, nil
+	}
+	if aspects&Xattrs == 0 {
+		return true, nil
+	}
+	first, firstErr := a.ownXattrs(ctx)
+	second, secondErr := b.ownXattrs(ctx)
+	return maps.Equal(first, second), errors.Join(firstErr, secondErr)
 }
 
 func (n Node) ownXattrs(ctx context.Context) (map[string]string, error) {

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 
@@ -76,6 +77,16 @@ func (w Walker) fail(ctx context.Context, n Node, err error) error {
 		return err
 	}
 	return w.Failed(n, err)
+}
+
+// EachChild is a walk of one directory's entries, half-made files included.
+func (n Node) EachChild(ctx context.Context, visit func(Node) error) error {
+	return Walker{Temps: true, Enter: func(child Node) error {
+		if child.Path == n.Path {
+			return nil
+		}
+		return cmp.Or(visit(child), fs.SkipDir)
+	}}.Walk(ctx, n)
 }
 
 // RemoveAll removes a name in dir, if it is there, and all below it.
