@@ -48,7 +48,8 @@ type Change struct {
 	ID    ID
 	IsDir bool
 
-	// Path is the workspace path, if known. The router sets it.
+	// Path is the workspace path, if known. The router sets it. A store may name
+	// an entry that is not referenced by this alone, as a path from its own root.
 	Path string
 	// External marks a change reported by a store. The router sets it.
 	External bool

@@ -47,7 +47,8 @@ func openOverlay(_ context.Context, s spec.Spec, at site) (backends.Backend, err
 		sum := sha256.Sum256([]byte(dir))
 		file = filepath.Join(at.state, fmt.Sprintf("overlay-%x.db", sum[:6]))
 	}
-	if file, err = state.Canonical(file); err != nil {
+	file, err = state.Canonical(file)
+	if err != nil {
 		return nil, err
 	}
 	if tree.Within(file, dir) {
@@ -106,10 +107,7 @@ type overlayView struct {
 
 // overlayAt takes a route's MATCH, or a path in the workspace or in the mount.
 func (w *Workspace) overlayAt(given string) (overlayView, error) {
-	part := path.Join("/", given)
-	if tree.Within(given, w.config.Dir) {
-		part = path.Join("/", strings.TrimPrefix(given, w.config.Dir))
-	}
+	part, _ := tree.FromHost(w.config.Dir, path.Join("/", given))
 	var found overlayView
 	var all []string
 	for _, r := range w.routes {
@@ -187,7 +185,6 @@ func (w *Workspace) Apply(ctx context.Context, prefix string, opts ApplyOptions)
 		}
 		if opts.Discard {
 			changes, _ = v.pending(ctx) // a layer too damaged to list can still be dropped
-			defer w.holdForHistory(ctx, v.top, changes)()
 			err = v.layer.Discard(ctx)
 		} else {
 			changes, err = v.layer.Apply(ctx, opts.Force)
@@ -201,31 +198,6 @@ func (w *Workspace) Apply(ctx context.Context, prefix string, opts ApplyOptions)
 		w.log.Info("emptied an overlay", "route", v.match, "changes", len(changes), "discarded", opts.Discard)
 	}
 	return v.describe(changes), err
-}
-
-// holdForHistory references the changed entries, or the directories of deleted
-// ones, until release is called. The feed names only what is referenced, and the
-// history would take any other file for one that has not changed.
-func (w *Workspace) holdForHistory(ctx context.Context, top string, changes []overlay.Change) (release func()) {
-	h := w.History()
-	if h == nil {
-		return func() {}
-	}
-	var held []backends.ID
-	for _, c := range changes {
-		at := path.Join(top, c.Path)
-		if c.New == 0 {
-			at = path.Dir(at)
-		}
-		if attr, err := tree.Resolve(ctx, h, at); err == nil {
-			held = append(held, attr.ID)
-		}
-	}
-	return func() {
-		for _, id := range held {
-			h.Forget(id, 1)
-		}
-	}
 }
 
 // WritePending writes an overlay's pending changes at and below a workspace path

@@ -2,6 +2,7 @@ package router
 
 import (
 	"context"
+	"path"
 	"slices"
 
 	"github.com/deepmount/deepmount/backends"
@@ -71,6 +72,10 @@ func (r *router) relay(rt *route, c backends.Change) {
 func (r *router) translate(rt *route, c backends.Change) (backends.Change, bool) {
 	if c.Op == backends.Unknown {
 		return describe(c.Op, rt.nodes.Get(backends.Root), link{}), true
+	}
+	if c.Dir == 0 && c.ID == 0 && c.Path != "" {
+		top := describe(c.Op, rt.nodes.Get(backends.Root), link{}).Path
+		return backends.Change{Op: c.Op, Path: path.Join("/", top, c.Path)}, true
 	}
 	n, at := rt.nodes.Get(c.ID), link{rt.nodes.Get(c.Dir), c.Name}
 	if at.parent == nil || at.parent.dir == nil || c.Name == "" {

@@ -22,10 +22,12 @@ func read[T any](b *Backend, id backends.ID, f func(backends.Backend, backends.I
 		}
 		store, side := b.side(n)
 		sides := [2]backends.ID{n.upper, n.lower}
-		if b.mu.Unlock(); err != nil && sides == tried {
+		b.mu.Unlock()
+		if err != nil && sides == tried {
 			return result, err
 		}
-		if result, err = f(store, side); err == nil {
+		result, err = f(store, side)
+		if err == nil {
 			return result, nil
 		}
 		tried = sides
@@ -140,7 +142,8 @@ func (b *Backend) Replace(ctx context.Context, id backends.ID, content io.Reader
 	}
 	var attr backends.Attr
 	upper := n.upper
-	if b.unlocked(func() { attr, err = b.upper.Replace(ctx, upper, content, version) }); err != nil {
+	b.unlocked(func() { attr, err = b.upper.Replace(ctx, upper, content, version) })
+	if err != nil {
 		return backends.Attr{}, err
 	}
 	return b.show(n, attr), nil

@@ -63,7 +63,7 @@ func (b *Backend) copyUp(ctx context.Context, n *node, how copyMode) error {
 	}
 	if n.upper != copied.ID {
 		b.upper.Forget(copied.ID, 1)
-		return errors.Join(err, removeAll(ctx, b.upper, work, name))
+		return errors.Join(err, tree.RemoveAll(ctx, b.upper, work, name))
 	}
 	if now, err := b.upper.Stat(ctx, n.upper); err == nil && how != emptying {
 		n.copied.lower, n.copied.upper = original.Version, now.Version
@@ -73,13 +73,13 @@ func (b *Backend) copyUp(ctx context.Context, n *node, how copyMode) error {
 
 // publish puts the copy that has a name in the work directory in n's place.
 func (b *Backend) publish(ctx context.Context, n *node, original backends.Attr, copied backends.ID, name string) error {
-	o := &origin{Stamp: stampOf(original), Merges: n.typ.IsDir()}
+	o := &origin{Stamp: tree.StampOf(original), Merges: n.typ.IsDir()}
 	if original.Nlink == 1 || n.typ.IsDir() { // else its other names keep the number
 		o.Ino = original.Ino
 	}
 	if b.unlinked(n) {
 		o.Merges = false
-		if err := remove(ctx, b.upper, b.layer.work, name, n.typ); err != nil {
+		if err := tree.RemoveAll(ctx, b.upper, b.layer.work, name); err != nil {
 			return err
 		}
 		b.setUpper(n, copied, o)
@@ -112,22 +112,23 @@ func (b *Backend) publish(ctx context.Context, n *node, original backends.Attr, 
 // show through, and what the node was copied from must stay on record.
 func (b *Backend) vacate(ctx context.Context, n *node, at link) error {
 	if n.origin != nil {
-		if err := b.hide(ctx, string(n.origin.Path), n.origin.Stamp); err != nil {
+		if err := b.addWhiteout(ctx, string(n.origin.Path), n.origin.Stamp); err != nil {
 			return err
 		}
 	}
 	under, err := b.lookBelow(ctx, at)
-	if forget(b.lower, under.ID); under.ID == 0 {
+	forget(b.lower, under.ID)
+	if under.ID == 0 {
 		return err
 	}
 	// If it has no record yet, it came after the upper node, and was never seen.
-	return b.hide(ctx, at.source(), stamp{})
+	return b.addWhiteout(ctx, at.source(), tree.Stamp{})
 }
 
 // lookBelow references the entry below a name, hidden or not, if there is one.
 func (b *Backend) lookBelow(ctx context.Context, at link) (backends.Attr, error) {
 	dir, err := b.below(ctx, at.parent)
-	if dir == 0 || isTemp(at.name) {
+	if dir == 0 || tree.IsTemp(at.name) {
 		return backends.Attr{}, err
 	}
 	attr, err := b.lower.Lookup(ctx, dir, at.name)

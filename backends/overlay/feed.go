@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const inboxDelay = 2 * time.Millisecond
@@ -32,10 +33,10 @@ func (b *Backend) emit(c backends.Change) {
 	}
 }
 
-// heard takes a change from below, maybe during a call that holds mu.
-func (b *Backend) heard(c backends.Change) {
+// onLowerChange takes a change from below, maybe during a call that holds mu.
+func (b *Backend) onLowerChange(c backends.Change) {
 	if c.Op == backends.Unknown || c.IsDir && c.Op != backends.Modified {
-		b.shape.Add(1)
+		b.generation.Add(1)
 	}
 	b.inbox.Add(func() { b.relay(context.Background(), c) })
 }
@@ -47,7 +48,7 @@ func (b *Backend) relay(ctx context.Context, c backends.Change) {
 		return
 	}
 	if c.IsDir && c.Op != backends.Modified {
-		b.refind(ctx)
+		b.refreshBelow(ctx)
 	}
 	d := b.byLower[c.Dir]
 	if c.Name == "" && c.ID == backends.Root && b.root.upper == 0 {
@@ -78,23 +79,24 @@ func (b *Backend) covers(ctx context.Context, at link) (bool, error) {
 	if at.parent.upper == 0 {
 		return false, nil
 	}
-	attr, err := present(b.upper.Lookup(ctx, at.parent.upper, at.name))
-	if forget(b.upper, attr.ID); attr.ID != 0 || err != nil {
+	attr, err := tree.Present(b.upper.Lookup(ctx, at.parent.upper, at.name))
+	forget(b.upper, attr.ID)
+	if attr.ID != 0 || err != nil {
 		return true, err
 	}
-	return b.isHidden(ctx, at.parent, at.name)
+	return b.hasWhiteout(ctx, at.parent, at.name)
 }
 
-// refind looks again for what lies below the copied directories. If one has
+// refreshBelow looks again for what lies below the copied directories. If one has
 // another directory there now, or none, any of its entries may have changed.
-func (b *Backend) refind(ctx context.Context) {
-	shape := b.shape.Load()
-	if b.refound == shape {
+func (b *Backend) refreshBelow(ctx context.Context) {
+	generation := b.generation.Load()
+	if b.refreshed == generation {
 		return
 	}
-	b.refound = shape
+	b.refreshed = generation
 	for _, d := range b.byUpper {
-		if d.merges && d.shape != 0 {
+		if d.merges && d.generation != 0 {
 			_, _ = b.below(ctx, d) // the next call on d meets any error again
 		}
 	}

@@ -167,7 +167,8 @@ func run(ctx context.Context, b backends.Backend, command string) (err error) {
 	var held []backends.ID
 	defer func() { forget(b, held...) }()
 	keep := func(attr backends.Attr, failure error) backends.ID {
-		if held = append(held, attr.ID); err == nil {
+		held = append(held, attr.ID)
+		if err == nil {
 			err = failure
 		}
 		return attr.ID
@@ -220,20 +221,16 @@ type snapshot map[string]string
 func treeOf(t *testing.T, b backends.Backend) snapshot {
 	t.Helper()
 	ctx, all := t.Context(), snapshot{}
-	var walk func(string, backends.Attr) error
-	walk = func(at string, attr backends.Attr) error {
-		labels, err := file{b, attr.ID, attr}.labels(ctx)
-		check(t, err)
-		content, err := load(ctx, b, at, attr.Mode)
-		check(t, err)
-		if all[at] = fmt.Sprintf("%o %q %q", attr.Mode, content.Data, labels); !attr.Mode.IsDir() {
-			return nil
-		}
-		return each(ctx, b, attr.ID, func(name string, attr backends.Attr) error { return walk(path.Join(at, name), attr) })
-	}
-	root, err := b.Stat(ctx, backends.Root)
+	root, err := tree.Open(ctx, b, "")
 	check(t, err)
-	check(t, walk("", root))
+	check(t, tree.Walker{Temps: true, Enter: func(n tree.Node) error {
+		xattrs, err := n.Xattrs(ctx)
+		check(t, err)
+		maps.DeleteFunc(xattrs, func(name, _ string) bool { return strings.HasPrefix(name, "security.") })
+		content, err := n.Content(ctx, n.Size)
+		all[n.Path] = fmt.Sprintf("%o %q %q", n.Mode, content, xattrs)
+		return err
+	}}.Walk(ctx, root))
 	return all
 }
 
@@ -273,7 +270,8 @@ func summary(changes []Change) string {
 func (r *rig) pending(want string) {
 	r.t.Helper()
 	changes, err := r.Pending(r.t.Context())
-	if check(r.t, err); summary(changes) != want {
+	check(r.t, err)
+	if summary(changes) != want {
 		r.t.Errorf("pending: got %q, want %q", summary(changes), want)
 	}
 }

@@ -21,17 +21,17 @@ import (
 //
 //	format                  a header
 //	layer/tree/             the root, once it is copied up
-//	layer/hidden/HASH/NAME  an origin for each entry below that is no longer
-//	                        shown; HASH is of its directory's path
+//	layer/hidden/HASH/NAME  a whiteout: the origin of an entry below that is no
+//	                        longer shown; HASH is of its directory's path
 //	layer/work/             nodes that are being made
 //	trash/                  a layer that is being deleted
 const (
-	formatName = "format"
-	layerName  = "layer"
-	treeName   = "tree"
-	hiddenName = "hidden"
-	workName   = "work"
-	trashName  = "trash"
+	formatName    = "format"
+	layerName     = "layer"
+	treeName      = "tree"
+	whiteoutsName = "hidden"
+	workName      = "work"
+	trashName     = "trash"
 
 	formatVersion = 1
 
@@ -45,42 +45,16 @@ type header struct {
 }
 
 // layer holds the directories of those names. It is zero before the first change.
-type layer struct{ top, hidden, work backends.ID }
+type layer struct{ top, whiteouts, work backends.ID }
 
 // origin is an entry below, as it was when it was copied up or hidden.
 type origin struct {
-	Path  []byte `json:"path"` // relative, and empty for the root
-	Stamp stamp  `json:"stamp"`
+	Path  []byte     `json:"path"` // relative, and empty for the root
+	Stamp tree.Stamp `json:"stamp"`
 	// Ino is the number that the copy goes on showing, if any.
 	Ino uint64 `json:"ino,omitempty"`
 	// Merges is true of a directory that shows the entries at Path.
 	Merges bool `json:"merges,omitempty"`
-}
-
-// stamp tells whether an entry has changed. Zero stands for no entry.
-type stamp struct {
-	Mode  backends.Mode `json:"mode"`
-	Size  int64         `json:"size,omitempty"`
-	Mtime int64         `json:"mtime,omitempty"`
-	Ctime int64         `json:"ctime,omitempty"`
-}
-
-func stampOf(attr backends.Attr) stamp {
-	if attr.Mode == 0 || attr.Mode.IsDir() {
-		return stamp{Mode: attr.Mode}
-	}
-	s := stamp{Mode: attr.Mode, Size: attr.Size, Mtime: attr.Mtime.UnixNano()}
-	if attr.Nlink == 1 { // else it changes whenever another name comes or goes
-		s.Ctime = attr.Ctime.UnixNano()
-	}
-	return s
-}
-
-func (s stamp) matches(now stamp) bool {
-	if s.Ctime == 0 || now.Ctime == 0 {
-		s.Ctime = now.Ctime
-	}
-	return s == now
 }
 
 func encode(record any) []byte {
@@ -148,21 +122,21 @@ func (b *Backend) load(ctx context.Context) error {
 	case h.Version > formatVersion:
 		return fmt.Errorf("it has overlay format %d, which is newer than this deepmount; upgrade deepmount", h.Version)
 	}
-	if err := removeAll(ctx, b.upper, backends.Root, trashName); err != nil {
+	if err := tree.RemoveAll(ctx, b.upper, backends.Root, trashName); err != nil {
 		return err
 	}
-	tree, err := present(tree.Resolve(ctx, b.upper, layerName+"/"+treeName))
+	top, err := tree.Present(tree.Resolve(ctx, b.upper, layerName+"/"+treeName))
 	switch other := !sameDir(string(h.Dir), b.dir); {
 	case err != nil:
 		return err
-	case other && tree.ID != 0:
+	case other && top.ID != 0:
 		return fmt.Errorf("it holds changes to %s; mount it over that directory and apply or discard them, or name another", h.Dir)
 	case other:
 		return b.rededicate(ctx)
-	case tree.ID == 0:
+	case top.ID == 0:
 		return nil
 	}
-	if err := b.adopt(ctx, b.root, tree); err != nil {
+	if err := b.adopt(ctx, b.root, top); err != nil {
 		return err
 	}
 	return b.ensureLayer(ctx)
@@ -191,14 +165,16 @@ func (b *Backend) ensureLayer(ctx context.Context) error {
 	}
 	var l layer
 	var err error
-	if l.top, err = b.ensureDir(ctx, backends.Root, layerName); err != nil {
+	l.top, err = b.ensureDir(ctx, backends.Root, layerName)
+	if err != nil {
 		return err
 	}
-	if err = removeAll(ctx, b.upper, l.top, workName); err == nil {
+	err = tree.RemoveAll(ctx, b.upper, l.top, workName)
+	if err == nil {
 		l.work, err = b.ensureDir(ctx, l.top, workName)
 	}
 	if err == nil {
-		l.hidden, err = b.ensureDir(ctx, l.top, hiddenName)
+		l.whiteouts, err = b.ensureDir(ctx, l.top, whiteoutsName)
 	}
 	if err != nil {
 		forget(b.upper, l.top, l.work)
@@ -221,10 +197,10 @@ func bucketName(dir string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// hide stops showing an entry below. The first record of an entry stands.
-func (b *Backend) hide(ctx context.Context, at string, was stamp) error {
+// addWhiteout stops showing an entry below. The first whiteout of an entry stands.
+func (b *Backend) addWhiteout(ctx context.Context, at string, was tree.Stamp) error {
 	dir, name := path.Split(at)
-	bucket, err := b.ensureDir(ctx, b.layer.hidden, bucketName(path.Join(dir)))
+	bucket, err := b.ensureDir(ctx, b.layer.whiteouts, bucketName(path.Join(dir)))
 	if err != nil {
 		return err
 	}
@@ -235,30 +211,22 @@ func (b *Backend) hide(ctx context.Context, at string, was stamp) error {
 	return nil
 }
 
-// bucket returns the record of d's hidden entries, referenced, or zero.
-func (b *Backend) bucket(ctx context.Context, d *node) (backends.ID, error) {
+// whiteoutsOf returns the directory of d's whiteouts, if it has any. The caller
+// releases it.
+func (b *Backend) whiteoutsOf(ctx context.Context, d *node) (tree.Node, error) {
 	if d.upper == 0 || !d.merges {
-		return 0, nil
+		return tree.Node{}, nil
 	}
-	attr, err := present(b.upper.Lookup(ctx, b.layer.hidden, bucketName(d.source)))
-	return attr.ID, err
+	return tree.Dir(b.upper, b.layer.whiteouts, "").Child(ctx, bucketName(d.source))
 }
 
-func (b *Backend) isHidden(ctx context.Context, d *node, name string) (bool, error) {
-	bucket, err := b.bucket(ctx, d)
-	if bucket == 0 {
+func (b *Backend) hasWhiteout(ctx context.Context, d *node, name string) (bool, error) {
+	whiteouts, err := b.whiteoutsOf(ctx, d)
+	if err != nil {
 		return false, err
 	}
-	record, err := present(b.upper.Lookup(ctx, bucket, name))
-	forget(b.upper, bucket, record.ID)
-	return record.ID != 0, err
-}
-
-func (b *Backend) hiddenIn(ctx context.Context, d *node) ([]backends.Entry, error) {
-	bucket, err := b.bucket(ctx, d)
-	if bucket == 0 {
-		return nil, err
-	}
-	defer b.upper.Forget(bucket, 1)
-	return b.upper.List(ctx, bucket)
+	defer whiteouts.Release()
+	whiteout, err := whiteouts.Child(ctx, name)
+	whiteout.Release()
+	return whiteout.Exists(), err
 }

@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"context"
+	"slices"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
@@ -64,7 +65,7 @@ func (b *Backend) findAbove(ctx context.Context, at link) (*node, backends.Attr,
 	if at.parent.upper == 0 {
 		return nil, backends.Attr{}, nil
 	}
-	attr, err := present(b.upper.Lookup(ctx, at.parent.upper, at.name))
+	attr, err := tree.Present(b.upper.Lookup(ctx, at.parent.upper, at.name))
 	if attr.ID == 0 {
 		return nil, attr, err
 	}
@@ -83,10 +84,10 @@ func (b *Backend) findAbove(ctx context.Context, at link) (*node, backends.Attr,
 // findBelow gives each name below a node of its own, hard links too: only then
 // is it known which name a change is to be made under.
 func (b *Backend) findBelow(ctx context.Context, at link) (*node, backends.Attr, error) {
-	if hidden, err := b.isHidden(ctx, at.parent, at.name); hidden || err != nil {
+	if hidden, err := b.hasWhiteout(ctx, at.parent, at.name); hidden || err != nil {
 		return nil, backends.Attr{}, err
 	}
-	shape := b.shape.Load() + 1
+	generation := b.generation.Load() + 1
 	attr, err := b.lookBelow(ctx, at)
 	if attr.ID == 0 {
 		return nil, attr, err
@@ -95,8 +96,9 @@ func (b *Backend) findBelow(ctx context.Context, at link) (*node, backends.Attr,
 	if n == nil || n.upper != 0 || n.lower != attr.ID {
 		n = b.newNode(attr.Mode.Type())
 	}
-	if b.setLower(n, attr.ID); n.typ.IsDir() {
-		n.merges, n.source, n.shape, n.ttl = true, at.source(), shape, attr.TTL
+	b.setLower(n, attr.ID)
+	if n.typ.IsDir() {
+		n.merges, n.source, n.generation, n.ttl = true, at.source(), generation, attr.TTL
 	}
 	return n, attr, nil
 }
@@ -105,11 +107,15 @@ func (b *Backend) findBelow(ctx context.Context, at link) (*node, backends.Attr,
 func (b *Backend) Lookup(ctx context.Context, dir backends.ID, name string) (backends.Attr, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	return b.lookup(ctx, dir, name)
+}
+
+func (b *Backend) lookup(ctx context.Context, dir backends.ID, name string) (backends.Attr, error) {
 	_, n, attr, err := b.entry(ctx, dir, name)
-	if n == nil && err == nil {
-		err = syscall.ENOENT
+	if n == nil {
+		return attr, orNotFound(err)
 	}
-	return attr, err
+	return attr, nil
 }
 
 // List implements [backends.Backend].
@@ -124,12 +130,7 @@ func (b *Backend) List(ctx context.Context, dir backends.ID) ([]backends.Entry, 
 }
 
 func (b *Backend) merged(ctx context.Context, d *node) ([]backends.Entry, error) {
-	var entries []backends.Entry
-	err := each(ctx, b.upper, d.upper, func(name string, attr backends.Attr) error {
-		o, err := b.originOf(ctx, attr.ID)
-		entries = append(entries, backends.Entry{Name: name, Ino: upperIno(attr.Ino, o), Type: attr.Mode.Type()})
-		return err
-	})
+	entries, err := b.listAbove(ctx, d)
 	if err != nil {
 		return nil, err
 	}
@@ -137,14 +138,25 @@ func (b *Backend) merged(ctx context.Context, d *node) ([]backends.Entry, error)
 	if lower == 0 {
 		return entries, err
 	}
-	hidden, err := b.hiddenIn(ctx, d)
+	whiteouts, err := b.whiteoutsOf(ctx, d)
 	if err != nil {
 		return nil, err
 	}
-	covered := namesOf(entries, hidden)
-	under, err := list(ctx, b.lower, lower)
+	defer whiteouts.Release()
+	hidden, err := whiteouts.Entries(ctx)
+	if err != nil {
+		return nil, err
+	}
+	covered := map[string]bool{}
+	for _, e := range slices.Concat(entries, hidden) {
+		covered[e.Name] = true
+	}
+	under, err := b.lower.List(ctx, lower)
+	if tree.IsAbsent(err) {
+		return entries, nil
+	}
 	for _, e := range under {
-		if !covered[e.Name] && !isTemp(e.Name) {
+		if !covered[e.Name] && !tree.IsTemp(e.Name) {
 			e.Ino = lowerIno(e.Ino)
 			entries = append(entries, e)
 		}
@@ -152,12 +164,14 @@ func (b *Backend) merged(ctx context.Context, d *node) ([]backends.Entry, error)
 	return entries, err
 }
 
-func namesOf(lists ...[]backends.Entry) map[string]bool {
-	names := map[string]bool{}
-	for _, entries := range lists {
-		for _, e := range entries {
-			names[e.Name] = true
-		}
+func (b *Backend) listAbove(ctx context.Context, d *node) (entries []backends.Entry, err error) {
+	if d.upper == 0 {
+		return nil, nil
 	}
-	return names
+	err = tree.Dir(b.upper, d.upper, "").EachChild(ctx, func(n tree.Node) error {
+		o, err := b.originOf(ctx, n.ID)
+		entries = append(entries, backends.Entry{Name: n.Name(), Ino: upperIno(n.Ino, o), Type: n.Mode.Type()})
+		return err
+	})
+	return entries, err
 }

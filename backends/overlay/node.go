@@ -25,11 +25,11 @@ type node struct {
 	copying bool
 
 	// The rest is of directories.
-	children map[string]*node
-	merges   bool   // it shows the entries below at source
-	source   string // by which lower is found, and found again
-	shape    uint64 // Backend.shape plus one, when lower was found
-	ttl      time.Duration
+	children   map[string]*node
+	merges     bool   // it shows the entries below at source
+	source     string // by which lower is found, and found again
+	generation uint64 // Backend.generation plus one, when lower was found
+	ttl        time.Duration
 }
 
 type link struct {
@@ -85,7 +85,8 @@ func (b *Backend) adopt(ctx context.Context, n *node, attr backends.Attr) error 
 func (b *Backend) setUpper(n *node, id backends.ID, o *origin) {
 	delete(b.byUpper, n.upper)
 	forget(b.upper, n.upper)
-	if n.upper, n.origin = id, o; id != 0 {
+	n.upper, n.origin = id, o
+	if id != 0 {
 		b.byUpper[id] = n
 	}
 	if o != nil && o.Merges {
@@ -98,7 +99,8 @@ func (b *Backend) setLower(n *node, id backends.ID) {
 		delete(b.byLower, n.lower)
 	}
 	forget(b.lower, n.lower)
-	if n.lower = id; id != 0 && n.typ.IsDir() {
+	n.lower = id
+	if id != 0 && n.typ.IsDir() {
 		b.byLower[id] = n
 	}
 }
@@ -108,11 +110,11 @@ func (b *Backend) below(ctx context.Context, d *node) (backends.ID, error) {
 	if !d.merges {
 		return 0, nil
 	}
-	shape := b.shape.Load() + 1
-	if d.shape == shape && d.ttl == 0 {
+	generation := b.generation.Load() + 1
+	if d.generation == generation && d.ttl == 0 {
 		return d.lower, nil
 	}
-	attr, err := present(tree.Resolve(ctx, b.lower, d.source))
+	attr, err := tree.Present(tree.Resolve(ctx, b.lower, d.source))
 	if err != nil {
 		return 0, err
 	}
@@ -125,10 +127,10 @@ func (b *Backend) below(ctx context.Context, d *node) (backends.ID, error) {
 		forget(b.lower, attr.ID)
 		return 0, nil
 	}
-	if d.shape != 0 && d.lower != attr.ID {
+	if d.generation != 0 && d.lower != attr.ID {
 		b.emit(backends.Change{Op: backends.Unknown})
 	}
-	d.shape, d.ttl = shape, attr.TTL
+	d.generation, d.ttl = generation, attr.TTL
 	b.setLower(d, attr.ID)
 	return d.lower, nil
 }
@@ -145,7 +147,8 @@ func (b *Backend) side(n *node) (backends.Backend, backends.ID) {
 func (b *Backend) show(n *node, attr backends.Attr) backends.Attr {
 	attr.ID = n.id
 	if n.upper == 0 {
-		if attr.Ino = lowerIno(attr.Ino); b.unlinked(n) {
+		attr.Ino = lowerIno(attr.Ino)
+		if b.unlinked(n) {
 			attr.Nlink = 0
 		}
 		return attr
@@ -223,7 +226,8 @@ func (b *Backend) put(n *node) {
 }
 
 func (b *Backend) release(n *node, count uint64) {
-	if n.refs -= min(n.refs, count); n.refs > 0 || len(n.children) > 0 || n == b.root {
+	n.refs -= min(n.refs, count)
+	if n.refs > 0 || len(n.children) > 0 || n == b.root {
 		return
 	}
 	for len(n.links) > 0 {

@@ -3,8 +3,8 @@
 //
 // A node is copied up before its first change, along with the directories above
 // it. A copied directory remembers its origin below, and goes on showing what is
-// there wherever it is moved. A removed entry is hidden by its path below, not by
-// a mark in the tree, so every change takes effect in one call to the upper store.
+// there wherever it is moved. A whiteout is kept by its path below, not as a mark
+// in the tree, so every change takes effect in one call to the upper store.
 package overlay
 
 import (
@@ -26,8 +26,8 @@ type Backend struct {
 	lower, upper backends.Backend
 	// inbox holds what must not wait for mu: forgets, and news from below.
 	inbox *pace.Queue[func()]
-	// shape counts the changes below after which a path may lead to another directory.
-	shape atomic.Uint64
+	// generation counts the changes below after which a path may lead to another directory.
+	generation atomic.Uint64
 
 	// mu guards the rest, and the nodes. Content moves without it, except in Apply.
 	mu        sync.Mutex
@@ -38,7 +38,7 @@ type Backend struct {
 	byLower   map[backends.ID]*node // directories only
 	lastID    backends.ID
 	lastWork  uint64
-	refound   uint64 // shape, at the last refind
+	refreshed uint64 // generation, at the last refreshBelow
 	listeners []func(backends.Change)
 	closed    bool
 
@@ -83,7 +83,7 @@ func open(dir string, lower, upper backends.Backend) (*Backend, error) {
 		return nil, errors.Join(fmt.Errorf("cannot use the overlay's upper store: %w", err), b.Close())
 	}
 	if feed, ok := backends.As[backends.Watcher](lower); ok {
-		feed.Watch(b.heard)
+		feed.Watch(b.onLowerChange)
 	}
 	return b, nil
 }
@@ -133,7 +133,8 @@ func (b *Backend) unlocked(change func()) {
 	b.mu.Unlock()
 	defer func() {
 		b.mu.Lock()
-		if b.writers--; b.pausers > 0 {
+		b.writers--
+		if b.pausers > 0 {
 			b.turn.Broadcast()
 		}
 	}()

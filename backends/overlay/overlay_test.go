@@ -136,7 +136,8 @@ func TestACrashLeavesEachChangeWholeOrUndone(t *testing.T) {
 		t.Run(c[1], func(t *testing.T) {
 			r := newRig(t, project)
 			prepare := func() {
-				if check(t, r.Discard(t.Context())); c[0] != "" {
+				check(t, r.Discard(t.Context()))
+				if c[0] != "" {
 					r.do(c[0])
 				}
 			}
@@ -149,7 +150,8 @@ func TestACrashLeavesEachChangeWholeOrUndone(t *testing.T) {
 				r.lives.Store(lives)
 				err := run(t.Context(), r, c[1])
 				done = r.lives.Load() >= 0
-				if r.reopen(); err == nil || !maps.Equal(treeOf(t, r), before) {
+				r.reopen()
+				if err == nil || !maps.Equal(treeOf(t, r), before) {
 					after.expect(t, fmt.Sprint("after ", lives, " steps"), r)
 				}
 			}
@@ -216,7 +218,8 @@ func TestWorkDoesNotGrowWithTheDirectory(t *testing.T) {
 	check(t, run(t.Context(), b, "write big/7 text"))
 	_, err = b.Apply(t.Context(), false)
 	check(t, err)
-	if check(t, run(t.Context(), b, "mv big moved")); asked > 50 {
+	check(t, run(t.Context(), b, "mv big moved"))
+	if asked > 50 {
 		t.Errorf("one write, Apply and a rename asked for %d entries", asked)
 	}
 }
@@ -287,7 +290,8 @@ func TestFormat1(t *testing.T) {
 	// It was made over a directory that is gone.
 	var h header
 	helper := &Backend{dir: dir, upper: upper}
-	if check(t, helper.readRecord(t.Context(), backends.Root, formatName, &h)); h.Version != 1 || string(h.Dir) != "/project" {
+	check(t, helper.readRecord(t.Context(), backends.Root, formatName, &h))
+	if h.Version != 1 || string(h.Dir) != "/project" {
 		t.Errorf("the header is %+v", h)
 	}
 	check(t, helper.rededicate(t.Context()))

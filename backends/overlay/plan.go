@@ -2,11 +2,10 @@ package overlay
 
 import (
 	"context"
-	"maps"
-	"path"
 	"slices"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Change is one difference between the directory and what the overlay shows. A
@@ -23,215 +22,169 @@ type Change struct {
 	Conflict bool
 }
 
-// step is a change, with what it takes to make it.
-type step struct {
-	Change
-	seen stamp  // the entry below, when the plan was made
-	ino  uint64 // of a file with several names
-}
-
-// plan is the steps, in order, that make the directory what the overlay shows.
-type plan struct {
-	*Backend
-	steps []step
-	// bases has the entries below that the layer has taken over, as they were then.
-	bases map[string]stamp
-	// moved has the paths below whose entries a renamed directory shows elsewhere.
-	moved map[string]bool
-	// placed has a path below for each file with several names that is there already.
-	placed map[uint64]string
-}
-
-// Pending returns the changes that Apply would make, in its order.
-func (b *Backend) Pending(ctx context.Context) ([]Change, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	p, err := b.plan(ctx)
-	return p.changes(), err
-}
-
-func (b *Backend) plan(ctx context.Context) (*plan, error) {
-	p := &plan{Backend: b, bases: map[string]stamp{}, moved: map[string]bool{}, placed: map[uint64]string{}}
-	if b.root.upper == 0 {
-		return p, nil
-	}
-	if err := p.survey(ctx, "", b.root.upper, backends.TypeDir); err != nil {
-		return p, err
-	}
-	err := each(ctx, b.upper, b.layer.hidden, func(_ string, bucket backends.Attr) error {
-		return each(ctx, b.upper, bucket.ID, func(name string, _ backends.Attr) error {
-			var o origin
-			err := b.readRecord(ctx, bucket.ID, name, &o)
-			p.bases[string(o.Path)] = o.Stamp
-			return err
-		})
-	})
-	if err != nil {
-		return p, err
-	}
-	have, err := b.lower.Stat(ctx, backends.Root)
-	if err != nil {
-		return p, err
-	}
-	want, err := b.stat(ctx, b.root)
-	if err != nil {
-		return p, err
-	}
-	return p, p.compare(ctx, pair{node: b.root, want: want, have: have})
-}
-
-func (p *plan) changes() []Change {
-	changes := make([]Change, len(p.steps))
-	for i, s := range p.steps {
-		changes[i] = s.Change
+func describe(planned []tree.Change) []Change {
+	changes := make([]Change, len(planned))
+	for i, c := range planned {
+		changes[i] = Change{c.Path, c.Old.Mode, c.New.Mode, c.IsConflict()}
 	}
 	return changes
 }
 
-// survey notes the origins of an upper node and of all below it.
-func (p *plan) survey(ctx context.Context, at string, id backends.ID, mode backends.Mode) error {
-	o, err := p.originOf(ctx, id)
-	if o != nil {
-		if p.bases[string(o.Path)] = o.Stamp; o.Merges && string(o.Path) != at {
+// plan is the changes that make the directory what the overlay shows, but for
+// what others did to the directory alone.
+type plan struct {
+	tree.Plan
+	b *Backend
+	// bases has the entries below that the layer has taken over, as they were then.
+	bases map[string]tree.Stamp
+	// moved has the paths below whose entries a renamed directory shows elsewhere.
+	moved map[string]bool
+	// cleared has the paths below that are to go, with all in them.
+	cleared map[string]bool
+	// agreed has the paths at which the two sides differ only in owner or xattrs.
+	agreed map[string]bool
+}
+
+// Pending returns the changes that Apply would make.
+func (b *Backend) Pending(ctx context.Context) ([]Change, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	p, err := b.plan(ctx)
+	return describe(p.Changes), err
+}
+
+func (b *Backend) plan(ctx context.Context) (*plan, error) {
+	p := &plan{b: b, bases: map[string]tree.Stamp{}, moved: map[string]bool{}, cleared: map[string]bool{}, agreed: map[string]bool{}}
+	if b.root.upper == 0 {
+		return p, nil
+	}
+	if err := p.readOrigins(ctx); err != nil {
+		return p, err
+	}
+	have, err := tree.Open(ctx, b.lower, "")
+	if err != nil {
+		return p, err
+	}
+	want, err := tree.Open(ctx, locked{b}, "")
+	if err != nil {
+		return p, err
+	}
+	p.Plan, err = tree.Comparison{
+		Aspects: tree.Owner | tree.Xattrs,
+		Skip:    p.cameLater,
+		Names:   func(have, want tree.Node) ([]string, error) { return p.names(ctx, have, want) },
+		Same:    func(have, want tree.Node) (bool, error) { return p.same(ctx, have, want) },
+	}.Plan(ctx, have, want)
+	for i, c := range p.Changes {
+		if p.conflicts(c) {
+			p.Changes[i].Err = tree.ErrConflict
+		}
+	}
+	return p, err
+}
+
+// readOrigins fills bases and moved, from the copies and from the whiteouts.
+func (p *plan) readOrigins(ctx context.Context) error {
+	b := p.b
+	err := tree.Walker{Enter: func(n tree.Node) error {
+		o, err := b.originOf(ctx, n.ID)
+		if o == nil {
+			return err
+		}
+		p.bases[string(o.Path)] = o.Stamp
+		if o.Merges && string(o.Path) != n.Path {
 			p.moved[string(o.Path)] = true
 		}
-	}
-	if err != nil || !mode.IsDir() {
+		return err
+	}}.Walk(ctx, tree.Dir(b.upper, b.root.upper, ""))
+	if err != nil {
 		return err
 	}
-	return each(ctx, p.upper, id, func(name string, attr backends.Attr) error {
-		return p.survey(ctx, path.Join(at, name), attr.ID, attr.Mode)
-	})
-}
-
-// pair is one path on both sides. Either side may be zero.
-type pair struct {
-	path       string
-	node       *node
-	want, have backends.Attr
-	carried    bool // the entry below is shown elsewhere, in a renamed directory
-	doomed     bool // the directory that holds the entry below is to go
-}
-
-func (p *plan) compare(ctx context.Context, e pair) error {
-	if err := ctx.Err(); err != nil {
+	return tree.Walker{Enter: func(n tree.Node) error {
+		if n.Mode.IsDir() {
+			return nil
+		}
+		var o origin
+		err := b.readRecord(ctx, n.Parent, n.Name(), &o)
+		p.bases[string(o.Path)] = o.Stamp
 		return err
+	}}.Walk(ctx, tree.Dir(b.upper, b.layer.whiteouts, ""))
+}
+
+// base returns an entry below as the layer last saw it. One that a renamed
+// directory shows elsewhere is seen as it is.
+func (p *plan) base(path string, now backends.Attr) tree.Stamp {
+	if base, known := p.bases[path]; known {
+		return base
 	}
-	base, known := p.bases[e.path]
-	if e.carried = e.carried && !known; e.carried {
-		base = stampOf(e.have)
+	for dir := range tree.Above(path) {
+		if p.moved[dir] {
+			return tree.StampOf(now)
+		}
+		if _, known := p.bases[dir]; known {
+			break
+		}
 	}
-	changed := !base.matches(stampOf(e.have))
+	return tree.Stamp{}
+}
+
+// cameLater reports whether an entry came to the directory after the layer had
+// covered its name. It is left alone, unless its parent is to go.
+func (p *plan) cameLater(have, want tree.Node) bool {
+	parent, _ := tree.Split(have.Path)
+	if !want.Exists() && !p.cleared[parent] && p.base(have.Path, have.Attr).Mode == 0 {
+		return true
+	}
+	if have.Exists() && (!want.Exists() || have.Mode.IsDir() != want.Mode.IsDir()) {
+		p.cleared[have.Path] = true
+	}
+	return false
+}
+
+func (p *plan) same(ctx context.Context, have, want tree.Node) (bool, error) {
+	// A directory is copied up for the sake of its entries. If its mode has
+	// changed below alone, that stands.
+	if base := p.base(have.Path, have.Attr); want.Mode.IsDir() && want.Mode == base.Mode && have.Mode != base.Mode {
+		return true, nil
+	}
+	same, err := tree.Same(ctx, have, want, 0)
+	if !same || err != nil {
+		return false, err
+	}
+	p.agreed[have.Path] = true
+	return tree.SameAspects(ctx, have, want, tree.Owner|tree.Xattrs)
+}
+
+// conflicts reports whether a change would undo one that was made in the directory.
+func (p *plan) conflicts(c tree.Change) bool {
+	base := p.base(c.Path, c.Old)
+	changed := !base.Matches(tree.StampOf(c.Old))
 	switch {
-	case e.node == nil && (e.have.ID == 0 || base.Mode == 0 && !e.doomed):
-		return nil // what came to the directory later is left alone
-	case e.node == nil:
-		return p.delete(ctx, e, base)
-	case e.have.ID == 0:
+	case c.New.Mode == 0:
+		return changed && (!base.Mode.IsDir() || !c.Old.Mode.IsDir())
+	case c.Old.Mode == 0:
 		// A change of type passes through a time with no entry.
-		return p.add(ctx, e, changed && !base.Mode.IsDir() && !e.want.Mode.IsDir())
-	case e.have.Mode.IsDir() != e.want.Mode.IsDir():
-		if err := p.delete(ctx, e, base); err != nil {
-			return err
-		}
-		e.have = backends.Attr{}
-		return p.add(ctx, e, false)
+		return changed && !p.cleared[c.Path] && !base.Mode.IsDir() && !c.New.Mode.IsDir()
 	}
-	return p.modify(ctx, e, base, changed)
+	return changed && !c.New.Mode.IsDir() && !p.agreed[c.Path]
 }
 
-func (p *plan) record(e pair, conflict bool) {
-	s := step{Change: Change{e.path, e.have.Mode, e.want.Mode, conflict}, seen: stampOf(e.have)}
-	if e.want.Nlink > 1 && !e.want.Mode.IsDir() {
-		s.ino = e.want.Ino
-	}
-	p.steps = append(p.steps, s)
-}
-
-func (p *plan) add(ctx context.Context, e pair, conflict bool) error {
-	p.record(e, conflict)
-	return p.descend(ctx, e)
-}
-
-func (p *plan) delete(ctx context.Context, e pair, base stamp) error {
-	e.node, e.want, e.doomed = nil, backends.Attr{}, true
-	if err := p.descend(ctx, e); err != nil {
-		return err
-	}
-	bothDirs := base.Mode.IsDir() && e.have.Mode.IsDir()
-	p.record(e, !bothDirs && !base.matches(stampOf(e.have)))
-	return nil
-}
-
-func (p *plan) modify(ctx context.Context, e pair, base stamp, changed bool) error {
-	store, id := p.side(e.node)
-	want, have := file{store, id, e.want}, file{p.lower, e.have.ID, e.have}
-	same, err := sameContent(ctx, want, have)
-	if err != nil {
-		return err
-	}
-	labels, err := sameLabels(ctx, want, have)
-	switch {
-	case err != nil:
-		return err
-	case e.want.Mode.IsDir():
-		// A directory is copied up for the sake of its entries. If its mode has
-		// changed below alone, that stands.
-		if (!same || !labels) && (!changed || e.want.Mode != base.Mode) {
-			p.record(e, false)
-		}
-	case !same || !labels:
-		p.record(e, changed && !same)
-	case e.want.Nlink > 1:
-		p.placed[e.want.Ino] = e.path
-	}
-	return p.descend(ctx, e)
-}
-
-// descend compares the entries of whichever sides are directories.
-func (p *plan) descend(ctx context.Context, dir pair) error {
-	names, err := p.names(ctx, dir)
-	if err != nil {
-		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		if isTemp(name) {
-			continue
-		}
-		e := pair{path: path.Join(dir.path, name), carried: dir.carried || p.moved[dir.path], doomed: dir.doomed}
-		if dir.have.Mode.IsDir() {
-			e.have, err = present(p.lower.Lookup(ctx, dir.have.ID, name))
-		}
-		if dir.want.Mode.IsDir() && err == nil {
-			e.node, e.want, err = p.find(ctx, link{dir.node, name})
-		}
-		if err == nil {
-			err = p.compare(ctx, e)
-		}
-		p.put(e.node)
-		if forget(p.lower, e.have.ID); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (p *plan) hasConflict() bool { return slices.ContainsFunc(p.Changes, tree.Change.IsConflict) }
 
 // names returns the entries in which the sides may differ. For a directory that
 // is still in its place, that takes no listing below.
-func (p *plan) names(ctx context.Context, dir pair) (map[string]bool, error) {
-	var shown, other []backends.Entry
-	var err error
-	if d := dir.node; d != nil && d.merges && d.source == dir.path {
-		if shown, err = list(ctx, p.upper, d.upper); err == nil {
-			other, err = p.hiddenIn(ctx, d)
-		}
-		return namesOf(shown, other), err
+func (p *plan) names(ctx context.Context, have, want tree.Node) ([]string, error) {
+	d := p.b.byID[want.ID]
+	if d == nil || !d.merges || d.source != want.Path {
+		return tree.AllNames(ctx, have, want)
 	}
-	if dir.want.Mode.IsDir() {
-		shown, err = p.merged(ctx, dir.node)
+	if d.upper == 0 {
+		return nil, nil
 	}
-	if dir.have.Mode.IsDir() && err == nil {
-		other, err = list(ctx, p.lower, dir.have.ID)
+	whiteouts, err := p.b.whiteoutsOf(ctx, d)
+	if err != nil {
+		return nil, err
 	}
-	return namesOf(shown, other), err
+	defer whiteouts.Release()
+	return tree.AllNames(ctx, tree.Dir(p.b.upper, d.upper, ""), whiteouts)
 }

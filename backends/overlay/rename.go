@@ -2,9 +2,9 @@ package overlay
 
 import (
 	"context"
-	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Rename implements [backends.Backend].
@@ -17,7 +17,8 @@ func (b *Backend) Rename(ctx context.Context, dir backends.ID, name string, newD
 		if n.typ.IsFile() {
 			err = b.copyUp(ctx, n, yielding)
 		}
-		if b.put(n); err != nil {
+		b.put(n)
+		if err != nil {
 			return err
 		}
 	}
@@ -42,12 +43,13 @@ func (b *Backend) Rename(ctx context.Context, dir backends.ID, name string, newD
 		return err
 	}
 	if target != nil && target.upper == 0 {
-		// Hidden any sooner, a crash could leave the name empty. Without this
-		// record, Apply only takes the entry for one that has changed.
-		_ = b.hide(ctx, to.source(), stampOf(old))
+		// With a whiteout any sooner, a crash could leave the name empty. Without
+		// one, Apply only takes the entry for one that has changed.
+		_ = b.addWhiteout(ctx, to.source(), tree.StampOf(old))
 	}
 	b.detach(from)
-	if b.attach(source, to); mode == backends.RenameExchange {
+	b.attach(source, to)
+	if mode == backends.RenameExchange {
 		b.attach(target, from)
 	}
 	return nil
@@ -69,18 +71,12 @@ func (n *node) holds(d *node) bool {
 }
 
 func (b *Backend) checkRename(ctx context.Context, r rename) error {
-	exchange := r.mode == backends.RenameExchange
-	switch {
-	case r.target != nil && r.mode == backends.RenameNoReplace:
-		return syscall.EEXIST
-	case r.target == nil && exchange:
-		return syscall.ENOENT
-	case r.source.holds(r.to.parent), exchange && r.target.holds(r.from.parent):
-		return syscall.EINVAL
-	case r.target == nil, r.target == r.source, exchange:
-		return nil
-	case r.target.holds(r.from.parent):
-		return syscall.ENOTEMPTY
+	legal := tree.Rename{Mode: r.mode, Source: r.source.typ, SameNode: r.source == r.target, IntoSource: r.source.holds(r.to.parent)}
+	if r.target != nil {
+		legal.Target, legal.OutOfTarget = r.target.typ, r.target.holds(r.from.parent)
+	}
+	if err := legal.Check(); err != nil || !legal.Replaces() {
+		return err
 	}
 	return b.removable(ctx, r.target, r.source.typ)
 }

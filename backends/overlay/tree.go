@@ -13,7 +13,8 @@ import (
 // vacant returns a name that is free, in a directory that has an upper side.
 func (b *Backend) vacant(ctx context.Context, dir backends.ID, name string) (link, error) {
 	at, n, _, err := b.entry(ctx, dir, name)
-	if b.put(n); n != nil {
+	b.put(n)
+	if n != nil {
 		return at, syscall.EEXIST
 	}
 	if err != nil {
@@ -52,11 +53,13 @@ func (b *Backend) Create(ctx context.Context, dir backends.ID, name string, spec
 // createAside lets other calls run while a new file's content arrives.
 func (b *Backend) createAside(ctx context.Context, at link, spec backends.Node) (attr backends.Attr, err error) {
 	work, name := b.layer.work, b.workFile()
-	if b.unlocked(func() { attr, err = b.upper.Create(ctx, work, name, spec) }); err != nil {
+	b.unlocked(func() { attr, err = b.upper.Create(ctx, work, name, spec) })
+	if err != nil {
 		return attr, err
 	}
 	id := attr.ID
-	if _, err = b.vacant(ctx, at.parent.id, at.name); err == nil {
+	_, err = b.vacant(ctx, at.parent.id, at.name)
+	if err == nil {
 		err = b.upper.Rename(ctx, work, name, at.parent.upper, at.name, backends.RenameNoReplace)
 	}
 	if err == nil {
@@ -64,7 +67,7 @@ func (b *Backend) createAside(ctx context.Context, at link, spec backends.Node) 
 	}
 	if err != nil {
 		b.upper.Forget(id, 1)
-		return attr, errors.Join(err, removeAll(ctx, b.upper, work, name))
+		return attr, errors.Join(err, tree.RemoveAll(ctx, b.upper, work, name))
 	}
 	return attr, nil
 }
@@ -119,18 +122,32 @@ func (b *Backend) remove(ctx context.Context, dir backends.ID, name string, as b
 		return err
 	}
 	if n.upper != 0 {
-		if err = b.vacate(ctx, n, at); err == nil {
-			err = remove(ctx, b.upper, at.parent.upper, name, as)
-		}
-	} else if err = b.copyUp(ctx, at.parent, holding); err == nil {
-		if _, err = b.upper.SetAttr(ctx, at.parent.upper, backends.Update{Mtime: new(time.Now())}); err == nil {
-			err = b.hide(ctx, at.source(), stampOf(attr))
-		}
+		err = b.removeCopy(ctx, n, at, attr)
+	} else {
+		err = b.hide(ctx, at, attr)
 	}
 	if err == nil {
 		b.detach(at)
 	}
 	return err
+}
+
+func (b *Backend) removeCopy(ctx context.Context, n *node, at link, attr backends.Attr) error {
+	if err := b.vacate(ctx, n, at); err != nil {
+		return err
+	}
+	return tree.Node{Attr: attr, Backend: b.upper, Path: at.name, Parent: at.parent.upper}.Remove(ctx)
+}
+
+// hide removes an entry that is only below.
+func (b *Backend) hide(ctx context.Context, at link, attr backends.Attr) error {
+	if err := b.copyUp(ctx, at.parent, holding); err != nil {
+		return err
+	}
+	if _, err := b.upper.SetAttr(ctx, at.parent.upper, backends.Update{Mtime: new(time.Now())}); err != nil {
+		return err
+	}
+	return b.addWhiteout(ctx, at.source(), tree.StampOf(attr))
 }
 
 func orNotFound(err error) error {
