@@ -17,7 +17,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/store"
-	"github.com/deepmount/deepmount/internal/app/migrate"
+	"github.com/deepmount/deepmount/internal/app/upkeep"
 	"github.com/deepmount/deepmount/internal/testkit/pathtest"
 )
 
@@ -89,7 +89,7 @@ func TestAMigrationGoesPastAFileThatIsRefused(t *testing.T) {
 	b, err := store.OpenLangGraph(t.Context(), gateway(t), opts)
 	check(t, err)
 	to := pathtest.New(t, b)
-	result, err := migrate.Run(t.Context(), from, to, func(migrate.Result) {})
+	result, err := upkeep.Migrate(t.Context(), from, to, func(upkeep.Migrated) {})
 	check(t, err)
 	if len(result.Failed) != 1 || result.Failed[0].Path != "/large" || !strings.Contains(result.Failed[0].Error, "cannot hold") {
 		t.Errorf("not copied: %v", result.Failed)

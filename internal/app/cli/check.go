@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/check"
+	"github.com/deepmount/deepmount/internal/app/upkeep"
 	"github.com/deepmount/deepmount/internal/format/spec"
 )
 
@@ -33,7 +33,7 @@ must not be mounted, it also examines every page and record.`,
 				case *asJSON:
 					err = printJSON(e.stdout, struct {
 						OK bool `json:"ok"`
-						check.Result
+						upkeep.Checked
 					}{result.OK(), result})
 				default:
 					printChecked(e.stdout, s, result)
@@ -47,17 +47,17 @@ must not be mounted, it also examines every page and record.`,
 	}
 }
 
-func checkStore(ctx context.Context, s spec.Spec, m *meter) (check.Result, error) {
+func checkStore(ctx context.Context, s spec.Spec, m *meter) (upkeep.Checked, error) {
 	b, err := openExisting(ctx, s)
 	if err != nil {
-		return check.Result{}, err
+		return upkeep.Checked{}, err
 	}
 	defer m.clear()
-	result, err := check.Run(ctx, b, func(r check.Result) { m.show(r.Files, r.Bytes) })
+	result, err := upkeep.Check(ctx, b, func(r upkeep.Checked) { m.show(r.Files, r.Bytes) })
 	return result, errors.Join(err, b.Close())
 }
 
-func printChecked(w io.Writer, s spec.Spec, r check.Result) {
+func printChecked(w io.Writer, s spec.Spec, r upkeep.Checked) {
 	printPathProblems(w, "unreadable", r.Damaged, r.Warnings)
 	for _, fault := range r.Structure {
 		fmt.Fprintln(w, "structure:", fault)

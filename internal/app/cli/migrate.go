@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/internal/app/migrate"
+	"github.com/deepmount/deepmount/internal/app/upkeep"
 	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/internal/host/mounts"
 	"github.com/deepmount/deepmount/internal/host/state"
@@ -46,7 +46,7 @@ deepmount migrate bolt:results.db 'postgres://localhost/agents?namespace=results
 				if *asJSON {
 					err = errors.Join(err, printJSON(e.stdout, struct {
 						OK bool `json:"ok"`
-						*migrate.Result
+						*upkeep.Migrated
 					}{ok, result}))
 				} else {
 					printMigrated(e.stdout, result)
@@ -98,7 +98,7 @@ func localPath(s spec.Spec) string {
 }
 
 // migrateStore returns no result if it did not start.
-func migrateStore(ctx context.Context, fromSpec, toSpec spec.Spec, m *meter) (_ *migrate.Result, err error) {
+func migrateStore(ctx context.Context, fromSpec, toSpec spec.Spec, m *meter) (_ *upkeep.Migrated, err error) {
 	ctx, stop := untilInterrupt(ctx)
 	defer stop()
 	from, err := openExisting(ctx, fromSpec)
@@ -114,8 +114,8 @@ func migrateStore(ctx context.Context, fromSpec, toSpec spec.Spec, m *meter) (_ 
 		return nil, errors.Join(fmt.Errorf("%s would end with this command, and the copy with it: name a store that stays, or a sandbox by its id", toSpec), to.Close())
 	}
 	defer m.clear()
-	m.total = migrate.Count(ctx, from)
-	result, err := migrate.Run(ctx, from, to, func(r migrate.Result) { m.show(r.Copied+r.Present, r.Bytes) })
+	m.total = upkeep.Count(ctx, from)
+	result, err := upkeep.Migrate(ctx, from, to, func(r upkeep.Migrated) { m.show(r.Copied+r.Present, r.Bytes) })
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
 	}
@@ -125,7 +125,7 @@ func migrateStore(ctx context.Context, fromSpec, toSpec spec.Spec, m *meter) (_ 
 	return &result, err
 }
 
-func printMigrated(w io.Writer, r *migrate.Result) {
+func printMigrated(w io.Writer, r *upkeep.Migrated) {
 	printPathProblems(w, "not copied", r.Failed, r.Warnings)
 	for _, l := range r.Lost {
 		fmt.Fprintf(w, "not kept by the target: %s, for %s such as %q\n", l.What, counted(l.Count, "path", "paths"), l.Example)

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/app/check"
+	"github.com/deepmount/deepmount/internal/app/upkeep"
 	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/mount"
 )
@@ -87,7 +87,7 @@ func (m *meter) clear() {
 	}
 }
 
-func printPathProblems(w io.Writer, label string, problems []check.Problem, warnings []string) {
+func printPathProblems(w io.Writer, label string, problems []upkeep.Problem, warnings []string) {
 	for _, p := range problems {
 		fmt.Fprintf(w, "%s: %q: %s\n", label, p.Path, p.Error)
 	}

@@ -1,24 +1,16 @@
-// Package migrate copies one backend's tree into another.
-//
-// It keeps no journal, as the target itself shows how far a run got. A file is
-// copied under a temporary name, synced, read back and only then renamed, so a
-// file that has its name is whole. A directory has the mode [unfinished] until
-// all of it is there. Whatever else the target holds is never changed.
-package migrate
+package upkeep
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/app/check"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -32,25 +24,30 @@ const (
 	batchBytes = 64 << 20
 )
 
-// Result is what a run did. Copied and Present count all names but directories'.
-type Result struct {
+// Migrated is what a run did. Copied and Present count all names but directories'.
+type Migrated struct {
 	Copied      int64 `json:"copied"`
 	Present     int64 `json:"present"`
 	Directories int64 `json:"directories"`
 	Bytes       int64 `json:"bytes"`
 	// Failed names what was not copied, and Lost what was copied in part.
-	Failed   []check.Problem `json:"failed"`
-	Lost     []Loss          `json:"lost"`
-	Warnings []string        `json:"warnings"`
+	Failed   []Problem `json:"failed"`
+	Lost     []Loss    `json:"lost"`
+	Warnings []string  `json:"warnings"`
 }
 
-// Run copies all of from into to, and calls progress with the result so far as
+// Migrate copies all of from into to, and calls progress with the result so far as
 // it goes. An error means that it stopped early; a later run goes on from there.
-func Run(ctx context.Context, from, to backends.Backend, progress func(Result)) (Result, error) {
+//
+// It keeps no journal, as the target itself shows how far a run got. A file is
+// copied under a temporary name, synced, read back and only then renamed, so a
+// file that has its name is whole. A directory has the mode [unfinished] until
+// all of it is there. Whatever else the target holds is never changed. That order,
+// in which hundreds of files share a sync, is why it applies no [tree.Plan].
+func Migrate(ctx context.Context, from, to backends.Backend, progress func(Migrated)) (Migrated, error) {
 	m := &migration{from: from, to: to, progress: progress, links: map[uint64]*linked{}}
-	m.Failed, m.Lost = []check.Problem{}, []Loss{}
-	m.bufs = [2][]byte{make([]byte, 1<<20), make([]byte, 1<<20)}
-	err := m.note(ctx, "/", m.copyEntries(ctx, "/", backends.Root, backends.Root))
+	m.Failed, m.Lost = []Problem{}, []Loss{}
+	err := m.note(ctx, "/", m.copyEntries(ctx, tree.Dir(from, backends.Root, "/"), tree.Dir(to, backends.Root, "/")))
 	if err == nil {
 		err = m.publish(ctx)
 	}
@@ -58,18 +55,32 @@ func Run(ctx context.Context, from, to backends.Backend, progress func(Result)) 
 		err = to.Sync(ctx, backends.All)
 	}
 	m.cleanUp(context.WithoutCancel(ctx))
-	m.Warnings = check.Warnings(from)
+	m.Warnings = warnings(from)
 	if stop, ok := errors.AsType[stopped](err); ok {
 		err = stop.error
 	}
-	return m.Result, err
+	return m.Migrated, err
+}
+
+// Count returns what [Migrated.Copied] and [Migrated.Present] will add up to if
+// all goes well. It leaves out what it cannot list, which [Migrate] reports.
+func Count(ctx context.Context, from backends.Backend) (files int64) {
+	_ = tree.Walker{
+		Select: func(_ tree.Node, e backends.Entry) bool {
+			if !e.Type.IsDir() {
+				files++
+			}
+			return e.Type.IsDir()
+		},
+		Failed: func(tree.Node, error) error { return nil },
+	}.Walk(ctx, tree.Dir(from, backends.Root, "/"))
+	return files
 }
 
 type migration struct {
-	Result
+	Migrated
 	from, to backends.Backend
-	progress func(Result)
-	bufs     [2][]byte
+	progress func(Migrated)
 
 	// queue is what waits for the next sync, in the order of the walk.
 	queue       []*item
@@ -81,8 +92,7 @@ type migration struct {
 
 // item is a node on its way. It holds a reference to src and to dst.
 type item struct {
-	path     string
-	src, dst backends.Attr
+	src, dst tree.Node
 	// dir is the target's directory, and temp dst's name there until it is published.
 	dir  backends.ID
 	temp string
@@ -113,43 +123,47 @@ func (m *migration) note(ctx context.Context, name string, err error) error {
 		return stopped{ctx.Err()}
 	case err == nil:
 	case errno == syscall.ENOSPC, errno == syscall.EDQUOT, errno == syscall.EROFS,
-		check.Unreachable(m.to, err), check.Unreachable(m.from, err):
+		unreachable(m.to, err), unreachable(m.from, err):
 		return stopped{fmt.Errorf("%s: %w", name, err)}
 	case errno == syscall.ENOTSUP, errno == syscall.EFBIG, errno == syscall.EILSEQ:
-		m.Failed = append(m.Failed, check.NewProblem(name, fmt.Errorf("the target cannot hold it: %w", err)))
+		m.Failed = append(m.Failed, newProblem(name, fmt.Errorf("the target cannot hold it: %w", err)))
 	default:
-		m.Failed = append(m.Failed, check.NewProblem(name, err))
+		m.Failed = append(m.Failed, newProblem(name, err))
 	}
 	return nil
 }
 
-func (m *migration) copyEntries(ctx context.Context, dirPath string, srcDir, dstDir backends.ID) error {
-	entries, err := check.Entries(ctx, m.from, srcDir)
-	if err != nil {
-		return err
-	}
-	there, err := m.to.List(ctx, dstDir)
-	if err != nil {
+// copyEntries is no [tree.Walker], since its nodes wait in the queue after their visit.
+func (m *migration) copyEntries(ctx context.Context, srcDir, dstDir tree.Node) error {
+	entries, srcErr := srcDir.Entries(ctx)
+	there, dstErr := dstDir.Entries(ctx)
+	if err := cmp.Or(srcErr, dstErr); err != nil {
 		return err
 	}
 	taken := map[string]bool{}
 	for _, e := range there {
-		if taken[e.Name] = true; strings.HasPrefix(e.Name, tempPrefix) { // of a run that was killed
-			if err := m.to.Unlink(ctx, dstDir, e.Name); err != nil {
+		taken[e.Name] = true
+		if strings.HasPrefix(e.Name, tempPrefix) { // of a run that was killed
+			if err := m.to.Unlink(ctx, dstDir.ID, e.Name); err != nil {
 				return err
 			}
 		}
 	}
 	for _, e := range entries {
-		it := &item{path: path.Join(dirPath, e.Name), dir: dstDir}
-		err := m.copyEntry(ctx, it, srcDir, taken[e.Name])
-		if it.src.ID != 0 {
+		if tree.IsTemp(e.Name) {
+			continue
+		}
+		src, err := srcDir.Child(ctx, e.Name)
+		if src.Exists() {
+			it := &item{src: src, dst: tree.Node{Backend: m.to}, dir: dstDir.ID}
+			err = m.copyEntry(ctx, it, taken[e.Name])
 			m.queue = append(m.queue, it)
 		}
-		if err := m.note(ctx, it.path, err); err != nil {
+		if err := m.note(ctx, src.Path, err); err != nil {
 			return err
 		}
-		if m.progress(m.Result); len(m.queue) >= batchFiles || m.queuedBytes >= batchBytes {
+		m.progress(m.Migrated)
+		if len(m.queue) >= batchFiles || m.queuedBytes >= batchBytes {
 			if err := m.publish(ctx); err != nil {
 				return err
 			}
@@ -161,13 +175,9 @@ func (m *migration) copyEntries(ctx context.Context, dirPath string, srcDir, dst
 var errConflict = errors.New("the target has something else of that name, which is kept; delete that to have this copied")
 
 // copyEntry does all for a name that comes before the sync.
-func (m *migration) copyEntry(ctx context.Context, it *item, srcDir backends.ID, taken bool) error {
-	name := path.Base(it.path)
-	src, err := m.from.Lookup(ctx, srcDir, name)
-	if err != nil {
-		return err
-	}
-	if it.src = src; taken {
+func (m *migration) copyEntry(ctx context.Context, it *item, taken bool) error {
+	src, name := it.src, it.src.Name()
+	if taken {
 		if err := it.keep(m.to.Lookup(ctx, it.dir, name)); err != nil {
 			return err
 		}
@@ -187,7 +197,7 @@ func (m *migration) copyEntry(ctx context.Context, it *item, srcDir backends.ID,
 	}
 	m.Present++
 	if first := m.links[src.Ino]; first != nil && first.id != it.dst.ID {
-		m.lose(it.path, []string{lostLinks})
+		m.lose(it.src.Path, []string{lostLinks})
 	}
 	return m.remember(ctx, it, name)
 }
@@ -195,7 +205,7 @@ func (m *migration) copyEntry(ctx context.Context, it *item, srcDir backends.ID,
 // keep takes over the reference that a call to the target hands out.
 func (it *item) keep(dst backends.Attr, err error) error {
 	if err == nil {
-		it.dst = dst
+		it.dst.Attr = dst
 	}
 	return err
 }
@@ -204,12 +214,12 @@ func (m *migration) copyDir(ctx context.Context, it *item) error {
 	created := it.dst.ID == 0
 	if created {
 		node := backends.Node{Mode: backends.TypeDir | unfinished, UID: it.src.UID, GID: it.src.GID}
-		if err := it.keep(m.to.Create(ctx, it.dir, path.Base(it.path), node)); err != nil {
+		if err := it.keep(m.to.Create(ctx, it.dir, it.src.Name(), node)); err != nil {
 			return err
 		}
 	}
 	m.Directories++
-	err := m.copyEntries(ctx, it.path, it.src.ID, it.dst.ID)
+	err := m.copyEntries(ctx, it.src, it.dst)
 	// A setgid parent may have added its bit.
 	ours := created || it.dst.Mode.Perm()&^syscall.S_ISGID == unfinished
 	// One that an earlier run finished gets its times back, should files be added.
@@ -234,7 +244,8 @@ func (m *migration) stage(ctx context.Context, it *item) error {
 	if err != nil {
 		return err
 	}
-	if it.temp = temp; it.dst.Mode != it.src.Mode && modeComesLast(it.src.Mode) {
+	it.temp = temp
+	if it.dst.Mode != it.src.Mode && modeComesLast(it.src.Mode) {
 		if _, err := m.to.SetAttr(ctx, it.dst.ID, backends.Update{Perm: new(it.src.Mode.Perm())}); err != nil && !errors.Is(err, syscall.ENOTSUP) {
 			return err
 		}
@@ -246,7 +257,8 @@ func (m *migration) stage(ctx context.Context, it *item) error {
 // remember keeps a file of the target at hand while it has names to come.
 func (m *migration) remember(ctx context.Context, it *item, name string) error {
 	if first := m.links[it.src.Ino]; first != nil {
-		if first.left--; first.left == 0 {
+		first.left--
+		if first.left == 0 {
 			m.to.Forget(first.id, 1)
 			delete(m.links, it.src.Ino)
 		}
@@ -273,11 +285,11 @@ func (m *migration) publish(ctx context.Context) error {
 		} else if it.ready {
 			err = m.publishFile(ctx, it)
 		}
-		if err := m.note(ctx, it.path, err); err != nil {
+		if err := m.note(ctx, it.src.Path, err); err != nil {
 			return err
 		}
 		m.release(ctx, it)
-		m.progress(m.Result)
+		m.progress(m.Migrated)
 	}
 	return nil
 }
@@ -294,7 +306,7 @@ func (m *migration) syncQueue(ctx context.Context) error {
 			continue
 		}
 		if refusal := m.to.Sync(ctx, it.dst.ID); errors.Is(refusal, syscall.EFBIG) {
-			if err := cmp.Or(m.note(ctx, it.path, refusal), m.to.Unlink(ctx, it.dir, it.temp)); err != nil {
+			if err := cmp.Or(m.note(ctx, it.src.Path, refusal), m.to.Unlink(ctx, it.dir, it.temp)); err != nil {
 				return err
 			}
 			it.temp, it.ready = "", false
@@ -311,18 +323,18 @@ func (m *migration) publishFile(ctx context.Context, it *item) error {
 	if err != nil {
 		return err
 	}
-	if err := m.to.Rename(ctx, it.dir, it.temp, it.dir, path.Base(it.path), backends.RenameNoReplace); err != nil {
+	if err := m.to.Rename(ctx, it.dir, it.temp, it.dir, it.src.Name(), backends.RenameNoReplace); err != nil {
 		return err
 	}
 	it.temp = ""
 	m.Copied++
-	m.lose(it.path, lost)
+	m.lose(it.src.Path, lost)
 	return nil
 }
 
 func (m *migration) finishDir(ctx context.Context, it *item) error {
-	xattrs, srcErr := check.Xattrs(ctx, m.from, it.src.ID)
-	there, dstErr := check.Xattrs(ctx, m.to, it.dst.ID)
+	xattrs, srcErr := it.src.Xattrs(ctx)
+	there, dstErr := it.dst.Xattrs(ctx)
 	if err := cmp.Or(srcErr, dstErr); err != nil {
 		return err
 	}
@@ -339,7 +351,7 @@ func (m *migration) finishDir(ctx context.Context, it *item) error {
 		return err
 	}
 	lost, err := m.losses(ctx, it)
-	m.lose(it.path, lost)
+	m.lose(it.src.Path, lost)
 	return err
 }
 
@@ -348,9 +360,8 @@ func (m *migration) release(ctx context.Context, it *item) {
 	if it.temp != "" {
 		_ = m.to.Unlink(ctx, it.dir, it.temp)
 	}
-	if m.from.Forget(it.src.ID, 1); it.dst.ID != 0 {
-		m.to.Forget(it.dst.ID, 1)
-	}
+	it.src.Release()
+	it.dst.Release()
 }
 
 func (m *migration) cleanUp(ctx context.Context) {

@@ -1,4 +1,4 @@
-package check
+package upkeep
 
 import (
 	"context"
@@ -44,7 +44,7 @@ func newFlawed(t *testing.T) flawed {
 }
 
 func TestNamesTheDamagedAndSkipsHoles(t *testing.T) {
-	r, err := Run(t.Context(), newFlawed(t), func(Result) {})
+	r, err := Check(t.Context(), newFlawed(t), func(Checked) {})
 	want := []Problem{{"/dir/caf\uFFFDE9", "input/output error"}}
 	if err != nil || r.OK() || !slices.Equal(r.Damaged, want) || r.Files != 2 || r.Directories != 1 || r.Bytes > 1<<20 {
 		t.Errorf("got %+v, %v", r, err)
@@ -54,7 +54,7 @@ func TestNamesTheDamagedAndSkipsHoles(t *testing.T) {
 func TestALostServerIsNotDamage(t *testing.T) {
 	f := newFlawed(t)
 	f.remote = true
-	if r, err := Run(t.Context(), f, func(Result) {}); !errors.Is(err, syscall.EIO) || len(r.Damaged) > 0 {
+	if r, err := Check(t.Context(), f, func(Checked) {}); !errors.Is(err, syscall.EIO) || len(r.Damaged) > 0 {
 		t.Errorf("got %+v, %v", r, err)
 	}
 }

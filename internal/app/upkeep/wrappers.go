@@ -1,4 +1,4 @@
-package migrate
+package upkeep
 
 import (
 	"context"
@@ -22,7 +22,7 @@ func (s metered) ReadAt(ctx context.Context, id backends.ID, p []byte, off int64
 	n, err := s.Backend.ReadAt(ctx, id, p, off)
 	s.m.Bytes += int64(n)
 	s.m.queuedBytes += int64(n)
-	s.m.progress(s.m.Result)
+	s.m.progress(s.m.Migrated)
 	return n, err
 }
 

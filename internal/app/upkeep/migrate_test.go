@@ -1,4 +1,4 @@
-package migrate
+package upkeep
 
 import (
 	"bytes"
@@ -19,7 +19,6 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/memory"
-	"github.com/deepmount/deepmount/internal/app/check"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -91,7 +90,9 @@ func dump(b backends.Backend) map[string]string {
 	return all
 }
 
-func run(from, to backends.Backend) (Result, error) { return Run(ctx, from, to, func(Result) {}) }
+func run(from, to backends.Backend) (Migrated, error) {
+	return Migrate(ctx, from, to, func(Migrated) {})
+}
 
 func same(t *testing.T, got, want backends.Backend) {
 	t.Helper()
@@ -100,7 +101,7 @@ func same(t *testing.T, got, want backends.Backend) {
 	}
 }
 
-func failed(r Result) (paths []string) {
+func failed(r Migrated) (paths []string) {
 	for _, p := range r.Failed {
 		paths = append(paths, p.Path)
 	}
@@ -109,13 +110,14 @@ func failed(r Result) (paths []string) {
 
 func TestCopiesEverythingOnce(t *testing.T) {
 	from, to := source(), empty()
-	var last Result
-	r := must(Run(ctx, from, to, func(r Result) { last = r }))
+	var last Migrated
+	r := must(Migrate(ctx, from, to, func(r Migrated) { last = r }))
 	if r.Copied != 6 || r.Directories != 2 || r.Bytes >= 1<<18 || len(r.Failed)+len(r.Lost) > 0 || last.Copied != 6 {
 		t.Errorf("got %+v, after progress %+v", r, last)
 	}
 	same(t, to, from)
-	if r = must(run(from, to)); r.Copied != 0 || r.Present != 6 || r.Bytes != 0 || len(r.Failed) > 0 {
+	r = must(run(from, to))
+	if r.Copied != 0 || r.Present != 6 || r.Bytes != 0 || len(r.Failed) > 0 {
 		t.Errorf("the second run: %+v", r)
 	}
 	same(t, to, from)
@@ -142,7 +144,8 @@ func TestManyFilesShareFewSyncs(t *testing.T) {
 		}
 		return nil
 	}}))
-	if same(t, to, from); syncs > 6 {
+	same(t, to, from)
+	if syncs > 6 {
 		t.Errorf("%d syncs", syncs)
 	}
 }
@@ -251,7 +254,8 @@ func TestResumesAfterEveryStep(t *testing.T) {
 		for step, reached := 1, true; reached; step++ {
 			to, calls, at := empty(), 0, ""
 			fail := func(call string) error {
-				if calls++; calls == step {
+				calls++
+				if calls == step {
 					at = call
 				} else if calls < step || !dies {
 					return nil
@@ -259,7 +263,8 @@ func TestResumesAfterEveryStep(t *testing.T) {
 				return syscall.EIO
 			}
 			r, err := run(faulty{from, fail}, faulty{to, fail})
-			if reached = at != ""; reached && err == nil && len(r.Failed) == 0 {
+			reached = at != ""
+			if reached && err == nil && len(r.Failed) == 0 {
 				t.Fatalf("step %d, %s: the failure goes unreported", step, at)
 			}
 			for name, got := range dump(to) {
@@ -269,7 +274,8 @@ func TestResumesAfterEveryStep(t *testing.T) {
 				}
 			}
 			skippedFirstName := slices.Contains(failed(r), "/dir/text") || slices.Contains(failed(r), "/dir")
-			if r = must(run(from, to)); skippedFirstName && !dies && slices.Equal(r.Lost, []Loss{{lostLinks, 1, "/twin"}}) {
+			r = must(run(from, to))
+			if skippedFirstName && !dies && slices.Equal(r.Lost, []Loss{{lostLinks, 1, "/twin"}}) {
 				continue // the other name was copied by itself, and is not replaced
 			} else if len(r.Failed)+len(r.Lost) > 0 {
 				t.Fatalf("step %d, %s: the second run gives %+v", step, at, r)
@@ -298,7 +304,7 @@ func TestInterruptionLeavesNoTemporaryFiles(t *testing.T) {
 	to := empty()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	_, err := Run(ctx, source(), to, func(r Result) {
+	_, err := Migrate(ctx, source(), to, func(r Migrated) {
 		if r.Bytes > 4 {
 			cancel()
 		}
@@ -316,7 +322,7 @@ func TestSaysWhatTheTargetCannotHold(t *testing.T) {
 		}
 		return nil
 	}}))
-	wantFailed := []check.Problem{{Path: "/dir/fifo", Error: "the target cannot hold it: operation not supported"}}
+	wantFailed := []Problem{{Path: "/dir/fifo", Error: "the target cannot hold it: operation not supported"}}
 	wantLost := []Loss{{"extended attributes", 3, "/dir/text"}, {"hard links", 1, "/twin"}}
 	if !slices.Equal(r.Failed, wantFailed) || !slices.Equal(r.Lost, wantLost) || r.Copied != 5 {
 		t.Errorf("got %+v", r)
