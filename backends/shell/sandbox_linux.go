@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/host/bwrap"
+	"github.com/deepmount/deepmount/internal/host/process"
 )
 
 // initScript is process 1 of a sandbox, with which all others end. Its stderr
@@ -37,7 +37,7 @@ type sandbox struct {
 	*placeholders
 	*runner
 	opts    SandboxOptions
-	program bwrap.Program
+	program process.Bubblewrap
 	view    *view
 	etc     *etc
 	devices devices
@@ -68,7 +68,7 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 	if err := checkEnv(s.opts.Env); err != nil {
 		return err
 	}
-	s.program, err = bwrap.Find()
+	s.program, err = process.FindBubblewrap()
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 	return err
 }
 
-func withFix(err error) error { return fmt.Errorf("%w; %s", err, bwrap.Fix(err.Error())) }
+func withFix(err error) error { return fmt.Errorf("%w; %s", err, process.BubblewrapFix(err.Error())) }
 
 func (s *sandbox) clean() error {
 	return errors.Join(os.RemoveAll(string(s.devices)), os.RemoveAll(s.opts.Scratch))

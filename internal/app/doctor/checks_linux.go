@@ -18,8 +18,8 @@ import (
 	"github.com/deepmount/deepmount/backends/memory"
 	"github.com/deepmount/deepmount/fusefs"
 	"github.com/deepmount/deepmount/internal/format"
-	"github.com/deepmount/deepmount/internal/host/bwrap"
 	"github.com/deepmount/deepmount/internal/host/mounts"
+	"github.com/deepmount/deepmount/internal/host/process"
 )
 
 var checks = []check{
@@ -121,21 +121,21 @@ func userNamespaces() (Status, string, string) {
 	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}
 	if err := cmd.Run(); err != nil {
 		// A security module may still let bubblewrap make one.
-		if program, missing := bwrap.Find(); missing != nil || program.Try(false) != nil {
-			return Problem, fmt.Sprintf("none can be made (%v), and --exec sandbox needs one", backends.Errno(err)), bwrap.NamespaceFix()
+		if program, missing := process.FindBubblewrap(); missing != nil || program.Try(false) != nil {
+			return Problem, fmt.Sprintf("none can be made (%v), and --exec sandbox needs one", backends.Errno(err)), process.NamespaceFix()
 		}
 	}
 	return OK, "they can be made", ""
 }
 
 func bubblewrap() (Status, string, string) {
-	program, err := bwrap.Find()
+	program, err := process.FindBubblewrap()
 	if err != nil {
 		cause, _, _ := strings.Cut(err.Error(), "; ")
-		return Problem, cause + ", and --exec sandbox needs it", bwrap.Install
+		return Problem, cause + ", and --exec sandbox needs it", process.BubblewrapInstall
 	}
 	if err := program.Try(false); err != nil {
-		return Problem, err.Error(), bwrap.Fix(err.Error())
+		return Problem, err.Error(), process.BubblewrapFix(err.Error())
 	}
 	return OK, "a trial sandbox worked", ""
 }

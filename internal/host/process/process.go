@@ -1,4 +1,5 @@
-// Package process knows about running processes, this one included.
+// Package process knows about running processes, this one included, and about
+// bubblewrap, which confines them.
 package process
 
 import (

@@ -1,5 +1,4 @@
-// Package bwrap finds bubblewrap, tries it, and explains its failures.
-package bwrap
+package process
 
 import (
 	"bytes"
@@ -12,33 +11,34 @@ import (
 	"time"
 )
 
-// Install is the fix for a missing bubblewrap.
-const Install = "install it: apt install bubblewrap, or dnf install bubblewrap"
+// BubblewrapInstall is the fix for a missing bubblewrap.
+const BubblewrapInstall = "install it: apt install bubblewrap, or dnf install bubblewrap"
 
-// Program is an installed bubblewrap.
-type Program struct {
+// Bubblewrap is an installed bubblewrap.
+type Bubblewrap struct {
 	Path string
 	help string
 }
 
-// Find looks for bubblewrap on the PATH.
-func Find() (Program, error) {
+// FindBubblewrap looks for bubblewrap on the PATH.
+func FindBubblewrap() (Bubblewrap, error) {
 	path, err := exec.LookPath("bwrap")
 	if err != nil {
-		return Program{}, errors.New("bubblewrap (bwrap) is not on the PATH; " + Install)
+		return Bubblewrap{}, errors.New("bubblewrap (bwrap) is not on the PATH; " + BubblewrapInstall)
 	}
-	p := Program{Path: path}
-	if p.help, err = p.run("--help"); err != nil {
-		return Program{}, fmt.Errorf("%s does not run (%w); re%s", path, err, Install)
+	p := Bubblewrap{Path: path}
+	p.help, err = p.run("--help")
+	if err != nil {
+		return Bubblewrap{}, fmt.Errorf("%s does not run (%w); re%s", path, err, BubblewrapInstall)
 	}
 	return p, nil
 }
 
 // Has reports whether this version knows an option.
-func (p Program) Has(option string) bool { return strings.Contains(p.help, " "+option+" ") }
+func (p Bubblewrap) Has(option string) bool { return strings.Contains(p.help, " "+option+" ") }
 
 // Isolation returns the options that cut a sandbox off from the host.
-func (p Program) Isolation(network bool) []string {
+func (p Bubblewrap) Isolation(network bool) []string {
 	args := []string{"--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--as-pid-1"}
 	if network {
 		args = append(args, "--share-net")
@@ -49,8 +49,8 @@ func (p Program) Isolation(network bool) []string {
 	return args
 }
 
-// Try starts an empty sandbox. The error is what bubblewrap said; see [Fix].
-func (p Program) Try(network bool) error {
+// Try starts an empty sandbox. The error is what bubblewrap said; see [BubblewrapFix].
+func (p Bubblewrap) Try(network bool) error {
 	args := p.Isolation(network)
 	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64"} {
 		args = append(args, "--ro-bind-try", dir, dir)
@@ -59,20 +59,21 @@ func (p Program) Try(network bool) error {
 	return err
 }
 
-func (p Program) run(args ...string) (string, error) {
+func (p Bubblewrap) run(args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, p.Path, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", []string{}, time.Second
 	out, err := cmd.CombinedOutput()
-	if out = bytes.TrimSpace(out); err != nil && len(out) > 0 {
+	out = bytes.TrimSpace(out)
+	if err != nil && len(out) > 0 {
 		err = errors.New(string(out))
 	}
 	return string(out), err
 }
 
-// Fix says how to mend the failure that bubblewrap reported in a message.
-func Fix(message string) string {
+// BubblewrapFix says how to mend the failure that bubblewrap reported in a message.
+func BubblewrapFix(message string) string {
 	has := func(text string) bool { return strings.Contains(message, text) }
 	switch {
 	case has("mount proc"):
