@@ -76,7 +76,8 @@ func attachAsRoot(dir, options string, readOnly bool) (int, error) {
 		flags |= unix.MS_RDONLY
 	}
 	options += fmt.Sprintf(",fd=%d,rootmode=40000,user_id=0,group_id=%d", fd, os.Getegid())
-	if err = unix.Mount("deepmount", dir, mounts.Type, flags, options); err == nil {
+	err = unix.Mount("deepmount", dir, mounts.Type, flags, options)
+	if err == nil {
 		return fd, nil
 	}
 	_ = unix.Close(fd)

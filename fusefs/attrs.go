@@ -10,6 +10,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // ioSize is the st_blksize of files. Programs size their buffers by it, and each
@@ -34,10 +35,10 @@ func (fs *filesystem) replyAttr(id backends.ID, attr *backends.Attr, err error, 
 	if err != nil {
 		return fs.status(id, err)
 	}
-	lane := fs.laneOf(id)
+	notifier := fs.notifierOf(id)
 	fs.mu.Lock()
 	if in := fs.inodes.Get(id); in != nil {
-		fs.note(in, attr, lane)
+		fs.note(in, attr, notifier)
 	}
 	fs.mu.Unlock()
 	fillAttr(&out.Attr, attr)
@@ -47,7 +48,7 @@ func (fs *filesystem) replyAttr(id backends.ID, attr *backends.Attr, err error, 
 
 func (fs *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	ctx, id := fs.begin(&in.InHeader)
-	if isPhantom(id) {
+	if tree.ReplayIDs.Has(id) {
 		return fuse.ENOENT
 	}
 	attr, err := fs.backend.Stat(ctx, id)
@@ -56,7 +57,7 @@ func (fs *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.A
 
 func (fs *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	ctx, id := fs.begin(&in.InHeader)
-	if fs.echoOf(&in.InHeader) != nil {
+	if fs.replayOf(&in.InHeader) != nil {
 		attr, err := fs.backend.Stat(ctx, id)
 		return fs.replyAttr(id, &attr, err, out)
 	}

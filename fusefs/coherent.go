@@ -22,9 +22,9 @@ func (c coherent) Unwrap() backends.Backend { return c.Backend }
 func (c coherent) Sync(ctx context.Context, id backends.ID) error {
 	err := c.Backend.Sync(ctx, id)
 	if id == backends.All {
-		c.fs.settle(ctx, c.fs.allLanes()...)
+		c.fs.settle(ctx, c.fs.allNotifiers()...)
 	} else {
-		c.fs.settle(ctx, c.fs.local, c.fs.laneOf(id))
+		c.fs.settle(ctx, c.fs.local, c.fs.notifierOf(id))
 	}
 	return err
 }
@@ -39,7 +39,8 @@ func (c coherent) Replace(ctx context.Context, id backends.ID, content io.Reader
 	defer release()
 	// A shared mapping's changed pages would be written over the new content.
 	c.fs.refresh(id, true)
-	defer c.fs.release(id, c.fs.hold(ctx, id))
+	h := c.fs.hold(ctx, id)
+	defer c.fs.release(id, h)
 	return c.Backend.Replace(ctx, id, content, version)
 }
 
@@ -60,7 +61,7 @@ type hold struct {
 
 const (
 	readerGrace   = 250 * time.Millisecond
-	lingererGrace = 2 * time.Millisecond
+	keptOpenGrace = 2 * time.Millisecond
 )
 
 func (h *hold) signal() {
@@ -94,13 +95,13 @@ func (fs *filesystem) hold(ctx context.Context, id backends.ID) *hold {
 	h.closed = true
 
 	grace := readerGrace
-	if in := fs.inodes.Get(id); in != nil && in.lingers {
-		grace = lingererGrace
+	if in := fs.inodes.Get(id); in != nil && in.keptOpen {
+		grace = keptOpenGrace
 	}
 	timeUp := time.After(grace)
 	for waiting := true; fs.inodes.Get(id) != nil; {
 		if !waiting {
-			fs.inodes.Get(id).lingers = true
+			fs.inodes.Get(id).keptOpen = true
 			break
 		}
 		unlocked(func() {

@@ -21,7 +21,7 @@ func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 	}
 	ctx, id := fs.begin(&in.InHeader)
 	out.OpenFlags = fs.openFlags(id)
-	if fs.echoOf(&in.InHeader) != nil {
+	if fs.replayOf(&in.InHeader) != nil {
 		return fuse.OK
 	}
 	access := in.Flags & syscall.O_ACCMODE
@@ -135,6 +135,6 @@ func (fs *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 
 func (fs *filesystem) sync(h *fuse.InHeader) fuse.Status {
 	ctx, id := fs.begin(h)
-	fs.loop.assistOthers()
+	fs.loop.ensureReaderIfShared()
 	return fs.status(id, fs.backend.Sync(ctx, id))
 }

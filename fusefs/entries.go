@@ -15,8 +15,8 @@ import (
 
 func (fs *filesystem) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	ctx, dir := fs.begin(h)
-	if e := fs.echoOf(h); e != nil && e.concerns(dir, name) {
-		return e.lookup(out)
+	if r := fs.replayOf(h); r != nil && r.concerns(dir, name) {
+		return r.lookup(out)
 	}
 	since := fs.changes.Load()
 	attr, err := fs.backend.Lookup(ctx, dir, name)
@@ -29,18 +29,19 @@ func (fs *filesystem) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, o
 	return fs.replyEntry(ctx, dir, &attr, err, since, out)
 }
 
-// replyEntry hands a node to the kernel, after any hold on it.
+// replyEntry grants a node to the kernel, after any hold on it.
 func (fs *filesystem) replyEntry(ctx context.Context, dir backends.ID, attr *backends.Attr, err error, since uint64, out *fuse.EntryOut) fuse.Status {
 	for err == nil {
-		released := fs.hand(dir, attr, since, out)
+		released := fs.grant(dir, attr, since, out)
 		if released == nil {
 			return fuse.OK
 		}
-		fs.loop.assist()
+		fs.loop.ensureReader()
 		<-released
 		id := attr.ID
 		since = fs.changes.Load()
-		if *attr, err = fs.backend.Stat(ctx, id); err != nil {
+		*attr, err = fs.backend.Stat(ctx, id)
+		if err != nil {
 			fs.backend.Forget(id, 1)
 		}
 	}
@@ -50,7 +51,7 @@ func (fs *filesystem) replyEntry(ctx context.Context, dir backends.ID, attr *bac
 func (fs *filesystem) create(h *fuse.InHeader, name string, node backends.Node, out *fuse.EntryOut) fuse.Status {
 	ctx, dir := fs.begin(h)
 	since := fs.changes.Load()
-	if fs.echoOf(h) != nil {
+	if fs.replayOf(h) != nil {
 		attr, err := fs.backend.Lookup(ctx, dir, name)
 		return fs.replyEntry(ctx, dir, &attr, err, since, out)
 	}
@@ -109,8 +110,8 @@ func (fs *filesystem) Rmdir(_ <-chan struct{}, h *fuse.InHeader, name string) fu
 
 func (fs *filesystem) remove(h *fuse.InHeader, name string, remove func(context.Context, backends.ID, string) error) fuse.Status {
 	ctx, dir := fs.begin(h)
-	if e := fs.echoOf(h); e != nil {
-		return e.remove()
+	if r := fs.replayOf(h); r != nil {
+		return r.remove()
 	}
 	return fs.status(dir, remove(ctx, dir, name))
 }

@@ -36,17 +36,17 @@ type filesystem struct {
 	// changes counts the feed's items, so that a request can tell whether what
 	// it has read may already be out of date.
 	changes atomic.Uint64
-	// echoes counts the lanes whose helper is repeating a call just now.
-	echoes     atomic.Int32
+	// replays counts the notifiers whose helper is repeating a call just now.
+	replays    atomic.Int32
 	lastLogged atomic.Int64
 
 	// mu guards the rest, and is never held across a call or a notification.
-	mu       sync.Mutex
-	inodes   tree.IDMap[backends.ID, inode]
-	listings map[backends.ID]*listing
-	holds    map[backends.ID]*hold
-	local    *lane
-	lanes    map[string]*lane // of remote routes
+	mu        sync.Mutex
+	inodes    tree.IDMap[backends.ID, inode]
+	listings  map[backends.ID]*listing
+	holds     map[backends.ID]*hold
+	local     *notifier
+	notifiers map[string]*notifier // of remote routes
 }
 
 var _ fuse.RawFileSystem = (*filesystem)(nil)
@@ -55,12 +55,12 @@ func newFilesystem(dir string, b backends.Backend, dev *device, log *slog.Logger
 	fs := &filesystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		dir:           dir, backend: b, info: b.Info(), dev: dev, log: log,
-		listings: map[backends.ID]*listing{}, holds: map[backends.ID]*hold{}, lanes: map[string]*lane{},
+		listings: map[backends.ID]*listing{}, holds: map[backends.ID]*hold{}, notifiers: map[string]*notifier{},
 	}
 	fs.guard, _ = backends.As[backends.Guard](b)
 	fs.locator, _ = backends.As[backends.Locator](b)
-	fs.local = &lane{fs: fs}
-	fs.inodes.Put(backends.Root, &inode{lookups: 1, lane: fs.laneOf(backends.Root), mode: backends.TypeDir})
+	fs.local = &notifier{fs: fs}
+	fs.inodes.Put(backends.Root, &inode{lookups: 1, notifier: fs.notifierOf(backends.Root), mode: backends.TypeDir})
 	return fs
 }
 
@@ -71,8 +71,8 @@ func (fs *filesystem) String() string { return "deepmount" }
 func (fs *filesystem) begin(h *fuse.InHeader) (context.Context, backends.ID) {
 	id := backends.ID(h.NodeId)
 	if fs.info.Remote {
-		if in, ok := fs.inode(id); ok && in.lane != fs.local {
-			fs.loop.assist()
+		if in, ok := fs.inode(id); ok && in.notifier != fs.local {
+			fs.loop.ensureReader()
 		}
 	}
 	return backends.WithCaller(context.Background(), backends.Caller{PID: h.Pid, UID: h.Uid, GID: h.Gid}), id
@@ -94,7 +94,9 @@ func (fs *filesystem) status(id backends.ID, err error) fuse.Status {
 	case syscall.ENOSYS: // would turn the operation off for every route
 		return fuse.ENOTSUP
 	case syscall.EIO, syscall.ESTALE, syscall.ETIMEDOUT, syscall.ENOTCONN:
-		if now := time.Now().Unix(); fs.lastLogged.Swap(now) != now {
+		now := time.Now().Unix()
+		last := fs.lastLogged.Swap(now)
+		if last != now {
 			level := slog.LevelWarn
 			if errors.Unwrap(err) == nil && err.Error() == syscall.ESTALE.Error() {
 				level = slog.LevelDebug // a file that went away behind the mount

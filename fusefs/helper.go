@@ -4,7 +4,6 @@ package fusefs
 
 import (
 	"bufio"
-
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -65,13 +64,15 @@ func startHelper(dir string, log *slog.Logger) *helper {
 		Dir: "/", Env: []string{"GOMAXPROCS=2"}, SysProcAttr: &unix.SysProcAttr{Setsid: true, Pdeathsig: orphanSignal},
 	}}
 	var err error
-	if h.calls, err = h.cmd.StdinPipe(); err == nil {
+	h.calls, err = h.cmd.StdinPipe()
+	if err == nil {
 		h.answers, err = h.cmd.StdoutPipe()
 	}
 	if err == nil {
 		err = h.cmd.Start()
 	}
-	if h.failed = err != nil; h.failed {
+	if err != nil {
+		h.failed = true
 		log.Warn("watchers will not hear of changes made outside the mount: the helper process did not start", "error", err)
 	}
 	return h

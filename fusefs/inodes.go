@@ -8,6 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // forever is the timeout of what only the change feed outdates.
@@ -15,16 +16,16 @@ const forever = 365 * 24 * time.Hour
 
 // inode is what we keep about a node that the kernel holds.
 type inode struct {
-	lookups uint64
-	ttl     time.Duration
-	lane    *lane
-	mode    backends.Mode
+	lookups  uint64
+	ttl      time.Duration
+	notifier *notifier
+	mode     backends.Mode
 	// expiring is set while a timer is due to drop the cached content.
 	expiring bool
 	// written is set once the kernel has changed the content.
 	written bool
-	// lingers is set once the node has stayed open through a whole hold.
-	lingers bool
+	// keptOpen is set once the node has stayed open through a whole hold.
+	keptOpen bool
 }
 
 func (fs *filesystem) inode(id backends.ID) (inode, bool) {
@@ -44,15 +45,15 @@ func timeout(ttl time.Duration) time.Duration {
 }
 
 // note keeps what later requests need to know of attr. fs.mu is held.
-func (fs *filesystem) note(in *inode, attr *backends.Attr, lane *lane) {
-	in.ttl, in.mode, in.lane = attr.TTL, attr.Mode, lane
+func (fs *filesystem) note(in *inode, attr *backends.Attr, notifier *notifier) {
+	in.ttl, in.mode, in.notifier = attr.TTL, attr.Mode, notifier
 }
 
-// hand passes one reference to the kernel, with the node's attributes. since is
-// fs.changes from before they were read. If the node is on hold, it hands
+// grant passes one reference to the kernel, with the node's attributes. since is
+// fs.changes from before they were read. If the node is on hold, it grants
 // nothing and returns a channel to wait on.
-func (fs *filesystem) hand(dir backends.ID, attr *backends.Attr, since uint64, out *fuse.EntryOut) <-chan struct{} {
-	lane := fs.laneOf(attr.ID)
+func (fs *filesystem) grant(dir backends.ID, attr *backends.Attr, since uint64, out *fuse.EntryOut) <-chan struct{} {
+	notifier := fs.notifierOf(attr.ID)
 	fs.mu.Lock()
 	if h := fs.holds[attr.ID]; h != nil {
 		if h.closed {
@@ -67,7 +68,7 @@ func (fs *filesystem) hand(dir backends.ID, attr *backends.Attr, since uint64, o
 		fs.inodes.Put(attr.ID, in)
 	}
 	in.lookups++
-	fs.note(in, attr, lane)
+	fs.note(in, attr, notifier)
 	var entryTTL time.Duration
 	if parent := fs.inodes.Get(dir); parent != nil {
 		entryTTL = parent.ttl
@@ -86,12 +87,13 @@ func (fs *filesystem) hand(dir backends.ID, attr *backends.Attr, since uint64, o
 
 func (fs *filesystem) Forget(node, count uint64) {
 	id := backends.ID(node)
-	if id == backends.Root || isPhantom(id) {
+	if id == backends.Root || tree.ReplayIDs.Has(id) {
 		return
 	}
 	fs.mu.Lock()
 	if in := fs.inodes.Get(id); in != nil {
-		if in.lookups -= count; in.lookups == 0 {
+		in.lookups -= count
+		if in.lookups == 0 {
 			fs.inodes.Remove(id, in)
 			delete(fs.listings, id)
 			if h := fs.holds[id]; h != nil {

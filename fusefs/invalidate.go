@@ -50,7 +50,7 @@ func (fs *filesystem) isDeleted(id backends.ID) bool {
 }
 
 // deleteEntry is dropEntry for a node's last name. It also raises the event that
-// a watcher of the node itself is due, which the helper's phantom cannot.
+// a watcher of the node itself is due, which the helper's stub cannot.
 func (fs *filesystem) deleteEntry(dir backends.ID, name string, id backends.ID) {
 	message := fuse.NotifyInvalDeleteOut{Parent: uint64(dir), Child: uint64(id), NameLen: uint32(len(name))}
 	// If the name leads to another node by now, it is dropped all the same.

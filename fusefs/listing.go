@@ -143,7 +143,7 @@ func (fs *filesystem) list(ctx context.Context, dir backends.ID, e *listed, last
 	}
 	entry.Mode, entry.Ino = uint32(attr.Mode), attr.Ino
 	slot := out.AddDirLookupEntry(entry)
-	if slot == nil || fs.hand(dir, &attr, since, slot) != nil {
+	if slot == nil || fs.grant(dir, &attr, since, slot) != nil {
 		fs.backend.Forget(attr.ID, 1)
 	}
 	return slot != nil

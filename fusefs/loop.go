@@ -80,7 +80,7 @@ func (l *loop) handshake() (uint64, error) {
 
 // run serves until the kernel hangs up or stop is called, and all is answered.
 func (l *loop) run() {
-	l.assist()
+	l.ensureReader()
 	l.workers.Wait()
 }
 
@@ -89,19 +89,19 @@ func (l *loop) stop() {
 	l.dev.wake()
 }
 
-// assist starts a reader if there is none. A request calls it before it waits.
-func (l *loop) assist() {
+// ensureReader starts a reader if there is none. A request calls it before it waits.
+func (l *loop) ensureReader() {
 	if l.reading.CompareAndSwap(false, true) {
 		l.busy.Add(1)
 		l.workers.Go(l.work)
 	}
 }
 
-// assistOthers is assist for a wait that is usually short. While one caller has
+// ensureReaderIfShared is ensureReader for a wait that is usually short. While one caller has
 // the mount to itself, a second reader would only be one more thread to wake.
-func (l *loop) assistOthers() {
+func (l *loop) ensureReaderIfShared() {
 	if l.sameCaller.Load() < soloRun {
-		l.assist()
+		l.ensureReader()
 	}
 }
 
@@ -125,7 +125,7 @@ func (l *loop) work() {
 		l.taken.Add(1)
 		l.reading.Store(false)
 		if behind {
-			l.assist()
+			l.ensureReader()
 		}
 		if !l.watching.Load() && !l.watching.Swap(true) {
 			l.workers.Go(l.watch)
@@ -145,7 +145,7 @@ func (l *loop) watch() {
 		if l.taken.Load() != before {
 			continue
 		}
-		l.assist()
+		l.ensureReader()
 		l.watching.Store(false)
 		if l.taken.Load() == before || l.watching.Swap(true) {
 			return

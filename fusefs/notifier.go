@@ -12,13 +12,13 @@ import (
 	"github.com/deepmount/deepmount/backends"
 )
 
-// lane takes changes to the kernel, in order. A notification waits for requests
-// on what it names, so each remote route has a lane of its own to be slow in.
-type lane struct {
+// notifier takes changes to the kernel, in order. A notification waits for requests
+// on what it names, so each remote route has a notifier of its own to be slow in.
+type notifier struct {
 	fs *filesystem
-	// echo is the call that the helper is repeating just now.
-	echo   atomic.Pointer[echo]
-	helper *helper // belongs to the goroutine that drains the lane
+	// replay is the call that the helper is repeating just now.
+	replay atomic.Pointer[replay]
+	helper *helper // belongs to the goroutine that drains the notifier
 	active sync.WaitGroup
 
 	mu       sync.Mutex // guards the rest; ranks below filesystem.mu
@@ -33,8 +33,8 @@ type item struct {
 	reached chan struct{}
 }
 
-// laneOf returns the lane for a referenced node.
-func (fs *filesystem) laneOf(id backends.ID) *lane {
+// notifierOf returns the notifier for a referenced node.
+func (fs *filesystem) notifierOf(id backends.ID) *notifier {
 	if !fs.info.Remote {
 		return fs.local
 	}
@@ -44,16 +44,16 @@ func (fs *filesystem) laneOf(id backends.ID) *lane {
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if fs.lanes[place.Route] == nil {
-		fs.lanes[place.Route] = &lane{fs: fs}
+	if fs.notifiers[place.Route] == nil {
+		fs.notifiers[place.Route] = &notifier{fs: fs}
 	}
-	return fs.lanes[place.Route]
+	return fs.notifiers[place.Route]
 }
 
-func (fs *filesystem) allLanes() []*lane {
+func (fs *filesystem) allNotifiers() []*notifier {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	return append(slices.Collect(maps.Values(fs.lanes)), fs.local)
+	return append(slices.Collect(maps.Values(fs.notifiers)), fs.local)
 }
 
 // enqueue is the listener on the change feed. A change to what the kernel does
@@ -69,61 +69,61 @@ func (fs *filesystem) enqueue(c backends.Change) {
 	}
 	switch dir, node := fs.inodes.Get(c.Dir), fs.inodes.Get(c.ID); {
 	case node != nil:
-		node.lane.push(item{change: c})
+		node.notifier.push(item{change: c})
 	case dir != nil:
-		dir.lane.push(item{change: c})
+		dir.notifier.push(item{change: c})
 	case c.Op == backends.Unknown:
 		fs.local.push(item{change: c})
 	}
 }
 
 // push adds an item, and reports whether it will be reached.
-func (l *lane) push(it item) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.stopped || it.reached != nil && !l.draining {
+func (n *notifier) push(it item) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.stopped || it.reached != nil && !n.draining {
 		return false
 	}
-	if last := len(l.queue) - 1; last < 0 || l.queue[last] != it {
-		l.queue = append(l.queue, it)
+	if last := len(n.queue) - 1; last < 0 || n.queue[last] != it {
+		n.queue = append(n.queue, it)
 	}
-	if !l.draining {
-		l.draining = true
-		l.active.Go(l.drain)
+	if !n.draining {
+		n.draining = true
+		n.active.Go(n.drain)
 	}
 	return true
 }
 
 // drain empties the queue. Caches come first, since they decide what is seen;
 // the watchers' events for the same batch follow.
-func (l *lane) drain() {
+func (n *notifier) drain() {
 	for {
-		l.mu.Lock()
-		batch, stopped := l.queue, l.stopped
-		l.queue, l.draining = nil, len(batch) > 0
-		l.mu.Unlock()
+		n.mu.Lock()
+		batch, stopped := n.queue, n.stopped
+		n.queue, n.draining = nil, len(batch) > 0
+		n.mu.Unlock()
 		if len(batch) == 0 {
 			return
 		}
 		for _, it := range batch {
 			if it.reached == nil && !stopped {
-				l.fs.invalidate(it.change)
+				n.fs.invalidate(it.change)
 			}
 		}
 		for _, it := range batch {
 			if it.reached != nil {
 				close(it.reached)
 			} else if !stopped {
-				l.repeat(it.change)
+				n.raiseEvents(it.change)
 			}
 		}
 	}
 }
 
-// settle waits until the lanes have passed on all that they hold now.
-func (fs *filesystem) settle(ctx context.Context, lanes ...*lane) {
-	for _, l := range lanes {
-		if reached := make(chan struct{}); l.push(item{reached: reached}) {
+// settle waits until the notifiers have passed on all that they hold now.
+func (fs *filesystem) settle(ctx context.Context, notifiers ...*notifier) {
+	for _, n := range notifiers {
+		if reached := make(chan struct{}); n.push(item{reached: reached}) {
 			select {
 			case <-reached:
 			case <-ctx.Done():
@@ -132,12 +132,12 @@ func (fs *filesystem) settle(ctx context.Context, lanes ...*lane) {
 	}
 }
 
-func (fs *filesystem) stopLanes() {
-	for _, l := range fs.allLanes() {
-		l.mu.Lock()
-		l.stopped = true
-		l.mu.Unlock()
-		l.active.Wait()
-		l.helper.stop()
+func (fs *filesystem) stopNotifiers() {
+	for _, n := range fs.allNotifiers() {
+		n.mu.Lock()
+		n.stopped = true
+		n.mu.Unlock()
+		n.active.Wait()
+		n.helper.stop()
 	}
 }

@@ -59,7 +59,7 @@ func Mount(dir string, b backends.Backend, opts Options) (*Server, error) {
 	go func() {
 		s.loop.run()
 		dev.close()
-		s.fs.stopLanes()
+		s.fs.stopNotifiers()
 		close(s.done)
 	}()
 	return s, nil
@@ -91,7 +91,7 @@ func (s *Server) Backend() backends.Backend { return coherent{s.fs.backend, s.fs
 // Settle waits until the mount shows every change in the feed so far.
 //
 // Deprecated: exported only for wiring. A Sync through [Server.Backend] waits too.
-func (s *Server) Settle(ctx context.Context) { s.fs.settle(ctx, s.fs.allLanes()...) }
+func (s *Server) Settle(ctx context.Context) { s.fs.settle(ctx, s.fs.allNotifiers()...) }
 
 // Requests returns how many requests the kernel has sent, by operation.
 func (s *Server) Requests() map[string]uint64 { return s.loop.requests() }
