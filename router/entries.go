@@ -39,7 +39,13 @@ func (r *router) Create(ctx context.Context, id backends.ID, name string, spec b
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	// Content may take long to arrive, and must not hold up the directory.
+	content, release, err := tree.Receive(ctx, r, id, name, spec.Content)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer release()
+	spec.Content = content
+	// Content may take long to store, and must not hold up the directory.
 	if spec.Content == nil {
 		dir.lock.RLock()
 		defer dir.lock.RUnlock()

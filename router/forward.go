@@ -2,6 +2,7 @@ package router
 
 import (
 	"context"
+	"io"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
@@ -87,6 +88,29 @@ func (r *router) WriteAt(ctx context.Context, id backends.ID, p []byte, off int6
 
 func (r *router) Append(ctx context.Context, id backends.ID, p []byte) (int64, error) {
 	return write(ctx, r, id, func(_ *node, l layer) (int64, error) { return l.backend.Append(ctx, l.id, p) })
+}
+
+func (r *router) Replace(ctx context.Context, id backends.ID, content io.Reader, version uint64) (backends.Attr, error) {
+	file, err := r.node(id)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	if file.dir != nil {
+		return backends.Attr{}, syscall.EISDIR
+	}
+	origin := r.layersOf(file)[0]
+	content, release, err := tree.Receive(ctx, r, id, "", content)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer release()
+	return write(ctx, r, id, func(n *node, l layer) (backends.Attr, error) {
+		if l != origin && version != backends.AnyVersion {
+			return backends.Attr{}, backends.ErrChanged // it has moved, and the version is another store's
+		}
+		attr, err := l.backend.Replace(ctx, l.id, content, version)
+		return r.mapAttr(n, l.route, attr), err
+	})
 }
 
 func (r *router) Allocate(ctx context.Context, id backends.ID, mode backends.AllocateMode, off, length int64) error {

@@ -44,7 +44,6 @@ type router struct {
 	nodes     tree.IDMap[backends.ID, node]
 	lastID    backends.ID
 	dropped   []layer // references to give back once mu is released
-	pins      map[layer]*pinned
 	listeners []func(backends.Change)
 }
 
@@ -73,7 +72,7 @@ func New(routes ...Route) (backends.Backend, error) {
 		return nil, errors.New(`no route has the prefix "/": add one for the paths that no other takes`)
 	}
 	now := time.Now().Round(0)
-	r := &router{pins: map[layer]*pinned{}, synthetic: backends.Attr{
+	r := &router{synthetic: backends.Attr{
 		Mode: backends.TypeDir | 0o755, Nlink: 1, UID: uint32(os.Getuid()), GID: uint32(os.Getgid()),
 		Atime: now, Mtime: now, Ctime: now,
 	}}

@@ -187,10 +187,6 @@ func (r *router) release(n *node, count int64) {
 
 func (r *router) drop(n *node, l layer) {
 	l.nodes.Remove(l.id, n)
-	if p := r.pins[l]; p != nil {
-		p.dropped++
-		return
-	}
 	r.dropped = append(r.dropped, l)
 }
 

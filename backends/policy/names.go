@@ -13,6 +13,12 @@ import (
 
 // Create also makes the directories on the way to what may be written.
 func (g *guard) Create(ctx context.Context, dir backends.ID, name string, n backends.Node) (backends.Attr, error) {
+	content, release, err := tree.Receive(ctx, g.Backend, dir, name, n.Content)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer release()
+	n.Content = content
 	held, err := g.lock(ctx, slot{dir, name})
 	if err != nil {
 		return backends.Attr{}, err
