@@ -12,12 +12,8 @@ import (
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
-const (
-	// A file up to this size is swapped in whole; a larger one is patched.
-	maxAtomic = 8 << 20
-	// Beyond this many paths, one Sync of everything is cheaper than one each.
-	maxSyncs = 32
-)
+// A file up to this size is swapped in whole; a larger one is patched.
+const maxAtomic = 8 << 20
 
 // applier carries out a plan through the top of the stack. Whatever moved is
 // moved back first, and removals come last, so that no failure loses content
@@ -38,7 +34,8 @@ type replanner func(moved []string) (*plan, error)
 
 func (a *applier) run(ctx context.Context, p *plan, replan replanner) (err error) {
 	for rounds := len(p.tasks); rounds > 0 && a.moveBack(ctx, p.tasks); rounds-- {
-		if p, err = replan(a.moved); err != nil {
+		p, err = replan(a.moved)
+		if err != nil {
 			return errors.Join(err, a.sync(ctx))
 		}
 		a.spared = p.spared
@@ -174,7 +171,8 @@ func (a *applier) rename(ctx context.Context, from, to string, mode backends.Ren
 func (a *applier) remove(ctx context.Context, t *task, dir backends.ID, name string) error {
 	var err error
 	if t.have.mode.IsDir() {
-		if err = a.top.Rmdir(ctx, dir, name); errors.Is(err, syscall.ENOTEMPTY) {
+		err = a.top.Rmdir(ctx, dir, name)
+		if errors.Is(err, syscall.ENOTEMPTY) {
 			err = backends.Errorf(syscall.ENOTEMPTY, "it was left, since it still holds files, such as those that the history excludes")
 		}
 	} else if t.have.exists() {
@@ -198,7 +196,8 @@ func (a *applier) put(ctx context.Context, t *task, dir backends.ID, name string
 		if same, err := a.sameContent(ctx, &t.want, &t.have); err != nil {
 			return err
 		} else if !same {
-			if attr, err = a.rewrite(ctx, &t.want, attr); err != nil {
+			attr, err = a.rewrite(ctx, &t.want, attr)
+			if err != nil {
 				return err
 			}
 		}
@@ -218,7 +217,8 @@ func (a *applier) create(ctx context.Context, t *task, dir backends.ID, name str
 	}
 	defer a.top.Forget(attr.ID, 1)
 	if want.mode.IsFile() && n.Content == nil {
-		if attr, err = a.rewrite(ctx, want, attr); err != nil {
+		attr, err = a.rewrite(ctx, want, attr)
+		if err != nil {
 			return err
 		}
 	}
@@ -310,21 +310,5 @@ func (a *applier) link(ctx context.Context, t *task, dir backends.ID, name strin
 
 // sync makes what was done durable and visible, also after a cancellation.
 func (a *applier) sync(ctx context.Context) error {
-	ctx = context.WithoutCancel(ctx)
-	if len(a.changed) > maxSyncs {
-		return a.top.Sync(ctx, backends.All)
-	}
-	paths := slices.Clone(a.changed)
-	for _, p := range a.changed {
-		paths = append(paths, path.Dir(p))
-	}
-	var errs []error
-	for _, p := range slices.Compact(slices.Sorted(slices.Values(paths))) {
-		// A path that cannot be found has been removed, or is among the failures.
-		_ = a.at(ctx, p, func(attr backends.Attr) error {
-			errs = append(errs, a.top.Sync(ctx, attr.ID))
-			return nil
-		})
-	}
-	return errors.Join(errs...)
+	return tree.SyncPaths(context.WithoutCancel(ctx), tree.Dir(a.top, backends.Root, "/"), a.changed)
 }

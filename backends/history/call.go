@@ -75,7 +75,8 @@ func (r *recorder) begin(ctx context.Context, record journal.Step, c Call) (cont
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := r.open(record, &texts)
-	if s.behind = c.Behind; s.behind != "" {
+	s.behind = c.Behind
+	if s.behind != "" {
 		r.remote = append(r.remote, s)
 	}
 	return context.WithValue(ctx, stepKey{}, s), &Recording{r, s, c}
@@ -96,7 +97,8 @@ func (c *Recording) End(result Result) {
 	r, s := c.rec, c.step
 	r.mu.Lock()
 	s.Done, s.Duration, s.Failed = true, int64(time.Since(s.began)), result.Error != ""
-	if s.Exited = result.ExitCode != nil; s.Exited {
+	s.Exited = result.ExitCode != nil
+	if s.Exited {
 		s.ExitCode = int64(*result.ExitCode)
 	}
 	if c.call.Command != "" || s.Exited {

@@ -2,6 +2,8 @@ package history
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -68,8 +70,7 @@ func (m *comparison) addOtherNames(ctx context.Context) error {
 			}
 		}
 	})
-	m.findShared(ctx, "/", backends.Root, addAsItWas)
-	return err
+	return errors.Join(err, m.findShared(ctx, addAsItWas))
 }
 
 func (m *comparison) note(c *journal.Change) {
@@ -109,23 +110,22 @@ func (m *comparison) add(p string, deep bool) {
 }
 
 // findShared walks the present. A directory that fails holds no name that could be restored either.
-func (m *comparison) findShared(ctx context.Context, dir string, id backends.ID, found func(path string)) {
-	if m.locator.Locate(id).Info.Remote {
-		return // such routes have no hard links
-	}
-	entries, _ := m.inner.List(ctx, id)
-	for _, e := range entries {
-		switch p := journal.Join(dir, e.Name); {
-		case m.excluded(p):
-		case e.Type.IsFile() && m.shared[e.Ino]:
-			found(p)
-		case e.Type.IsDir() && (tree.Within(p, m.scope) || tree.Within(m.scope, p)):
-			if attr, err := m.inner.Lookup(ctx, id, e.Name); err == nil {
-				m.findShared(ctx, p, attr.ID, found)
-				m.inner.Forget(attr.ID, 1)
+func (m *comparison) findShared(ctx context.Context, found func(path string)) error {
+	return tree.Walker{
+		Select: func(dir tree.Node, e backends.Entry) bool {
+			p := tree.Join(dir.Path, e.Name)
+			return !m.excluded(p) && (e.Type.IsFile() && m.shared[e.Ino] || e.Type.IsDir() && (tree.Within(p, m.scope) || tree.Within(m.scope, p)))
+		},
+		Enter: func(n tree.Node) error {
+			if n.Mode.IsFile() {
+				found(n.Path)
+			} else if m.locator.Locate(n.ID).Info.Remote {
+				return fs.SkipDir // such routes have no hard links
 			}
-		}
-	}
+			return nil
+		},
+		Failed: func(tree.Node, error) error { return nil },
+	}.Walk(ctx, tree.Dir(m.inner, backends.Root, "/"))
 }
 
 // pair is a path at the two points. If its route failed, err is set.
@@ -144,7 +144,8 @@ func (m *comparison) each(ctx context.Context, f func(*pair) error) error {
 			return err
 		}
 		it := pair{path: p}
-		if it.a, it.err = m.stateAt(ctx, p, m.a, nil); it.err == nil {
+		it.a, it.err = m.stateAt(ctx, p, m.a, nil)
+		if it.err == nil {
 			it.b, it.err = m.stateAt(ctx, p, m.b, nil)
 		}
 		var names []string
@@ -160,7 +161,7 @@ func (m *comparison) each(ctx context.Context, f func(*pair) error) error {
 		}
 		slices.Sort(names)
 		for _, name := range slices.Compact(names) {
-			child := journal.Join(p, name)
+			child := tree.Join(p, name)
 			if _, listed := m.paths[child]; listed {
 				expanded[child] = true
 			}

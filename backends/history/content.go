@@ -45,7 +45,8 @@ func (f *content) readAt(ctx context.Context, p []byte, off int64) (int, error) 
 		if unchanged, err := f.core.peekUnchanged(ctx, &s, peek); err != nil {
 			return 0, err
 		} else if !unchanged {
-			if s, err = f.core.stateAt(ctx, s.path, s.point, peek); err != nil {
+			s, err = f.core.stateAt(ctx, s.path, s.point, peek)
+			if err != nil {
 				return 0, err
 			}
 			f.mu.Lock()
@@ -81,7 +82,7 @@ func (f *content) readAt(ctx context.Context, p []byte, off int64) (int, error) 
 // peekUnchanged calls peek on a state's live file, and reports whether that is still as it was.
 func (c *core) peekUnchanged(ctx context.Context, s *state, peek func(backends.ID) error) (bool, error) {
 	attr, err := tree.Resolve(ctx, c.inner, s.live)
-	if isAbsent(err) {
+	if tree.IsAbsent(err) {
 		return false, nil
 	} else if err != nil {
 		return false, err

@@ -63,7 +63,8 @@ type Version struct {
 
 // Versions returns the steps that [History.Steps] gives for changes to q.Path.
 func (h *History) Versions(q Query) (versions []Version, more bool, err error) {
-	if q.Path, err = h.core.readablePath(q.Path); err != nil {
+	q.Path, err = h.core.readablePath(q.Path)
+	if err != nil {
 		return nil, false, err
 	}
 	q.Changed = true

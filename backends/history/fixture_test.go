@@ -66,7 +66,8 @@ func (w *workspace) open() {
 	}
 	w.h, err = history.Open(b, w.opts)
 	w.must(err)
-	if w.top = w.h; w.above != nil {
+	w.top = w.h
+	if w.above != nil {
 		w.top = w.above(w.h)
 	}
 }
@@ -246,7 +247,8 @@ func (w *workspace) tree(root string) snapshot {
 			data := make([]byte, attr.Size+1)
 			n, err := w.top.ReadAt(w.ctx, attr.ID, data, 0)
 			entry.what += fmt.Sprintf(" %d %.4x %v", n, sha256.Sum256(data), err)
-			if entry.sharedWith = firstName[attr.Ino]; entry.sharedWith == "" {
+			entry.sharedWith = firstName[attr.Ino]
+			if entry.sharedWith == "" {
 				firstName[attr.Ino] = p
 			}
 		case attr.Mode.IsSymlink():

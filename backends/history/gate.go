@@ -61,7 +61,8 @@ func (o *outside) Write(p []byte) (int, error) {
 	}
 	o.gate.leave()
 	n, err := o.w.Write(p)
-	if o.shut = o.gate.enter() != nil; o.shut {
+	o.shut = o.gate.enter() != nil
+	if o.shut {
 		err = errClosed
 	}
 	return n, err

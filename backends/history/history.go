@@ -25,6 +25,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Options configure a history.
@@ -74,7 +75,7 @@ type core struct {
 	inner   backends.Backend
 	locator backends.Locator
 	journal *journal.Journal
-	claims  claims
+	locks   tree.PathLocks
 	opened  int64 // in Unix nanoseconds
 	// checkpoints counts them.
 	checkpoints atomic.Int64

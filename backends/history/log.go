@@ -47,7 +47,8 @@ func (h *History) Steps(q Query) (steps []Step, more bool, err error) {
 		return nil, false, err
 	}
 	defer h.gate.leave()
-	if q.Path, err = cleanPath(q.Path); err != nil {
+	q.Path, err = cleanPath(q.Path)
+	if err != nil {
 		return nil, false, err
 	}
 	h.rec.settle()
@@ -57,7 +58,9 @@ func (h *History) Steps(q Query) (steps []Step, more bool, err error) {
 		for s := range f.steps() {
 			if !f.matches(s) {
 				continue
-			} else if more = len(found) >= cmp.Or(q.Limit, defaultLimit); more {
+			}
+			more = len(found) >= cmp.Or(q.Limit, defaultLimit)
+			if more {
 				break
 			}
 			found = append(found, f.list(s))
@@ -76,7 +79,8 @@ func (h *History) Step(id uint64, offset, limit int) (Step, error) {
 	var l listed
 	found := false
 	err := h.core.journal.View(func(v *journal.View) {
-		if l.step, found = v.Step(id); found {
+		l.step, found = v.Step(id)
+		if found {
 			l.changes = h.core.changesOf(v, &l.step, offset, cmp.Or(limit, defaultLimit))
 		}
 	})
@@ -89,7 +93,8 @@ func (h *History) Step(id uint64, offset, limit int) (Step, error) {
 // Follow calls f with the steps after q.After, and with each again when it has
 // changed, until the context ends or f fails.
 func (h *History) Follow(ctx context.Context, q Query, f func(Step) error) (err error) {
-	if q.Path, err = cleanPath(q.Path); err != nil {
+	q.Path, err = cleanPath(q.Path)
+	if err != nil {
 		return err
 	}
 	q.Oldest = true
@@ -204,7 +209,8 @@ func (f *filter) news(running map[uint64]string) (found []listed, last uint64) {
 		if string(look) != running[s.ID] && f.matches(s) {
 			found = append(found, f.list(s))
 		}
-		if running[s.ID] = string(look); !f.running(s) {
+		running[s.ID] = string(look)
+		if !f.running(s) {
 			delete(running, s.ID)
 		}
 	}
@@ -218,7 +224,8 @@ func (f *filter) news(running map[uint64]string) (found []listed, last uint64) {
 	last = f.After
 	for s := range f.steps() {
 		consider(s)
-		if last = s.ID; len(found) >= defaultLimit {
+		last = s.ID
+		if len(found) >= defaultLimit {
 			break
 		}
 	}
@@ -232,7 +239,8 @@ func (c *core) changesOf(v *journal.View, s *journal.Step, offset, limit int) []
 			continue
 		}
 		if shown, ok := c.exportChange(&change); ok {
-			if offset--; offset < 0 {
+			offset--
+			if offset < 0 {
 				changes = append(changes, shown)
 			}
 		}
@@ -281,7 +289,8 @@ func (c *core) export(l *listed, full bool) Step {
 
 func (c *core) exportTexts(s *journal.Step, out *Step, full bool) {
 	if c.opts.Allows != nil && s.Texts != [journal.Texts]journal.Ref{} && (s.Secret || s.Rules != c.opts.PolicyID) {
-		if out.Withheld = "it involved a path that the policy denies reading"; !s.Secret {
+		out.Withheld = "it involved a path that the policy denies reading"
+		if !s.Secret {
 			out.Withheld = "it ran under another policy"
 		}
 		return
@@ -289,7 +298,8 @@ func (c *core) exportTexts(s *journal.Step, out *Step, full bool) {
 	text := func(i int) []byte {
 		data, err := c.journal.Read(s.Texts[i])
 		if err != nil {
-			if out.Withheld = "part of it is no longer kept"; s.Texts[i].InRAM {
+			out.Withheld = "part of it is no longer kept"
+			if s.Texts[i].InRAM {
 				out.Withheld = "what may quote a memory route is kept in RAM only, and is gone"
 			}
 		}

@@ -158,7 +158,8 @@ func TestFollowSendsAStepAgainWhenItEnds(t *testing.T) {
 	defer cancel()
 	var got []string
 	err := w.h.Follow(ctx, history.Query{After: old}, func(s history.Step) error {
-		if got = append(got, fmt.Sprint(s.ID, s.Running)); !s.Running {
+		got = append(got, fmt.Sprint(s.ID, s.Running))
+		if !s.Running {
 			return io.EOF
 		}
 		recording.End(history.Result{})

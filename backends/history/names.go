@@ -5,36 +5,54 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // pathOf returns the path of an entry.
 func (c *core) pathOf(dir backends.ID, name string) string {
 	if paths := c.locator.Locate(dir).Paths; len(paths) > 0 {
-		return journal.Join(paths[0], name)
+		return tree.Join(paths[0], name)
 	}
 	return "/" + name // the call is going to fail
 }
 
-func (r *recorder) claimEntry(id, dir backends.ID, name string) *claim {
-	return r.claims.take(id, func() [2]string { return [2]string{r.pathOf(dir, name)} })
+// lockEntry keeps the records of an entry, and of a node if one is given, in the order of their calls.
+func (r *recorder) lockEntry(ctx context.Context, id, dir backends.ID, name string) (*tree.PathLock, error) {
+	return r.locks.Lock(ctx, func() (tree.Scope, error) { return tree.Scope{Paths: []string{r.pathOf(dir, name)}, Node: id}, nil })
+}
+
+func (c *core) lockPath(ctx context.Context, path string) (*tree.PathLock, error) {
+	return c.locks.Lock(ctx, func() (tree.Scope, error) { return tree.Scope{Paths: []string{path}}, nil })
 }
 
 func (r *recorder) Create(ctx context.Context, dir backends.ID, name string, n backends.Node) (backends.Attr, error) {
-	c := r.claimEntry(0, dir, name)
-	defer r.claims.release(c)
+	content, release, err := tree.Receive(ctx, r.inner, dir, name, n.Content)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer release()
+	n.Content = content
+	lock, err := r.lockEntry(ctx, 0, dir, name)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer lock.Unlock()
 	attr, err := r.inner.Create(ctx, dir, name, n)
 	if err == nil {
-		r.arrive(r.stepFor(ctx, 0), c.paths[0], r.located(attr), true)
+		r.arrive(r.stepFor(ctx, 0), lock.Paths[0], r.located(attr), true)
 	}
 	return attr, err
 }
 
 func (r *recorder) Link(ctx context.Context, id, dir backends.ID, name string) (backends.Attr, error) {
-	c := r.claimEntry(id, dir, name)
-	defer r.claims.release(c)
+	lock, err := r.lockEntry(ctx, id, dir, name)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer lock.Unlock()
 	attr, err := r.inner.Link(ctx, id, dir, name)
 	if err == nil {
-		r.arrive(r.stepFor(ctx, 0), c.paths[0], r.located(attr), false)
+		r.arrive(r.stepFor(ctx, 0), lock.Paths[0], r.located(attr), false)
 	}
 	return attr, err
 }
@@ -53,9 +71,9 @@ func (r *recorder) arrive(s *step, path string, n *node, isNew bool) {
 		r.settlePath(path)
 	}
 	if isNew {
-		r.remember(n.ID, &touch{step: s, seq: c.Seq, made: path, vacant: true})
-	} else if t := r.touchBy(s, n.ID); t == nil || t.made == "" {
-		delete(r.touches, n.ID) // its next record must say that it is shared
+		r.remember(n.ID, &openRecord{step: s, seq: c.Seq, made: path, vacant: true})
+	} else if t := r.recordOf(s, n.ID); t == nil || t.made == "" {
+		delete(r.records, n.ID) // its next record must say that it is shared
 	} else if t.made == path {
 		t.vacant = false // the record of its making now speaks of another name
 	}
@@ -70,21 +88,24 @@ func (r *recorder) Rmdir(ctx context.Context, dir backends.ID, name string) erro
 }
 
 func (r *recorder) remove(ctx context.Context, dir backends.ID, name string, isDir bool, call func(context.Context, backends.ID, string) error) error {
-	c := r.claimEntry(0, dir, name)
-	defer r.claims.release(c)
-	if r.excluded(c.paths[0]) {
+	lock, err := r.lockEntry(ctx, 0, dir, name)
+	if err != nil {
+		return err
+	}
+	defer lock.Unlock()
+	if r.excluded(lock.Paths[0]) {
 		return call(ctx, dir, name)
 	}
 	attr, err := r.inner.Lookup(ctx, dir, name)
 	if err != nil {
 		// A damaged entry may not be readable and still be removable.
-		return r.unseen(ctx, c.paths[0], call(ctx, dir, name))
+		return r.unseen(ctx, lock.Paths[0], call(ctx, dir, name))
 	}
 	defer r.inner.Forget(attr.ID, 1)
 	if attr.Mode.IsDir() != isDir {
 		return call(ctx, dir, name)
 	}
-	d := r.depart(ctx, r.stepFor(ctx, 0), journal.Remove, c.paths[0], r.located(attr))
+	d := r.depart(ctx, r.stepFor(ctx, 0), journal.Remove, lock.Paths[0], r.located(attr))
 	err = call(ctx, dir, name)
 	d.finish(err == nil)
 	return err
@@ -112,7 +133,7 @@ type departure struct {
 	// a directory. That is recorded only once it has gone, since the record says
 	// that it was empty, and there is nothing to save.
 	seq uint64
-	own *touch
+	own *openRecord
 }
 
 // depart records that a node is about to lose a name.
@@ -122,12 +143,13 @@ func (r *recorder) depart(ctx context.Context, s *step, op journal.Op, path stri
 	}
 	d := departure{rec: r, step: s, op: op, path: path, node: n}
 	r.mu.Lock()
-	if t := r.touchBy(s, n.ID); t != nil && t.made != "" {
+	if t := r.recordOf(s, n.ID); t != nil && t.made != "" {
 		d.own = t
 		r.mu.Unlock()
 		return d
 	}
-	if delete(r.touches, n.ID); n.Mode.IsDir() {
+	delete(r.records, n.ID)
+	if n.Mode.IsDir() {
 		r.mu.Unlock()
 		return d
 	}
@@ -135,7 +157,7 @@ func (r *recorder) depart(ctx context.Context, s *step, op journal.Op, path stri
 	r.add(s, &c)
 	r.mu.Unlock()
 	d.seq = c.Seq
-	r.save(context.WithoutCancel(ctx), &touch{step: s, seq: c.Seq, keep: c.Keep}, path, n, truncation(0))
+	r.save(context.WithoutCancel(ctx), &openRecord{step: s, seq: c.Seq, keep: c.Keep}, path, n, truncation(0))
 	return d
 }
 
@@ -156,9 +178,9 @@ func (d departure) finish(happened bool) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		// A checkpoint may have come in between, and needs the record of the making.
-		atBirthplace := d.own.made == d.path && r.touches[d.node.ID] == d.own
+		atBirthplace := d.own.made == d.path && r.records[d.node.ID] == d.own
 		if d.node.Nlink <= 1 || d.node.Mode.IsDir() {
-			delete(r.touches, d.node.ID)
+			delete(r.records, d.node.ID)
 		}
 		switch {
 		case atBirthplace && d.op == journal.Replace:
@@ -174,9 +196,14 @@ func (d departure) finish(happened bool) {
 }
 
 func (r *recorder) Rename(ctx context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
-	c := r.claims.take(0, func() [2]string { return [2]string{r.pathOf(dir, name), r.pathOf(newDir, newName)} })
-	defer r.claims.release(c)
-	m := move{rec: r, from: c.paths[0], to: c.paths[1]}
+	lock, err := r.locks.Lock(ctx, func() (tree.Scope, error) {
+		return tree.Scope{Paths: []string{r.pathOf(dir, name), r.pathOf(newDir, newName)}, Subtrees: true}, nil
+	})
+	if err != nil {
+		return err
+	}
+	defer lock.Unlock()
+	m := move{rec: r, from: lock.Paths[0], to: lock.Paths[1]}
 	m.call = func() error { return r.inner.Rename(ctx, dir, name, newDir, newName, mode) }
 	if r.excluded(m.from) && r.excluded(m.to) {
 		return m.call()
@@ -195,7 +222,7 @@ func (r *recorder) Rename(ctx context.Context, dir backends.ID, name string, new
 	}
 	m.source, m.step = r.located(source), r.stepFor(ctx, 0)
 	r.mu.Lock()
-	t := r.touchBy(m.step, source.ID)
+	t := r.recordOf(m.step, source.ID)
 	m.own = t != nil && t.made != ""
 	r.mu.Unlock()
 	switch {
@@ -231,14 +258,15 @@ func (m *move) follow(op journal.Op, covered departure) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := r.describe(m.step, op, m.from, m.source)
-	if c.Dest = m.to; !r.noteRoute(m.step, now) {
+	c.Dest = m.to
+	if !r.noteRoute(m.step, now) {
 		c.Flags |= journal.Volatile
 	}
 	r.add(m.step, &c)
-	delete(r.touches, m.source.ID)
+	delete(r.records, m.source.ID)
 	delete(r.settled, m.to)
 	if m.target != nil {
-		delete(r.touches, m.target.ID)
+		delete(r.records, m.target.ID)
 		delete(r.settled, m.from)
 	}
 	return nil
@@ -269,12 +297,12 @@ func (m *move) dissolve(ctx context.Context) error {
 	r.noteRoute(m.step, arrived.place)
 	switch old := covered.own; {
 	case !isNew:
-		delete(r.touches, m.source.ID)
+		delete(r.records, m.source.ID)
 	case old != nil && old.made == m.to:
-		r.remember(m.source.ID, &touch{step: m.step, seq: old.seq, made: m.to, vacant: old.vacant})
+		r.remember(m.source.ID, &openRecord{step: m.step, seq: old.seq, made: m.to, vacant: old.vacant})
 		old.vacant = false
 	case m.target != nil:
-		r.remember(m.source.ID, &touch{step: m.step, made: m.to})
+		r.remember(m.source.ID, &openRecord{step: m.step, made: m.to})
 	}
 	return nil
 }

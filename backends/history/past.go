@@ -3,7 +3,6 @@ package history
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"path"
 	"slices"
@@ -74,8 +73,8 @@ func (s *state) exists() bool { return s.mode != 0 }
 type trail struct {
 	// layers are its changes in place, and maybe last its removal.
 	layers []journal.Change
-	// legs are the paths that it had, and from when.
-	legs []leg
+	// stays are the paths that it had, and from when.
+	stays []stay
 	// live is empty if the trail ends before the present.
 	live string
 	lost string
@@ -83,7 +82,8 @@ type trail struct {
 	lostMode backends.Mode
 }
 
-type leg struct {
+// stay is a node's time at one path.
+type stay struct {
 	path string
 	from uint64
 	// ino is the node's number as it left, if that is known. A move to another route changes it.
@@ -115,7 +115,7 @@ func (c *core) predatesMount(change *journal.Change) bool {
 }
 
 func (c *core) follow(v *journal.View, p string, from uint64) trail {
-	t := trail{legs: []leg{{path: p, from: from}}}
+	t := trail{stays: []stay{{path: p, from: from}}}
 	for {
 		change, at := nextChange(v, p, from)
 		from = change.Seq + 1
@@ -123,7 +123,8 @@ func (c *core) follow(v *journal.View, p string, from uint64) trail {
 		case at == "":
 			t.live = p
 		case change.Loss == journal.LossExternal:
-			if t.lost = lostExternally; at == p && change.Op != journal.Create {
+			t.lost = lostExternally
+			if at == p && change.Op != journal.Create {
 				t.lostMode = change.Mode
 			}
 		case change.Op == journal.Exchange, change.Op == journal.Move && at == change.Path:
@@ -132,14 +133,15 @@ func (c *core) follow(v *journal.View, p string, from uint64) trail {
 				to = change.Path
 			}
 			if at == p && at == change.Path {
-				t.lostMode, t.legs[len(t.legs)-1].ino = change.Mode, change.Ino
+				t.lostMode, t.stays[len(t.stays)-1].ino = change.Mode, change.Ino
 			}
-			if p = to + p[len(at):]; c.excluded(p) {
+			p = to + p[len(at):]
+			if c.excluded(p) {
 				t.lost = lostExcluded
 			} else if c.predatesMount(&change) {
 				t.lost = lostUnmounted
 			} else {
-				t.legs, t.lostMode = append(t.legs, leg{path: p, from: from}), 0
+				t.stays, t.lostMode = append(t.stays, stay{path: p, from: from}), 0
 				continue
 			}
 		case at != p, change.Op == journal.Create, change.Op == journal.Move, change.Flags&journal.Transient != 0:
@@ -164,7 +166,7 @@ func (c *core) addShared(v *journal.View, t *trail, live *backends.Attr) {
 		last := t.layers[len(t.layers)-1]
 		ino, end = last.Ino, last.Seq
 	}
-	for _, l := range slices.Backward(t.legs) {
+	for _, l := range slices.Backward(t.stays) {
 		ino = cmp.Or(l.ino, ino)
 		for change := range v.SharedChanges(ino, l.from) {
 			if change.Seq >= end {
@@ -184,7 +186,8 @@ func (c *core) flatten(v *journal.View, t *trail, live *backends.Attr, s *state)
 	if t.live != "" && live.Mode != 0 || len(t.layers) > 0 {
 		c.addShared(v, t, live)
 	}
-	if s.lost = t.lost; t.live != "" && live.Mode != 0 {
+	s.lost = t.lost
+	if t.live != "" && live.Mode != 0 {
 		s.setLive(t.live, live)
 	}
 	if len(t.layers) == 0 {
@@ -201,7 +204,8 @@ func (c *core) flatten(v *journal.View, t *trail, live *backends.Attr, s *state)
 			return
 		}
 		if !s.addBlocks(v, layer) {
-			if s.lost = journal.ErrGone.Error(); c.predatesMount(layer) {
+			s.lost = journal.ErrGone.Error()
+			if c.predatesMount(layer) {
 				s.lost = lostUnmounted
 			}
 			return
@@ -262,7 +266,8 @@ func (s *state) addBlocks(v *journal.View, layer *journal.Change) bool {
 		if s.blocks == nil {
 			s.blocks = map[int64]journal.Ref{}
 		}
-		if s.blocks[b.Index] = b.Ref; limit < int64(b.Ref.Size) {
+		s.blocks[b.Index] = b.Ref
+		if limit < int64(b.Ref.Size) {
 			if s.limits == nil {
 				s.limits = map[int64]int64{}
 			}
@@ -303,12 +308,13 @@ func (c *core) stateAt(ctx context.Context, path string, point uint64, peek func
 	// The live node is looked at before the journal, which by then holds
 	// whatever has been done to it.
 	var live backends.Attr
-	var held *claim
-	defer func() { c.claims.release(held) }()
+	var held *tree.PathLock
+	defer func() { held.Unlock() }()
 	for lookedAt := ""; ; {
 		var t trail
 		err := c.viewAt(point, func(v *journal.View) {
-			if t = c.follow(v, path, point); t.live == "" || t.live == lookedAt {
+			t = c.follow(v, path, point)
+			if t.live == "" || t.live == lookedAt {
 				c.flatten(v, &t, &live, &s)
 			}
 		})
@@ -317,16 +323,21 @@ func (c *core) stateAt(ctx context.Context, path string, point uint64, peek func
 		} else if t.live == "" || t.live == lookedAt {
 			break
 		}
-		c.claims.release(held)
+		held.Unlock()
 		lookedAt = t.live
-		held = c.claims.take(0, func() [2]string { return [2]string{lookedAt} })
-		if live, err = c.lookLive(ctx, lookedAt, &s, peek); err != nil {
+		held, err = c.lockPath(ctx, lookedAt)
+		if err != nil {
+			return s, err
+		}
+		live, err = c.lookLive(ctx, lookedAt, &s, peek)
+		if err != nil {
 			return s, err
 		}
 	}
 	if ref, saved := s.blocks[0]; saved && s.mode.IsSymlink() {
 		target, err := c.journal.Read(ref)
-		if s.target = string(target); err != nil {
+		s.target = string(target)
+		if err != nil {
 			s.lost = err.Error()
 		}
 	} else if !s.mode.IsSymlink() {
@@ -338,7 +349,7 @@ func (c *core) stateAt(ctx context.Context, path string, point uint64, peek func
 // lookLive returns the attributes of what is at a path now, or zero ones.
 func (c *core) lookLive(ctx context.Context, path string, s *state, peek func(backends.ID) error) (backends.Attr, error) {
 	attr, err := tree.Resolve(ctx, c.inner, path)
-	if isAbsent(err) {
+	if tree.IsAbsent(err) {
 		return backends.Attr{}, nil
 	} else if err != nil {
 		return backends.Attr{}, err
@@ -354,20 +365,20 @@ func (c *core) lookLive(ctx context.Context, path string, s *state, peek func(ba
 	return attr, err
 }
 
-func isAbsent(err error) bool {
-	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR)
-}
-
 // namesAt returns, in order, every name that a directory may have held at a point.
 func (c *core) namesAt(ctx context.Context, dir string, point uint64) ([]string, error) {
 	var names []string
-	var held *claim
-	defer func() { c.claims.release(held) }()
+	var held *tree.PathLock
+	defer func() { held.Unlock() }()
 	// A name removed while the live directory is being listed is in the journal afterwards.
 	for live, listed := dir, ""; live != "" && live != listed; {
 		if point != present {
-			c.claims.release(held)
-			held = c.claims.take(0, func() [2]string { return [2]string{live} })
+			held.Unlock()
+			var err error
+			held, err = c.lockPath(ctx, live)
+			if err != nil {
+				return nil, err
+			}
 		}
 		entries, err := c.listLive(ctx, live)
 		if err != nil {
@@ -376,12 +387,13 @@ func (c *core) namesAt(ctx context.Context, dir string, point uint64) ([]string,
 		for _, e := range entries {
 			names = append(names, e.Name)
 		}
-		if listed = live; point == present {
+		listed = live
+		if point == present {
 			break
 		}
 		err = c.viewAt(point, func(v *journal.View) {
 			t := c.follow(v, dir, point)
-			for _, l := range t.legs {
+			for _, l := range t.stays {
 				names = slices.AppendSeq(names, v.NamesIn(l.path, l.from))
 			}
 			live = t.live
@@ -400,7 +412,7 @@ func (c *core) listLive(ctx context.Context, path string) (entries []backends.En
 		defer c.inner.Forget(attr.ID, 1)
 		entries, err = c.inner.List(ctx, attr.ID)
 	}
-	if isAbsent(err) {
+	if tree.IsAbsent(err) {
 		return nil, nil
 	}
 	return entries, err
@@ -411,7 +423,7 @@ func (c *core) entriesAt(ctx context.Context, dir string, point uint64) ([]state
 	names, err := c.namesAt(ctx, dir, point)
 	var entries []state
 	for _, name := range names {
-		if p := journal.Join(dir, name); point == present || !c.excluded(p) {
+		if p := tree.Join(dir, name); point == present || !c.excluded(p) {
 			s, err := c.stateAt(ctx, p, point, nil)
 			if err != nil {
 				return nil, err

@@ -74,7 +74,8 @@ func (p *planner) add(ctx context.Context, it *pair) {
 		p.skip(t.path, deniedByPolicy)
 	default:
 		t.anew, p.differs[t] = strayLink, !same
-		if p.tasks = append(p.tasks, t); grouped {
+		p.tasks = append(p.tasks, t)
+		if grouped {
 			p.groups[t.want.ino] = append(p.groups[t.want.ino], t)
 		}
 	}
@@ -153,10 +154,12 @@ func (c *core) planRestore(ctx context.Context, point uint64, scope string) (*pl
 	needed := slices.ContainsFunc(result.tasks, func(t *task) bool { return t.want.exists() })
 	for dir := path.Dir(scope); needed && dir != "/"; dir = path.Dir(dir) {
 		t := &task{path: dir}
-		if t.have, err = c.stateAt(ctx, dir, present, nil); err != nil || t.have.exists() {
+		t.have, err = c.stateAt(ctx, dir, present, nil)
+		if err != nil || t.have.exists() {
 			break
 		}
-		if t.want, err = c.stateAt(ctx, dir, point, nil); err != nil || !t.want.mode.IsDir() {
+		t.want, err = c.stateAt(ctx, dir, point, nil)
+		if err != nil || !t.want.mode.IsDir() {
 			break
 		}
 		result.tasks = slices.Insert(result.tasks, 0, t)

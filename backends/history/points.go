@@ -51,7 +51,8 @@ func (h *History) Checkpoint(name string) (Checkpoint, error) {
 		cp = journal.Checkpoint{Name: name, Step: s.ID, Seq: s.End, Time: s.Time}
 		err = h.core.journal.SetCheckpoint(cp)
 	})
-	if h.names[name] = err == nil; err == nil {
+	if err == nil {
+		h.names[name] = true
 		h.core.checkpoints.Add(1)
 	}
 	return exportCheckpoint(cp), err
@@ -73,7 +74,8 @@ func (h *History) DeleteCheckpoint(name string) error {
 		return errNoCheckpoint(name)
 	}
 	err := h.core.journal.SetCheckpoint(journal.Checkpoint{Name: name})
-	if h.names[name] = err != nil; err == nil {
+	if err == nil {
+		delete(h.names, name)
 		h.core.checkpoints.Add(-1)
 	}
 	return err
@@ -110,7 +112,8 @@ func (c *core) point(name string) (point uint64, err error) {
 	if !stepPoint.MatchString(name) {
 		var cp journal.Checkpoint
 		var found bool
-		if err = c.journal.View(func(v *journal.View) { cp, found = v.Checkpoint(name) }); err == nil && !found {
+		err = c.journal.View(func(v *journal.View) { cp, found = v.Checkpoint(name) })
+		if err == nil && !found {
 			err = errNoCheckpoint(name)
 		}
 		return cp.Seq, err
@@ -118,7 +121,8 @@ func (c *core) point(name string) (point uint64, err error) {
 	number, before := strings.CutSuffix(name, "^")
 	id, _ := strconv.ParseUint(number, 10, 64)
 	s, err := c.step(id)
-	if point = s.End; before {
+	point = s.End
+	if before {
 		point = s.First
 	}
 	if err == nil {
@@ -129,7 +133,8 @@ func (c *core) point(name string) (point uint64, err error) {
 
 func (c *core) step(id uint64) (s journal.Step, err error) {
 	found := false
-	if err = c.journal.View(func(v *journal.View) { s, found = v.Step(id) }); err == nil && !found {
+	err = c.journal.View(func(v *journal.View) { s, found = v.Step(id) })
+	if err == nil && !found {
 		err = errNoStep(id)
 	}
 	return s, err

@@ -2,13 +2,13 @@ package history
 
 import (
 	"context"
-	"errors"
 	"io"
 	"sync"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // recorder is the backend that writes history. A call that destroys content
@@ -24,7 +24,7 @@ type recorder struct {
 	bursts   map[uint32]*step // by pid
 	commands map[uint32]*step // by the pid from which a command's processes descend
 	remote   []*step          // the commands that run behind the mount
-	touches  map[backends.ID]*touch
+	records  map[backends.ID]*openRecord
 	expiry   *time.Timer
 	stopped  bool
 
@@ -39,7 +39,7 @@ func newRecorder(c *core) *recorder {
 	r := &recorder{
 		Backend: c.inner, core: c,
 		threads: map[uint32]*step{}, bursts: map[uint32]*step{}, commands: map[uint32]*step{},
-		touches: map[backends.ID]*touch{}, memoryRoutes: map[string]bool{},
+		records: map[backends.ID]*openRecord{}, memoryRoutes: map[string]bool{},
 	}
 	r.expiry = time.AfterFunc(time.Hour, r.expire)
 	r.expiry.Stop()
@@ -50,7 +50,7 @@ func (r *recorder) Unwrap() backends.Backend { return r.inner }
 
 func (r *recorder) Forget(id backends.ID, n uint64) {
 	r.mu.Lock()
-	delete(r.touches, id) // the ID may come to name another node
+	delete(r.records, id) // the ID may come to name another node
 	r.mu.Unlock()
 	r.inner.Forget(id, n)
 }
@@ -85,14 +85,20 @@ func (r *recorder) noteRead(ctx context.Context, id backends.ID) {
 }
 
 func (r *recorder) WriteAt(ctx context.Context, id backends.ID, p []byte, off int64) (int, error) {
-	e := r.edit(ctx, id, damage{from: off, to: off + int64(len(p)), writes: true})
+	e, err := r.edit(ctx, id, damage{from: off, to: off + int64(len(p)), writes: true})
+	if err != nil {
+		return 0, err
+	}
 	n, err := r.inner.WriteAt(ctx, id, p, off)
 	e.finish(n > 0)
 	return n, err
 }
 
 func (r *recorder) Append(ctx context.Context, id backends.ID, p []byte) (int64, error) {
-	e := r.edit(ctx, id, damage{writes: true})
+	e, err := r.edit(ctx, id, damage{writes: true})
+	if err != nil {
+		return 0, err
+	}
 	defer e.finish(true) // a failed one may have written a part
 	return r.inner.Append(ctx, id, p)
 }
@@ -102,8 +108,11 @@ func (r *recorder) Allocate(ctx context.Context, id backends.ID, mode backends.A
 	if mode&backends.AllocateZero != 0 {
 		d = damage{from: off, to: off + length}
 	}
-	e := r.edit(ctx, id, d)
-	err := r.inner.Allocate(ctx, id, mode, off, length)
+	e, err := r.edit(ctx, id, d)
+	if err != nil {
+		return err
+	}
+	err = r.inner.Allocate(ctx, id, mode, off, length)
 	e.finish(err == nil)
 	return err
 }
@@ -116,34 +125,28 @@ func (r *recorder) SetAttr(ctx context.Context, id backends.ID, u backends.Updat
 	if u.Size != nil {
 		d = truncation(*u.Size)
 	}
-	e := r.edit(ctx, id, d)
+	e, err := r.edit(ctx, id, d)
+	if err != nil {
+		return backends.Attr{}, err
+	}
 	attr, err := r.inner.SetAttr(ctx, id, u)
 	e.finish(err == nil)
 	return attr, err
 }
 
-// Replace saves the old content only once the new has been read, since other
-// calls on the file go on until then.
 func (r *recorder) Replace(ctx context.Context, id backends.ID, content io.Reader, version uint64) (backends.Attr, error) {
-	var e edit
-	attr, err := r.inner.Replace(ctx, id, &endHook{content, func() { e = r.edit(ctx, id, truncation(0)) }}, version)
+	content, release, err := tree.Receive(ctx, r.inner, id, "", content)
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	defer release()
+	e, err := r.edit(ctx, id, truncation(0))
+	if err != nil {
+		return backends.Attr{}, err
+	}
+	attr, err := r.inner.Replace(ctx, id, content, version)
 	e.finish(err == nil)
 	return attr, err
-}
-
-// endHook calls a function before it first reports the end of its reader.
-type endHook struct {
-	reader io.Reader
-	atEnd  func()
-}
-
-func (h *endHook) Read(p []byte) (int, error) {
-	n, err := h.reader.Read(p)
-	if h.atEnd != nil && errors.Is(err, io.EOF) {
-		h.atEnd()
-		h.atEnd = nil
-	}
-	return n, err
 }
 
 // add needs r.mu held.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -15,15 +16,15 @@ import (
 
 const (
 	blockSize = journal.BlockSize
-	// Forgetting a touch or a settled path only costs saving something again.
-	maxTouches = 1 << 14
-	maxSettled = 1 << 16
+	// Forgetting an open record or a settled path only costs saving something again.
+	maxOpenRecords = 1 << 14
+	maxSettled     = 1 << 16
 )
 
-// touch says that a step has a record for a node, to which its further changes
+// openRecord says that a step has a record for a node, to which its further changes
 // add only what they destroy of the original. recorder.mu guards it, and it
-// changes only under a claim on the node.
-type touch struct {
+// changes only under a lock on the node.
+type openRecord struct {
 	step *step
 	seq  uint64
 	// keep is the record's Keep: from there on, nothing is left to save.
@@ -49,7 +50,7 @@ func truncation(size int64) damage { return damage{from: size, to: math.MaxInt64
 func (d damage) truncates() bool { return d.to == math.MaxInt64 }
 
 // survives reports whether the record holds all that a damage destroys.
-func (t *touch) survives(d damage) bool {
+func (t *openRecord) survives(d damage) bool {
 	to := min(d.to, t.keep)
 	if d.from >= to || d.from < 0 {
 		return true
@@ -63,16 +64,16 @@ func (t *touch) survives(d damage) bool {
 }
 
 // remember needs r.mu held.
-func (r *recorder) remember(id backends.ID, t *touch) {
-	if len(r.touches) >= maxTouches {
-		clear(r.touches)
+func (r *recorder) remember(id backends.ID, t *openRecord) {
+	if len(r.records) >= maxOpenRecords {
+		clear(r.records)
 	}
-	r.touches[id] = t
+	r.records[id] = t
 }
 
-// touchBy needs r.mu held.
-func (r *recorder) touchBy(s *step, id backends.ID) *touch {
-	if t := r.touches[id]; t != nil && t.step == s {
+// recordOf needs r.mu held.
+func (r *recorder) recordOf(s *step, id backends.ID) *openRecord {
+	if t := r.records[id]; t != nil && t.step == s {
 		return t
 	}
 	return nil
@@ -81,16 +82,16 @@ func (r *recorder) touchBy(s *step, id backends.ID) *touch {
 // edit is a change in place, between its record and its end. It may be zero.
 type edit struct {
 	rec   *recorder
-	claim *claim
+	lock  *tree.PathLock
 	id    backends.ID
-	began *touch // if this call began the record
+	began *openRecord // if this call began the record
 }
 
 // edit records that a node is about to change in place.
-func (r *recorder) edit(ctx context.Context, id backends.ID, d damage) edit {
+func (r *recorder) edit(ctx context.Context, id backends.ID, d damage) (edit, error) {
 	s := r.stepFor(ctx, id)
 	r.mu.Lock()
-	t := r.touchBy(s, id)
+	t := r.recordOf(s, id)
 	covered := t != nil && t.survives(d)
 	if covered {
 		t.reused = true
@@ -102,33 +103,38 @@ func (r *recorder) edit(ctx context.Context, id backends.ID, d damage) edit {
 		r.rename(s)
 	}
 	if covered {
-		return edit{}
+		return edit{}, nil
 	}
 
 	n := new(node)
-	e := edit{rec: r, id: id, claim: r.claims.take(id, func() (paths [2]string) {
-		n.place = r.locator.Locate(id)
-		for _, path := range n.place.Paths {
-			if !r.excluded(path) {
-				return [2]string{path}
-			}
+	var path string
+	lock, err := r.locks.Lock(ctx, func() (tree.Scope, error) {
+		n.place, path = r.locator.Locate(id), ""
+		i := slices.IndexFunc(n.place.Paths, func(p string) bool { return !r.excluded(p) })
+		if i < 0 {
+			return tree.Scope{Node: id}, nil
 		}
-		return paths
-	})}
-	path := e.claim.paths[0]
+		path = n.place.Paths[i]
+		return tree.Scope{Paths: []string{path}, Node: id}, nil
+	})
+	if err != nil {
+		return edit{}, err
+	}
+	e := edit{rec: r, id: id, lock: lock}
 	if path == "" || n.place.Info.ReadOnly {
 		r.noteUnrecorded(s, n.place)
-		return e
+		return e, nil
 	}
 	ctx = context.WithoutCancel(ctx)
-	var err error
-	if n.Attr, err = r.inner.Stat(ctx, id); err != nil {
+	n.Attr, err = r.inner.Stat(ctx, id)
+	if err != nil {
 		n.Attr = backends.Attr{Mode: backends.TypeFile, Nlink: 1}
 	} else if n.Nlink == 0 {
-		return e
+		return e, nil
 	}
 	r.mu.Lock()
-	if t = r.touchBy(s, id); t == nil {
+	t = r.recordOf(s, id)
+	if t == nil {
 		c := r.describe(s, journal.Modify, path, n)
 		if err != nil {
 			c.Loss = journal.LossUnreadable
@@ -136,13 +142,13 @@ func (r *recorder) edit(ctx context.Context, id backends.ID, d damage) edit {
 			c.Flags |= journal.Nameless
 		}
 		r.add(s, &c)
-		t = &touch{step: s, seq: c.Seq, keep: c.Keep}
+		t = &openRecord{step: s, seq: c.Seq, keep: c.Keep}
 		r.remember(id, t)
 		e.began = t
 	}
 	r.mu.Unlock()
 	r.save(ctx, t, path, n, d)
-	return e
+	return e, nil
 }
 
 // noteUnrecorded keeps a call that changed an excluded path on a memory route off the disk too.
@@ -157,14 +163,14 @@ func (e edit) finish(changed bool) {
 	if e.rec == nil {
 		return
 	}
-	defer e.rec.claims.release(e.claim)
+	defer e.lock.Unlock()
 	if e.began == nil || changed {
 		return
 	}
 	e.rec.mu.Lock()
 	defer e.rec.mu.Unlock()
 	if !e.began.reused {
-		delete(e.rec.touches, e.id)
+		delete(e.rec.records, e.id)
 		e.rec.journal.Cancel(e.began.seq)
 	}
 }
@@ -173,7 +179,7 @@ var blockPool = sync.Pool{New: func() any { return new([blockSize]byte) }}
 
 // save adds to a record what a damage is about to destroy. A failure is noted
 // in the record, and does not stand in the way of the user's call.
-func (r *recorder) save(ctx context.Context, t *touch, path string, n *node, d damage) {
+func (r *recorder) save(ctx context.Context, t *openRecord, path string, n *node, d damage) {
 	if n.Mode.IsSymlink() {
 		d = truncation(0)
 	}
@@ -232,7 +238,7 @@ func (r *recorder) room(s *step) int64 {
 	return min(room, max(0, r.opts.MaxSize/3*2-s.saved))
 }
 
-func (r *recorder) saveBlocks(ctx context.Context, t *touch, n *node, d damage, keep int64, how journal.Keeping) journal.Loss {
+func (r *recorder) saveBlocks(ctx context.Context, t *openRecord, n *node, d damage, keep int64, how journal.Keeping) journal.Loss {
 	if n.Mode.IsSymlink() {
 		target, err := r.inner.Readlink(ctx, n.ID)
 		if err != nil {
@@ -254,7 +260,8 @@ func (r *recorder) saveBlocks(ctx context.Context, t *touch, n *node, d damage, 
 	for off := d.from; off < d.to; off = (off/blockSize + 1) * blockSize {
 		var err error
 		if off >= dataEnd {
-			if off, dataEnd, err = tree.NextData(ctx, r.inner, n.ID, off); errors.Is(err, syscall.ENXIO) || err == nil && off >= d.to {
+			off, dataEnd, err = tree.NextData(ctx, r.inner, n.ID, off)
+			if errors.Is(err, syscall.ENXIO) || err == nil && off >= d.to {
 				return 0
 			} else if err != nil {
 				return journal.LossUnreadable

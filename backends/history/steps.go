@@ -110,7 +110,7 @@ func (r *recorder) stepFor(ctx context.Context, id backends.ID) *step {
 	s := call
 	if s == nil {
 		s = r.threads[caller.PID]
-		if t := r.touches[id]; caller.PID == 0 && t != nil && !t.step.Done {
+		if t := r.records[id]; caller.PID == 0 && t != nil && !t.step.Done {
 			s = t.step // the kernel is writing back what that step mapped
 		}
 	}
@@ -187,7 +187,7 @@ func (r *recorder) seal(f func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.endBursts(everyBurst)
-	r.touches = map[backends.ID]*touch{}
+	r.records = map[backends.ID]*openRecord{}
 	f()
 }
 
@@ -218,7 +218,7 @@ func (r *recorder) noteExternal(c backends.Change) {
 	if r.stopped {
 		return
 	}
-	delete(r.touches, c.ID)
+	delete(r.records, c.ID)
 	if c.Op == backends.Unknown {
 		r.journal.AddGap("changes behind the mount may have been missed")
 		return

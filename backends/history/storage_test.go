@@ -89,10 +89,12 @@ func TestAMemoryRoutesContentNeverReachesTheDisk(t *testing.T) {
 	if bytes.Contains(append(w.logs(), index...), []byte(secret)) {
 		t.Error("it is on the disk")
 	}
-	if step, err = w.h.Step(last, 0, 0); err != nil || step.Arguments != nil || step.Withheld == "" {
+	step, err = w.h.Step(last, 0, 0)
+	if err != nil || step.Arguments != nil || step.Withheld == "" {
 		t.Errorf("after a remount the step is %+v, %v", step, err)
 	}
-	if step, err = w.h.Step(kept, 0, 0); err != nil || string(step.Arguments) != `"plain"` {
+	step, err = w.h.Step(kept, 0, 0)
+	if err != nil || string(step.Arguments) != `"plain"` {
 		t.Errorf("a step on a persistent route is %+v, %v", step, err)
 	}
 	equal(t, "gaps", len(w.steps(history.Query{Kind: history.KindGap})), 1)
@@ -249,7 +251,8 @@ func TestFormatFixtures(t *testing.T) {
 	for _, fixture := range fixtures {
 		w := newWorkspace(t, forever, func(w *workspace) { w.must(os.CopyFS(w.dir, os.DirFS(fixture))) })
 		step, err := w.h.Step(w.steps(history.Query{Thread: "t"})[0].ID, 0, 0)
-		if w.must(err); step.Command != "edit" || step.Output != "done" || *step.ExitCode != 3 || step.ChangeCount != 2 {
+		w.must(err)
+		if step.Command != "edit" || step.Output != "done" || *step.ExitCode != 3 || step.ChangeCount != 2 {
 			t.Errorf("the step is %+v", step)
 		}
 		w.expect(fmt.Sprintf("/.deepmount/at/%d/disk/dir/a", step.ID), "one\ntwo\n")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Undo takes back one step. Step zero is the latest that changed something and
@@ -61,7 +62,8 @@ func (c *core) stepToUndo(id uint64) (s journal.Step, err error) {
 			return s, backends.Errorf(syscall.ENOENT, "no step is left to undo")
 		}
 	}
-	switch s, err = c.step(id); {
+	s, err = c.step(id)
+	switch {
 	case err != nil:
 	case s.Changes == 0 || s.Kind == KindGap:
 		err = backends.Errorf(syscall.EINVAL, "step %d changed nothing", id)
@@ -121,7 +123,8 @@ func (u *undo) plan(ctx context.Context) (*plan, error) {
 			return u.conflict(it.path)
 		}
 		count := len(p.tasks)
-		if p.add(ctx, it); len(p.tasks) > count && p.differs[p.tasks[count]] {
+		p.add(ctx, it)
+		if len(p.tasks) > count && p.differs[p.tasks[count]] {
 			return u.check(ctx, it.path, &left, &it.b, m.foreign[it.path])
 		}
 		return nil
@@ -192,14 +195,15 @@ func (u *undo) checkDirectories(ctx context.Context, p *plan) error {
 		var strangers []string
 		if dir := path.Dir(t.path); t.want.exists() && !known[dir] {
 			s, err := u.stateAt(ctx, dir, present, nil)
-			if known[dir] = true; err == nil && !s.mode.IsDir() {
+			known[dir] = true
+			if err == nil && !s.mode.IsDir() {
 				strangers = append(strangers, dir)
 			}
 		}
 		if t.have.mode.IsDir() && !t.want.mode.IsDir() {
 			entries, _ := u.listLive(ctx, t.path) // a failure will show when it is removed
 			for _, e := range entries {
-				if child := journal.Join(t.path, e.Name); !known[child] && !u.excluded(child) {
+				if child := tree.Join(t.path, e.Name); !known[child] && !u.excluded(child) {
 					strangers = append(strangers, child)
 				}
 			}

@@ -25,7 +25,8 @@ func encode(r record) []byte {
 
 func decode(data []byte, r record) error {
 	c := codec{buf: data, reading: true}
-	if r.layout(&c); c.bad || len(c.buf) > 0 {
+	r.layout(&c)
+	if c.bad || len(c.buf) > 0 {
 		return errDamaged
 	}
 	return nil
@@ -49,7 +50,8 @@ func (c *codec) flag(field *bool) {
 	if *field {
 		v = 1
 	}
-	if number(c, &v); c.reading {
+	number(c, &v)
+	if c.reading {
 		*field = v != 0
 	}
 }
@@ -57,7 +59,8 @@ func (c *codec) flag(field *bool) {
 // length codes a count of items, each of which takes at least a byte.
 func (c *codec) length(n int) int {
 	v := uint64(n)
-	if number(c, &v); c.reading && (c.bad || v > uint64(len(c.buf))) {
+	number(c, &v)
+	if c.reading && (c.bad || v > uint64(len(c.buf))) {
 		c.bad = true
 		return 0
 	}
@@ -84,7 +87,8 @@ func (c *codec) texts(field *[]string) {
 func (c *codec) require(ok bool) { c.bad = c.bad || !ok }
 
 func (r *Ref) layout(c *codec) {
-	if number(c, &r.Size); r.Size == 0 {
+	number(c, &r.Size)
+	if r.Size == 0 {
 		return
 	}
 	c.flag(&r.InRAM)

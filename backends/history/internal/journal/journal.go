@@ -151,7 +151,8 @@ func (j *Journal) loadState() error {
 	found := false
 	err := j.db.View(func(tx *bbolt.Tx) error {
 		meta := tx.Bucket(metaBucket)
-		if found = meta != nil; !found {
+		found = meta != nil
+		if !found {
 			return nil
 		}
 		return decode(meta.Get(stateKey), &j.state)
@@ -182,8 +183,10 @@ func (j *Journal) Close() error {
 	err := j.fold()
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if err = errors.Join(err, j.log.close()); err == nil && len(j.log.codec.buf) == 0 {
-		if err = os.Remove(filepath.Join(j.dir, runningFile)); errors.Is(err, fs.ErrNotExist) {
+	err = errors.Join(err, j.log.close())
+	if err == nil && len(j.log.codec.buf) == 0 {
+		err = os.Remove(filepath.Join(j.dir, runningFile))
+		if errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
 	}

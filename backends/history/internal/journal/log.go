@@ -73,14 +73,16 @@ func (w *writer) write() (err error) {
 	data := w.codec.buf
 	w.codec.buf = data[:0]
 	if w.file == nil {
-		if err = os.WriteFile(filepath.Join(w.dir, runningFile), nil, 0o600); err == nil {
+		err = os.WriteFile(filepath.Join(w.dir, runningFile), nil, 0o600)
+		if err == nil {
 			w.file, err = os.OpenFile(segmentPath(w.dir, w.at.segment), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		}
 	}
 	if err == nil {
 		_, err = w.file.Write(data)
 	}
-	if w.at.offset += int64(len(data)); err != nil || w.at.offset >= w.limit {
+	w.at.offset += int64(len(data))
+	if err != nil || w.at.offset >= w.limit {
 		err = errors.Join(err, w.close())
 	}
 	return err
@@ -142,7 +144,8 @@ func (j *Journal) noteRecord() {
 func (j *Journal) flushOnTime() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.timerSet = false; !j.closed {
+	j.timerSet = false
+	if !j.closed {
 		_ = j.flush() // kept in j.failure
 	}
 }
@@ -160,7 +163,8 @@ func (j *Journal) flush() error {
 	if size == 0 {
 		return nil
 	}
-	if j.failure = j.log.write(); j.failure != nil {
+	j.failure = j.log.write()
+	if j.failure != nil {
 		clear(j.recent)
 		j.appendGap("some changes were not recorded: " + j.failure.Error())
 		return j.failure

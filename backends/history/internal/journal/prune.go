@@ -58,7 +58,8 @@ func (j *Journal) startUpkeep() {
 		err := j.Prune()
 		j.mu.Lock()
 		defer j.mu.Unlock()
-		if j.busy = false; err != nil {
+		j.busy = false
+		if err != nil {
 			j.failure = err
 		} else {
 			j.startUpkeep()
@@ -82,10 +83,12 @@ func (j *Journal) Prune() error {
 	}
 	for swept := false; err == nil; swept = true {
 		var cut cut
-		if err = j.View(func(v *View) { cut = v.cut(size-target, before) }); err != nil || !cut.drops && (swept || size <= target) {
+		err = j.View(func(v *View) { cut = v.cut(size-target, before) })
+		if err != nil || !cut.drops && (swept || size <= target) {
 			break
 		}
-		if err = j.drop(cut); err == nil {
+		err = j.drop(cut)
+		if err == nil {
 			err = j.sweep()
 		}
 		if err == nil {
@@ -262,7 +265,8 @@ func (k *cover) take(v *View, c *Change, limit int64, u *unneeded) bool {
 			u.blocks = append(u.blocks, [2]uint64{c.Seq, uint64(b.Index)})
 			continue
 		}
-		if useful = true; k.keep > 0 {
+		useful = true
+		if k.keep > 0 {
 			if k.blocks == nil {
 				k.blocks = map[int64]bool{}
 			}

@@ -130,11 +130,3 @@ type Checkpoint struct {
 	Step, Seq uint64
 	Time      int64
 }
-
-// Join returns the path of a name in dir.
-func Join(dir, name string) string {
-	if dir == "/" {
-		return dir + name
-	}
-	return dir + "/" + name
-}

@@ -68,7 +68,8 @@ func (v *View) StepsAfter(id uint64) iter.Seq[*Step] {
 	return func(yield func(*Step) bool) {
 		var s Step
 		for _, value := range v.scan(stepsBucket, nil, key(nil, id)) {
-			if s = (Step{}); v.load(value, &s) && s.ID > id && !yield(&s) {
+			s = (Step{})
+			if v.load(value, &s) && s.ID > id && !yield(&s) {
 				return
 			}
 		}
@@ -84,7 +85,8 @@ func (v *View) StepsBefore(id uint64) iter.Seq[*Step] {
 			k, value = c.Last()
 		}
 		for s := new(Step); k != nil; k, value = c.Prev() {
-			if *s = (Step{}); v.load(value, s) && s.ID < id && !yield(s) {
+			*s = (Step{})
+			if v.load(value, s) && s.ID < id && !yield(s) {
 				return
 			}
 		}
