@@ -66,7 +66,8 @@ func (c *Client) Exec(ctx context.Context, start ExecRequest, streams Streams) (
 // workspace has stopped reading shows in the answer.
 func writeExecRequest(ctx context.Context, w io.Writer, start ExecRequest, streams Streams) error {
 	out := &lines{w: w}
-	if out.send(start) != nil || !start.Stdin && start.Terminal == nil {
+	err := out.send(start)
+	if err != nil || !start.Stdin && start.Terminal == nil {
 		return nil
 	}
 	go out.keepAlive(ctx)
@@ -82,8 +83,12 @@ func writeExecRequest(ctx context.Context, w io.Writer, start ExecRequest, strea
 	}()
 	for buf := make([]byte, 32<<10); ; {
 		n, err := streams.Stdin.Read(buf)
+		var unsent error
+		if n > 0 {
+			unsent = out.send(execInput{Data: buf[:n]})
+		}
 		switch {
-		case n > 0 && out.send(execInput{Data: buf[:n]}) != nil, err == io.EOF:
+		case unsent != nil, err == io.EOF:
 			return nil
 		case err != nil:
 			return fmt.Errorf("reading the input: %w", err)

@@ -10,10 +10,12 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"testing/iotest"
 
+	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/memory"
 	"github.com/deepmount/deepmount/backends/shell"
 	"github.com/deepmount/deepmount/internal/host/state"
@@ -38,6 +40,16 @@ func listen(t *testing.T, c mount.Config) (*Client, chan struct{}) {
 	return NewClient(state.Running{Socket: socket}), served
 }
 
+// withTerminal gives a command back the terminal that a route is not offered.
+type withTerminal struct{ shell.Backend }
+
+func (b withTerminal) Execute(ctx context.Context, c backends.Command) (int, error) {
+	if tty, ok := c.Stdout.(*os.File); ok {
+		c.Stdin = tty
+	}
+	return b.Backend.Execute(ctx, c)
+}
+
 // listenWithShell is listen for a workspace whose one route runs commands.
 func listenWithShell(t *testing.T) (*Client, chan struct{}) {
 	b, err := shell.NewHost(memory.New(memory.Options{}), shell.Options{Mountpoint: t.TempDir()})
@@ -45,7 +57,7 @@ func listenWithShell(t *testing.T) (*Client, chan struct{}) {
 		t.Fatal(err)
 	}
 	t.Cleanup(b.Stop)
-	return listen(t, mount.Config{Routes: []mount.Route{{Match: "/", Backend: b}}, Exec: mount.Exec{Mode: "/"}})
+	return listen(t, mount.Config{Routes: []mount.Route{{Match: "/", Backend: withTerminal{b}}}, Exec: mount.Exec{Mode: "/"}})
 }
 
 func TestBytesPassUnchanged(t *testing.T) {

@@ -131,12 +131,14 @@ func (c *call) readJSON(value any) error {
 // refuse answers with an error, and then takes the rest of the body. Most clients
 // listen only once they have sent it, and would see a broken pipe instead of the reason.
 func (c *call) refuse(refusal *Error) {
-	drain := !c.bodyRead && c.EnableFullDuplex() == nil
-	if drain {
-		c.Header().Set("Connection", "close")
+	if c.bodyRead {
+		WriteJSON(c.ResponseWriter, refusal.Status, refusal)
+		return
 	}
+	_ = c.EnableFullDuplex() // HTTP/2 always is
+	c.Header().Set("Connection", "close")
 	WriteJSON(c.ResponseWriter, refusal.Status, refusal)
-	if drain && c.Flush() == nil {
+	if err := c.Flush(); err == nil {
 		_ = c.SetReadDeadline(time.Now().Add(30 * time.Second))
 		_, _ = io.Copy(io.Discard, c.request.Body) // the answer is out, however this ends
 	}

@@ -100,9 +100,12 @@ var stepPoint = regexp.MustCompile(`^([0-9]+\^?|` + history.Now + `)$`)
 // The three that follow leave failures to the request for the diff.
 
 func isPoint(ctx context.Context, c *api.Client, arg string) bool {
+	if stepPoint.MatchString(arg) {
+		return true
+	}
 	var list api.CheckpointList
-	return stepPoint.MatchString(arg) || c.Call(ctx, http.MethodGet, "/v1/history/checkpoints", nil, &list) == nil &&
-		slices.ContainsFunc(list.Checkpoints, func(cp history.Checkpoint) bool { return cp.Name == arg })
+	_ = c.Call(ctx, http.MethodGet, checkpointsRoute, nil, &list)
+	return slices.ContainsFunc(list.Checkpoints, func(cp history.Checkpoint) bool { return cp.Name == arg })
 }
 
 func isOverlay(ctx context.Context, c *api.Client, path string) bool {
@@ -120,9 +123,10 @@ func isOverlay(ctx context.Context, c *api.Client, path string) bool {
 func isKnownPath(ctx context.Context, c *api.Client, path string) bool {
 	var page api.StepPage
 	query := url.Values{"path": {path}, "limit": {"1"}}.Encode()
-	if c.Call(ctx, http.MethodGet, "/v1/history/steps?"+query, nil, &page) != nil || len(page.Steps) > 0 {
+	err := c.Call(ctx, http.MethodGet, "/v1/history/steps?"+query, nil, &page)
+	if err != nil || len(page.Steps) > 0 {
 		return true
 	}
-	err := c.Call(ctx, http.MethodGet, "/v1/history/tree?"+url.Values{"path": {path}}.Encode(), nil, nil)
+	err = c.Call(ctx, http.MethodGet, "/v1/history/tree?"+url.Values{"path": {path}}.Encode(), nil, nil)
 	return !api.HasStatus(err, http.StatusNotFound)
 }

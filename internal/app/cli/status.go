@@ -38,7 +38,8 @@ func statusCommand() command {
 					return err
 				}
 				for _, w := range state.List(func(string) bool { return true }) {
-					if err = showStatus(ctx, e, api.NewClient(w), false); err != nil {
+					err = showStatus(ctx, e, api.NewClient(w), false)
+					if err != nil {
 						break
 					}
 				}
