@@ -23,7 +23,8 @@ func expand(pattern string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if out, err = product(out, pattern[:open], choices); err != nil {
+		out, err = product(out, pattern[:open], choices)
+		if err != nil {
 			return nil, err
 		}
 		pattern = rest
@@ -48,7 +49,8 @@ func expandGroup(text string) (choices []string, rest string, err error) {
 		if err != nil {
 			return nil, "", err
 		}
-		if choices = append(choices, more...); len(choices) > maxAlternatives {
+		choices = append(choices, more...)
+		if len(choices) > maxAlternatives {
 			return nil, "", errTooMany
 		}
 	}
@@ -61,7 +63,8 @@ func splitGroup(text string) (parts []string, rest string, err error) {
 		if i < 0 {
 			return nil, "", errors.New(`a { is not closed: add a }, or write \{ for the character itself`)
 		}
-		switch at += i; {
+		at += i
+		switch {
 		case text[at] == '{':
 			depth++
 		case text[at] == '}' && depth == 0:
@@ -123,7 +126,8 @@ func indexBare(text, chars string) int {
 			i++
 		case c == '[' && sets:
 			_, rest, err := parseSet(text[i+1:])
-			if sets = err == nil; sets {
+			sets = err == nil
+			if sets {
 				i = len(text) - len(rest) - 1
 			}
 		case strings.IndexByte(chars, c) >= 0:

@@ -18,7 +18,11 @@ import (
 	"strings"
 )
 
-const maxLength = 4096
+const (
+	maxLength = 4096
+	// maxCompiled bounds the memory of a pattern whose braces multiply its sets.
+	maxCompiled = 1 << 20
+)
 
 // Pattern is a compiled glob. It is safe for concurrent use.
 type Pattern struct {
@@ -45,12 +49,21 @@ func compile(pattern string, hideDots bool) (*Pattern, error) {
 		return nil, fmt.Errorf("invalid glob %q: %w", pattern, err)
 	}
 	p := &Pattern{source: pattern}
+	segments, size := map[string]segment{}, 0
 	for _, text := range expanded {
 		var seq sequence
 		for part, rest := nextName(text); part != ""; part, rest = nextName(rest) {
-			seg, err := parseSegment(part, hideDots)
-			if err != nil {
-				return nil, fmt.Errorf("invalid glob %q: %w", pattern, err)
+			seg, known := segments[part]
+			if !known {
+				seg, err = compileSegment(part, hideDots)
+				if err != nil {
+					return nil, fmt.Errorf("invalid glob %q: %w", pattern, err)
+				}
+				segments[part] = seg
+				size += len(seg.pattern.String())
+			}
+			if size > maxCompiled {
+				return nil, fmt.Errorf("the glob %q is too large once its braces and sets are spelled out: use * for some", pattern)
 			}
 			seq = append(seq, seg)
 		}
@@ -139,7 +152,8 @@ func (q sequence) run(path string, below bool) bool {
 		if star < 0 {
 			return false
 		}
-		if name, resume = nextName(resume); !q[star].match(name) {
+		name, resume = nextName(resume)
+		if !q[star].match(name) {
 			return false
 		}
 		at, path = star+1, resume

@@ -35,6 +35,8 @@ func TestMatch(t *testing.T) {
 		{"[[:digit:]_][{,]", false, []string{"7{", "_,"}, []string{"a{"}},
 		{"{a,b{c,d/e},}.x", false, []string{"a.x", "bc.x", "bd/e.x", ".x"}, []string{"b.x"}},
 		{"{08..11}-{{x}}", false, []string{"08-{{x}}", "11-{{x}}"}, []string{"8-{{x}}", "08-x"}},
+		{"[!a-zà-ÿ一-龥]*[_a-c]", false, []string{"A_", "\xffb"}, []string{"設a", "éa", "A-"}},
+		{"[\xe9]?", false, []string{"\xe9a"}, []string{"\xe8a", "\uFFFDa"}},
 		{`\*\[`, false, []string{"*["}, []string{"a["}},
 		{"*\xa9", false, []string{"x\xa9"}, []string{"é"}},
 		{"**/*.py", true, []string{"a/b.py"}, []string{".a/b.py", "a/.b.py"}},
@@ -55,6 +57,7 @@ func TestErrorsNameTheFault(t *testing.T) {
 		"": "empty", "a[b": "[ is not closed", "{a,b": "{ is not closed", `a\`: "backslash",
 		"[z-a]": "write a-z", "[[:vowel:]]": "no class", "{1..5000}": "over 1000",
 		strings.Repeat("{a,b}", 40): "over 1000", strings.Repeat("a", 5000): "limit is 4096",
+		"{1..1000}" + strings.Repeat("[[:punct:]]", 300): "too large",
 	} {
 		if _, err := Compile(pattern); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q: got %v, want %q", pattern, err, want)
@@ -67,6 +70,9 @@ func TestHostilePatternsEnd(t *testing.T) {
 	for _, shell := range []bool{false, true} {
 		if must(t, strings.Repeat("*a", 100)+"b", shell).Match(strings.Repeat("a", 255)) {
 			t.Error("stars matched")
+		}
+		if must(t, strings.Repeat("*[a-cx-z]", 100)+"[b_]", shell).Match(strings.Repeat("z", 255)) {
+			t.Error("sets matched")
 		}
 		if must(t, strings.Repeat("**/a/", 100)+"b/*", shell).Match(strings.Repeat("a/", 1000)) {
 			t.Error("globstars matched")

@@ -3,71 +3,86 @@ package globs
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/gobwas/glob"
 )
 
-// segment matches one name.
+// segment matches one name. The matching is gobwas/glob's, which is given neither
+// separators nor braces, since either can take it exponential time.
 type segment struct {
 	globstar bool
 	hideDots bool // a name with a leading dot does not match
-	// Without tokens, a name is prefix alone or, if star, prefix*suffix.
-	prefix, suffix string
-	star           bool
-	tokens         []token
-}
-
-// token is a *, or one character that is in, or not in, the ranges.
-type token struct {
-	star, negate bool
-	ranges       [][2]rune
+	pattern  *glob.Pattern
+	alphabet alphabet // nil if the pattern is for names as they are
 }
 
 func (s *segment) match(name string) bool {
 	switch {
 	case s.hideDots && name[0] == '.':
 		return false
-	case s.tokens != nil:
-		return matchTokens(s.tokens, name)
-	case !s.star:
-		return name == s.prefix
+	case s.globstar:
+		return true
+	case s.alphabet != nil:
+		name = s.alphabet.spell(name)
 	}
-	return len(name) >= len(s.prefix)+len(s.suffix) &&
-		strings.HasSuffix(name, s.suffix) && strings.HasPrefix(name, s.prefix)
+	return s.pattern.Match(name)
 }
 
-// matchTokens retries only the latest *, which keeps it from exponential time.
-func matchTokens(tokens []token, name string) bool {
-	at, star, resume := 0, -1, ""
+// token is a wildcard, or one character that is in, or not in, the ranges.
+type token struct {
+	wildcard byte
+	negate   bool
+	ranges   [][2]rune
+}
+
+// alphabet makes up for what gobwas/glob lacks: sets of several ranges, and bytes
+// that are not UTF-8. Pattern and name are both spelled in it, with one letter for
+// each run of characters that the pattern does not tell apart. It holds the first
+// character of each run, in order.
+type alphabet []rune
+
+func newAlphabet(tokens []token) alphabet {
+	a := alphabet{0}
+	for _, t := range tokens {
+		for _, span := range t.ranges {
+			a = append(a, span[0], span[1]+1)
+		}
+	}
+	slices.Sort(a)
+	return slices.Compact(a)
+}
+
+// letter lies beyond ASCII, so it never needs quoting.
+func (a alphabet) letter(r rune) rune {
+	runs, _ := slices.BinarySearch(a, r+1)
+	return utf8.RuneSelf + rune(runs)
+}
+
+func (a alphabet) spell(name string) string {
+	letters := make([]byte, 0, 128)
 	for name != "" {
-		if at < len(tokens) && tokens[at].star {
-			star, resume = at, name
-			at++
-			continue
-		}
-		if r, rest := nextChar(name); at < len(tokens) && tokens[at].holds(r) {
-			at, name = at+1, rest
-			continue
-		}
-		if star < 0 {
-			return false
-		}
-		_, resume = nextChar(resume)
-		at, name = star+1, resume
+		var r rune
+		r, name = nextChar(name)
+		letters = utf8.AppendRune(letters, a.letter(r))
 	}
-	for at < len(tokens) && tokens[at].star {
-		at++
-	}
-	return at == len(tokens)
+	return string(letters)
 }
 
-func (t *token) holds(r rune) bool {
+// set returns a token as a list of letters.
+func (a alphabet) set(t token) string {
+	var letters []rune
+	if t.negate {
+		letters = append(letters, '!')
+	}
 	for _, span := range t.ranges {
-		if span[0] <= r && r <= span[1] {
-			return !t.negate
+		for letter := a.letter(span[0]); letter <= a.letter(span[1]); letter++ {
+			letters = append(letters, letter)
 		}
 	}
-	return t.negate
+	return "[" + string(letters) + "]"
 }
 
 // nextChar cuts off one character. A stray byte becomes a lone surrogate, which
@@ -80,28 +95,39 @@ func nextChar(s string) (r rune, rest string) {
 	return r, s[size:]
 }
 
-func parseSegment(text string, hideDots bool) (segment, error) {
+func compileSegment(text string, hideDots bool) (segment, error) {
 	s := segment{
 		globstar: text == "**",
 		hideDots: hideDots && !strings.HasPrefix(strings.TrimPrefix(text, `\`), "."),
 	}
-	if s.globstar {
-		text = "*"
+	tokens, err := parseTokens(text)
+	if err != nil {
+		return s, err
 	}
-	if !strings.ContainsAny(text, `?[\`) && strings.Count(text, "*") <= 1 && utf8.ValidString(text) {
-		s.prefix, s.suffix, s.star = strings.Cut(text, "*")
-		return s, nil
+	if strings.ContainsAny(text, "[\x00") || !utf8.ValidString(text) {
+		s.alphabet = newAlphabet(tokens)
 	}
+	var pattern strings.Builder
+	for _, t := range tokens {
+		switch {
+		case t.wildcard != 0:
+			pattern.WriteByte(t.wildcard)
+		case s.alphabet != nil:
+			pattern.WriteString(s.alphabet.set(t))
+		default:
+			pattern.WriteString(glob.QuoteMeta(string(t.ranges[0][0])))
+		}
+	}
+	s.pattern, err = glob.Compile(pattern.String())
+	return s, err
+}
+
+func parseTokens(text string) (tokens []token, err error) {
 	for text != "" {
-		var (
-			t   token
-			err error
-		)
+		var t token
 		switch text[0] {
-		case '*':
-			t.star, text = true, text[1:]
-		case '?':
-			t.negate, text = true, text[1:]
+		case '*', '?':
+			t.wildcard, text = text[0], text[1:]
 		case '[':
 			t, text, err = parseSet(text[1:])
 		default:
@@ -110,11 +136,11 @@ func parseSegment(text string, hideDots bool) (segment, error) {
 			t.ranges = [][2]rune{{r, r}}
 		}
 		if err != nil {
-			return segment{}, err
+			return nil, err
 		}
-		s.tokens = append(s.tokens, t)
+		tokens = append(tokens, t)
 	}
-	return s, nil
+	return tokens, nil
 }
 
 func parseChar(text string) (r rune, rest string, err error) {
@@ -153,12 +179,14 @@ func parseSet(text string) (t token, rest string, err error) {
 			continue
 		}
 		var low, high rune
-		if low, text, err = parseChar(text); err != nil {
+		low, text, err = parseChar(text)
+		if err != nil {
 			return token{}, "", err
 		}
 		high = low
 		if len(text) > 1 && text[0] == '-' && text[1] != ']' {
-			if high, text, err = parseChar(text[1:]); err != nil {
+			high, text, err = parseChar(text[1:])
+			if err != nil {
 				return token{}, "", err
 			}
 		}
@@ -171,7 +199,8 @@ func parseSet(text string) (t token, rest string, err error) {
 }
 
 func cutClass(text string) (name, rest string, ok bool) {
-	if text, ok = strings.CutPrefix(text, "[:"); !ok {
+	text, ok = strings.CutPrefix(text, "[:")
+	if !ok {
 		return "", "", false
 	}
 	rest = strings.TrimLeft(text, "abcdefghijklmnopqrstuvwxyz")
