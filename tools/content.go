@@ -46,7 +46,8 @@ type fileState struct {
 func (ft *fileTable) use(id backends.ID) (state *fileState, release func()) {
 	ft.mu.Lock()
 	defer ft.mu.Unlock()
-	if state = ft.inUse[id]; state == nil {
+	state = ft.inUse[id]
+	if state == nil {
 		if ft.inUse == nil {
 			ft.inUse = map[backends.ID]*fileState{}
 		}
@@ -57,7 +58,8 @@ func (ft *fileTable) use(id backends.ID) (state *fileState, release func()) {
 	return state, func() {
 		ft.mu.Lock()
 		defer ft.mu.Unlock()
-		if state.users--; state.users == 0 {
+		state.users--
+		if state.users == 0 {
 			delete(ft.inUse, id)
 		}
 	}
@@ -78,7 +80,8 @@ func (t *Toolbox) lock(ctx context.Context, n *node) (unlock func(), err error) 
 		<-state.writer
 		release()
 	}
-	if n.Attr, err = t.b.Stat(ctx, n.ID); err != nil {
+	n.Attr, err = t.b.Stat(ctx, n.ID)
+	if err != nil {
 		unlock()
 		return nil, err
 	}
@@ -96,13 +99,15 @@ func (t *Toolbox) open(ctx context.Context, n *node) (content io.Reader, done fu
 			n.Size = int64(size)
 			return bytes.NewReader(buf[:size]), func() { blocks.Put(buf) }, nil
 		}
-		if blocks.Put(buf); err != nil {
+		blocks.Put(buf)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
 	state, release := t.files.use(n.ID)
 	r := &longReader{ctx: ctx, b: t.b, state: state, rewrites: state.rewrites.Load(), shared: t.place(n.ID).Info.Remote}
-	if r.attr, err = t.b.Stat(ctx, n.ID); err != nil {
+	r.attr, err = t.b.Stat(ctx, n.ID)
+	if err != nil {
 		release()
 		return nil, nil, err
 	}
@@ -187,7 +192,7 @@ func (t *Toolbox) checkVersion(ctx context.Context, n node, want string) error {
 		}
 	}
 	if version(n.Attr, hash.Sum64()) != want {
-		return t.stale(n.path)
+		return t.stale(n.Path)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package tools
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"syscall"
 
@@ -28,7 +27,7 @@ func (t *Toolbox) Delete(ctx context.Context, args DeleteArgs) (PathResult, erro
 		if err := t.checkTree(ctx, tr.last(), mayWrite); err != nil {
 			return PathResult{}, explain(err, args.FilePath).reword("; nothing was deleted")
 		}
-		return pathResult(args.FilePath, t.removeTree(ctx, tr.parent(), tr.last()))
+		return pathResult(args.FilePath, t.removeTree(ctx, tr.parent(), tr.last(), nil))
 	})
 }
 
@@ -48,57 +47,42 @@ func (t *Toolbox) findRemovable(ctx context.Context, path string) (*trail, error
 	return tr, nil
 }
 
-// each calls visit for the entries of a directory that are still there.
-func (t *Toolbox) each(ctx context.Context, dir node, visit func(node) error) error {
-	entries, err := t.b.List(ctx, dir.ID)
-	if err != nil {
-		return explain(err, t.show(dir.path))
+// walk runs w from top, and words its error. An entry that the rules keep secret
+// is never named: the error is then its directory's.
+func (t *Toolbox) walk(ctx context.Context, top node, w tree.Walker) error {
+	w.Temps = true
+	w.Failed = func(n node, err error) error {
+		secret := backends.Errno(err) == syscall.EACCES
+		if n.ID != 0 {
+			secret = t.checkRules(ctx, n, mayRead) != nil
+		}
+		if secret && n.Path != top.Path {
+			dir, _ := tree.Split(n.Path)
+			return failAs(syscall.EACCES, "%s: permission denied: it holds entries that the permission rules protect", t.show(dir))
+		}
+		return explain(err, t.show(n.Path))
 	}
-	for _, entry := range entries {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		child, err := t.lookup(ctx, dir, entry.Name)
-		switch errno := backends.Errno(err); errno {
-		case 0:
-			err = visit(child)
-			t.b.Forget(child.ID, 1)
-		case syscall.ENOENT:
-			continue
-		case syscall.EACCES:
-			return t.protected(dir)
-		default:
-		}
-		if err != nil {
-			return explain(err, t.show(child.path))
-		}
-	}
-	return nil
-}
-
-// protected is the refusal for a directory with entries that may not be named.
-func (t *Toolbox) protected(dir node) error {
-	return failAs(syscall.EACCES, "%s: permission denied: it holds entries that the permission rules protect", t.show(dir.path))
+	return w.Walk(ctx, top)
 }
 
 // checkTree fails unless all of a tree may be removed (mayWrite) or copied (mayRead).
-func (t *Toolbox) checkTree(ctx context.Context, n node, want backends.Mode) error {
-	if guard, ok := backends.As[tree.SubtreeGuard](t.b); ok && n.Mode.IsDir() && want&mayWrite != 0 {
-		if err := guard.AccessBelow(ctx, n.ID); err != nil {
+func (t *Toolbox) checkTree(ctx context.Context, top node, want backends.Mode) error {
+	if guard, ok := backends.As[tree.SubtreeGuard](t.b); ok && top.Mode.IsDir() && want&mayWrite != 0 {
+		if err := guard.AccessBelow(ctx, top.ID); err != nil {
 			return err
 		}
 	}
-	return t.checkBelow(ctx, n, want)
+	return t.walk(ctx, top, tree.Walker{Enter: func(n node) error { return t.checkInTree(ctx, n, want) }})
 }
 
-func (t *Toolbox) checkBelow(ctx context.Context, n node, want backends.Mode) error {
+func (t *Toolbox) checkInTree(ctx context.Context, n node, want backends.Mode) error {
 	if err := t.checkRules(ctx, n, want); err != nil {
 		return err
 	}
 	if want&mayWrite != 0 {
 		switch place := t.place(n.ID); {
-		case n.Mode.IsDir() && strings.Trim(place.Route, "/") == n.path[1:]:
-			return failAs(syscall.EBUSY, "%s: is a route's own directory, which stays; name the entries in it instead", t.show(n.path))
+		case n.Mode.IsDir() && strings.Trim(place.Route, "/") == n.Path[1:]:
+			return failAs(syscall.EBUSY, "%s: is a route's own directory, which stays; name the entries in it instead", t.show(n.Path))
 		case place.Info.ReadOnly:
 			return syscall.EROFS
 		}
@@ -106,43 +90,44 @@ func (t *Toolbox) checkBelow(ctx context.Context, n node, want backends.Mode) er
 	if !n.Mode.IsDir() {
 		return t.checkMode(n, want&mayRead)
 	}
-	return t.each(ctx, n, func(child node) error {
-		if err := t.checkMode(n, want|mayRead|mayEnter); err != nil {
-			return err
-		}
-		err := t.checkBelow(ctx, child, want)
-		if err != nil && t.checkRules(ctx, child, mayRead) != nil {
-			return t.protected(n)
-		}
-		return err
-	})
+	refusal := t.checkMode(n, want|mayRead|mayEnter)
+	if refusal == nil {
+		return nil
+	}
+	// An empty directory needs no rights of its own.
+	entries, err := n.Entries(ctx)
+	if len(entries) > 0 {
+		return refusal
+	}
+	return err
 }
 
-// removeTree deletes n from dir. If that stops half way, the error says so.
-func (t *Toolbox) removeTree(ctx context.Context, dir, n node) error {
+// removeTree deletes top from dir, each node unless check refuses it. If that
+// stops half way, the error says so.
+func (t *Toolbox) removeTree(ctx context.Context, dir, top node, check func(node) error) error {
 	removed := 0
-	err := t.remove(ctx, dir, n, &removed)
+	err := t.walk(ctx, top, tree.Walker{Enter: check, Leave: func(n node) error {
+		err := n.Remove(ctx)
+		if err == nil {
+			removed++
+		}
+		return err
+	}})
 	switch {
 	case err == nil:
 		return t.sync(ctx, dir)
 	case removed == 0:
 		return err
 	}
-	return explain(err, t.show(n.path)).reword("; %d entries were deleted before that, and the rest of %s is still there", removed, t.show(n.path))
+	_ = t.syncTree(context.WithoutCancel(ctx), top) // the first error is the one to tell
+	return explain(err, t.show(top.Path)).reword("; %d entries were deleted before that, and the rest of %s is still there", removed, t.show(top.Path))
 }
 
-func (t *Toolbox) remove(ctx context.Context, dir, n node, removed *int) (err error) {
-	if n.Mode.IsDir() {
-		if err := t.each(ctx, n, func(child node) error { return t.remove(ctx, n, child, removed) }); err != nil {
-			return errors.Join(err, t.sync(ctx, n))
+func (t *Toolbox) syncTree(ctx context.Context, top node) error {
+	return t.walk(ctx, top, tree.Walker{Leave: func(n node) error {
+		if !n.Mode.IsDir() && !n.Mode.IsFile() {
+			return nil
 		}
-		err = t.b.Rmdir(ctx, dir.ID, n.name())
-	} else {
-		err = t.b.Unlink(ctx, dir.ID, n.name())
-	}
-	if err != nil && backends.Errno(err) != syscall.ENOENT {
-		return err
-	}
-	*removed++
-	return nil
+		return t.b.Sync(ctx, n.ID)
+	}})
 }

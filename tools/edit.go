@@ -76,7 +76,7 @@ func (t *Toolbox) edit(ctx context.Context, n node, args EditArgs, final bool) (
 		return EditResult{}, err
 	}
 	if args.Version != "" && args.Version != version(n.Attr, xxh3.Hash(data)) {
-		return EditResult{}, t.stale(n.path)
+		return EditResult{}, t.stale(n.Path)
 	}
 	data, count, err := substitute(data, args)
 	if err != nil {

@@ -107,7 +107,8 @@ func (t *Toolbox) execute(ctx context.Context, c backends.Command, cwd []string,
 	case strings.Contains(c.Script, "\x00"):
 		return ExecuteResult{}, fail(CodeInvalidArgument, `a command cannot hold a NUL character: have printf '\0' write one`)
 	case len(cwd) > 0:
-		if c.Dir, err = t.workingDir(ctx, cwd[0]); err != nil {
+		c.Dir, err = t.workingDir(ctx, cwd[0])
+		if err != nil {
 			return ExecuteResult{}, err
 		}
 	}
@@ -115,7 +116,8 @@ func (t *Toolbox) execute(ctx context.Context, c backends.Command, cwd []string,
 	c.Stdout, c.Stderr = stdout.beside(c.Stdout), stderr.beside(c.Stderr)
 	started := c.Started
 	c.Started = func(pid int) {
-		if step.Started(pid); started != nil {
+		step.Started(pid)
+		if started != nil {
 			started(pid)
 		}
 	}
@@ -134,7 +136,8 @@ func (t *Toolbox) execute(ctx context.Context, c backends.Command, cwd []string,
 	case err != nil:
 		return result, &Error{Code: explain(err, "").Code, Message: "the command could not be run: " + err.Error(), cause: err}
 	}
-	if result.Output = cmp.Or(result.Output, "<no output>"); result.ExitCode != 0 {
+	result.Output = cmp.Or(result.Output, "<no output>")
+	if result.ExitCode != 0 {
 		result.Output = addParagraph(result.Output, fmt.Sprintf("Exit code: %d", result.ExitCode))
 	}
 	return result, err
@@ -163,11 +166,12 @@ func (t *Toolbox) workingDir(ctx context.Context, path string) (string, error) {
 	if !tr.last().Mode.IsDir() {
 		return "", syscall.ENOTDIR
 	}
-	return tr.last().path, nil
+	return tr.last().Path, nil
 }
 
 func addParagraph(output, paragraph string) string {
-	if output = strings.TrimRight(output, " \t\r\n"); output == "" {
+	output = strings.TrimRight(output, " \t\r\n")
+	if output == "" {
 		return paragraph
 	}
 	return output + "\n\n" + paragraph

@@ -37,7 +37,8 @@ func (t *Toolbox) newFilter(glob, dir string, hidden, anyDepth bool) (filter, er
 		compile = globs.Compile
 	}
 	var err error
-	if f.pattern, err = compile(glob); err != nil {
+	f.pattern, err = compile(glob)
+	if err != nil {
 		return f, fail(CodeInvalidArgument, "%v", err)
 	}
 	return f, nil

@@ -39,9 +39,9 @@ func (t *Toolbox) Glob(ctx context.Context, args GlobArgs) (GlobResult, error) {
 		w := &walker{t: t, filter: filter, links: true, dirs: args.IncludeDirs, past: found.past}
 		w.visit = func(n node) error {
 			if attr := t.target(w.ctx, n); attr.Mode.IsFile() {
-				found.add(n.path, t.fileInfo(n.path, attr))
+				found.add(n.Path, t.fileInfo(n.Path, attr))
 			} else if attr.Mode.IsDir() && args.IncludeDirs {
-				found.add(n.path+"/", t.fileInfo(n.path, attr))
+				found.add(n.Path+"/", t.fileInfo(n.Path, attr))
 			}
 			return nil
 		}

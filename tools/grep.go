@@ -88,15 +88,18 @@ func (t *Toolbox) newGrep(args GrepArgs, dir string) (g *grep, err error) {
 		return nil, fail(CodeInvalidArgument, "context_lines is %d: use 0 to %d", args.ContextLines, maxContext)
 	}
 	g = &grep{walker: walker{t: t, query: backends.Query{Content: true}}, args: args}
-	if g.matcher, err = text.NewMatcher(args.Pattern, args.Regex, args.IgnoreCase); err != nil {
+	g.matcher, err = text.NewMatcher(args.Pattern, args.Regex, args.IgnoreCase)
+	if err != nil {
 		return nil, fail(CodeInvalidArgument, "%v (the syntax is RE2, which has no lookaround or backreferences; without regex the pattern is literal)", err)
 	}
 	if args.Glob != "" {
-		if g.filter, err = t.newFilter(args.Glob, dir, args.Hidden || args.Dialect == JavaScript, true); err != nil {
+		g.filter, err = t.newFilter(args.Glob, dir, args.Hidden || args.Dialect == JavaScript, true)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if g.found, err = newResults(args.MaxCount, GrepMatch.size); err != nil {
+	g.found, err = newResults(args.MaxCount, GrepMatch.size)
+	if err != nil {
 		return nil, err
 	}
 	if !args.Regex {
@@ -120,7 +123,7 @@ func (m GrepMatch) size() int {
 // search greps one file.
 func (g *grep) search(n node) error {
 	js := g.args.Dialect == JavaScript
-	if !n.Mode.IsFile() || js && isBinary(n.path, JavaScript) || !g.allows(n, mayRead) {
+	if !n.Mode.IsFile() || js && isBinary(n.Path, JavaScript) || !g.allows(n, mayRead) {
 		return nil
 	}
 	buf := blocks.Get().(*[blockSize]byte)
@@ -136,7 +139,7 @@ func (g *grep) search(n node) error {
 		lines, err = g.scan(content, buf[:])
 		return err
 	})
-	g.found.add(n.path, g.matches(g.t.show(n.path), lines)...)
+	g.found.add(n.Path, g.matches(g.t.show(n.Path), lines)...)
 	return err
 }
 

@@ -65,16 +65,16 @@ func (t *Toolbox) ls(ctx context.Context, path string) ([]FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir.path = path
+	dir.Path = path
 	infos := make([]FileInfo, len(entries))
-	lanes := 1
+	workers := 1
 	if t.place(dir.ID).Info.Remote {
-		lanes = remoteWorkers
+		workers = remoteWorkers
 	}
 	var group errgroup.Group
-	for lane := range lanes {
+	for worker := range workers {
 		group.Go(func() (first error) {
-			for i := lane; i < len(entries); i += lanes {
+			for i := worker; i < len(entries); i += workers {
 				var err error
 				infos[i], err = t.describe(ctx, dir, entries[i])
 				first = cmp.Or(first, err)
@@ -92,18 +92,18 @@ func (t *Toolbox) ls(ctx context.Context, path string) ([]FileInfo, error) {
 func (t *Toolbox) describe(ctx context.Context, dir node, entry backends.Entry) (FileInfo, error) {
 	n, err := t.lookup(ctx, dir, entry.Name)
 	if err == nil {
-		defer t.b.Forget(n.ID, 1)
+		defer n.Release()
 		err = t.checkRules(ctx, n, mayRead)
 	}
 	switch {
 	case isAbsent(err):
 		return FileInfo{}, nil
 	case err != nil && t.guard != nil:
-		return FileInfo{}, explain(err, t.show(dir.path)).reword("; some entries are left out")
+		return FileInfo{}, explain(err, t.show(dir.Path)).reword("; some entries are left out")
 	case err != nil:
-		return t.fileInfo(n.path, backends.Attr{Mode: entry.Type}), explain(err, t.show(n.path))
+		return t.fileInfo(n.Path, backends.Attr{Mode: entry.Type}), explain(err, t.show(n.Path))
 	}
-	return t.fileInfo(n.path, t.target(ctx, n)), nil
+	return t.fileInfo(n.Path, t.target(ctx, n)), nil
 }
 
 // isAbsent reports whether a listing or a search passes over an entry in silence:
@@ -122,7 +122,7 @@ func (t *Toolbox) target(ctx context.Context, n node) backends.Attr {
 	if !n.Mode.IsSymlink() {
 		return n.Attr
 	}
-	tr, err := t.find(ctx, n.path, follow)
+	tr, err := t.find(ctx, n.Path, follow)
 	if err != nil {
 		return n.Attr
 	}

@@ -3,11 +3,8 @@ package tools
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"syscall"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/tree"
@@ -52,7 +49,7 @@ func (t *Toolbox) leadsTo(ctx context.Context, path string, n node) bool {
 		return false
 	}
 	defer tr.release()
-	return tr.last().path == n.path
+	return tr.last().Path == n.Path
 }
 
 func checkDestination(src node, to *trail, args MoveArgs) error {
@@ -60,7 +57,7 @@ func checkDestination(src node, to *trail, args MoveArgs) error {
 	case to.passes(src.ID):
 		return fail(CodeInvalidArgument, "%s is %s itself, or inside it: choose another destination", args.Destination, args.Source)
 	case to.exists() && to.last().Mode.IsDir():
-		return failAs(syscall.EEXIST, "%s: already exists as a directory; give the full new path, such as %s", args.Destination, to.t.show(join(to.last().path, src.name())))
+		return failAs(syscall.EEXIST, "%s: already exists as a directory; give the full new path, such as %s", args.Destination, to.t.show(tree.Join(to.last().Path, src.Name())))
 	case to.exists() && src.Mode.IsDir():
 		return failAs(syscall.EEXIST, "%s: already exists, and a directory cannot replace it; delete it first", args.Destination)
 	case to.exists() && !args.Overwrite:
@@ -74,59 +71,82 @@ func checkDestination(src node, to *trail, args MoveArgs) error {
 func (t *Toolbox) move(ctx context.Context, from, to *trail) error {
 	src, mode := from.last(), backends.RenameNoReplace
 	if to.exists() {
-		mode, to.missing = backends.RenameReplace, []string{to.last().name()}
+		mode, to.missing = backends.RenameReplace, []string{to.last().Name()}
 		to.cut(len(to.nodes) - 1)
 	}
-	copied := false
+	var copied snapshot
 	err := t.install(ctx, to, func(dir node, name string) error {
-		err := t.b.Rename(ctx, from.parent().ID, src.name(), dir.ID, name, mode)
+		err := t.b.Rename(ctx, from.parent().ID, src.Name(), dir.ID, name, mode)
 		if backends.Errno(err) != syscall.EXDEV {
 			return err
 		}
 		if mode == backends.RenameReplace {
-			return fail(CodeUnsupported, "%s: has other hard links, so it cannot replace a file on another route; delete %s first", t.show(src.path), t.show(join(dir.path, name)))
+			return fail(CodeUnsupported, "%s: has other hard links, so it cannot replace a file on another route; delete %s first", t.show(src.Path), t.show(tree.Join(dir.Path, name)))
 		}
 		if err := t.checkTree(ctx, src, mayRead|mayWrite); err != nil {
-			return explain(err, t.show(src.path)).reword("; nothing was moved")
+			return explain(err, t.show(src.Path)).reword("; nothing was moved")
 		}
-		before, err := t.survey(ctx, src)
-		if err != nil {
-			return err
-		}
-		copied = true
-		return t.copyTree(ctx, src, dir, name, func() error {
-			after, err := t.survey(ctx, src)
-			if err == nil && after != before {
-				return fail(CodeBusy, "%s: changed while it was being copied to the other route, so move it once its writers have finished", t.show(src.path))
-			}
-			return err
+		return t.copyTree(ctx, src, dir, name, func(s snapshot) error {
+			copied = s
+			return t.checkAllSame(ctx, s, src)
 		})
 	})
 	switch {
 	case err != nil:
 		return err
-	case !copied:
+	case copied == nil:
 		return t.sync(ctx, from.parent())
 	}
-	if err := t.removeTree(ctx, from.parent(), src); err != nil {
-		return explain(err, t.show(src.path)).reword("; the copy at the destination is complete")
+	// What someone saves from now on is not in the copy, and so it stays.
+	err = t.removeTree(ctx, from.parent(), src, func(n node) error { return t.checkSame(copied, n) })
+	if err != nil {
+		return explain(err, t.show(src.Path)).reword("; the destination has a complete copy of what was there before")
 	}
 	return nil
 }
 
-// survey returns a hash of the paths, sizes and times of all below a directory.
-func (t *Toolbox) survey(ctx context.Context, dir node) (sum uint64, err error) {
-	if !dir.Mode.IsDir() {
-		return 0, nil
+// snapshot has the nodes of a tree by their paths, with what shows a write to each.
+type snapshot map[string]stamp
+
+type stamp struct {
+	kind        backends.Mode
+	size, mtime int64
+}
+
+func stampOf(n node) stamp {
+	if n.Mode.IsDir() {
+		return stamp{kind: backends.TypeDir}
 	}
-	err = t.each(ctx, dir, func(child node) error {
-		below, err := t.survey(ctx, child)
-		if sum += below + xxh3.HashString(child.path); !child.Mode.IsDir() {
-			sum += xxh3.Hash(fmt.Appendln(nil, child.path, child.Size, child.Mtime.UnixNano()))
-		}
+	return stamp{n.Mode.Type(), n.Size, n.Mtime.UnixNano()}
+}
+
+// checkSame refuses a node that is not as the snapshot has it.
+func (t *Toolbox) checkSame(s snapshot, n node) error {
+	if s[n.Path] != stampOf(n) {
+		return t.changedMeanwhile(n)
+	}
+	return nil
+}
+
+// checkAllSame refuses a tree that is not as the snapshot has it.
+func (t *Toolbox) checkAllSame(ctx context.Context, s snapshot, top node) (err error) {
+	top.Attr, err = t.b.Stat(ctx, top.ID)
+	if err != nil {
 		return err
-	})
-	return sum, err
+	}
+	count := 0
+	err = t.walk(ctx, top, tree.Walker{Enter: func(n node) error {
+		count++
+		return t.checkSame(s, n)
+	}})
+	if err == nil && count != len(s) {
+		return t.changedMeanwhile(top)
+	}
+	return err
+}
+
+func (t *Toolbox) changedMeanwhile(n node) error {
+	return fail(CodeBusy, "%s: changed while it was being copied to the other route, so move it once its writers have finished", t.show(n.Path))
 }
 
 // Copy copies a file, atomically, or a directory with all in it. Symlinks within
@@ -188,54 +208,69 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 
 // copyTree makes name in dir a durable copy of src, or leaves nothing. confirm,
 // unless it is nil, can still turn the finished copy down.
-func (t *Toolbox) copyTree(ctx context.Context, src, dir node, name string, confirm func() error) error {
-	attr, err := tree.Copy(ctx, t.b, src.ID, t.b, dir.ID, name)
-	if err != nil {
+func (t *Toolbox) copyTree(ctx context.Context, src, dir node, name string, confirm func(snapshot) error) error {
+	made, source, err := t.copyNodes(ctx, src, dir, name)
+	if !made.Exists() {
 		return err
 	}
-	defer t.b.Forget(attr.ID, 1)
-	dst := node{attr, join(dir.path, name)}
+	defer made.Release()
 	// Syncing comes last, so that a store can commit the whole tree at once.
-	if err = t.copyEntries(ctx, src, dst); err == nil {
-		err = t.syncTree(ctx, dst)
+	if err == nil {
+		err = t.syncTree(ctx, made)
 	}
 	if err == nil && confirm != nil {
-		err = confirm()
+		err = confirm(source)
 	}
 	if err == nil {
 		return nil
 	}
-	if undo := t.removeTree(context.WithoutCancel(ctx), dir, dst); undo != nil {
-		return explain(err, t.show(src.path)).reword("; a partial copy remains at %s (%v)", t.show(dst.path), undo)
+	if undo := t.removeTree(context.WithoutCancel(ctx), dir, made, nil); undo != nil {
+		return explain(err, t.show(src.Path)).reword("; a partial copy remains at %s (%v)", t.show(made.Path), undo)
 	}
-	return explain(err, t.show(src.path)).reword("; nothing was changed")
+	return explain(err, t.show(src.Path)).reword("; nothing was changed")
 }
 
-func (t *Toolbox) copyEntries(ctx context.Context, src, dst node) error {
-	if !src.Mode.IsDir() {
-		return nil
-	}
-	err := t.each(ctx, src, func(child node) error {
-		attr, err := tree.Copy(ctx, t.b, child.ID, t.b, dst.ID, child.name())
-		if err != nil {
-			return err
+// copyNodes returns the top of the copy, also after a failure further down, and
+// the source as it found it. The caller releases the former.
+func (t *Toolbox) copyNodes(ctx context.Context, src, dir node, name string) (made node, source snapshot, err error) {
+	source = snapshot{}
+	var open []node // the copies of the nodes that the walk is in, below the top
+	defer func() {
+		for _, n := range open {
+			n.Release()
 		}
-		defer t.b.Forget(attr.ID, 1)
-		return t.copyEntries(ctx, child, node{attr, join(dst.path, child.name())})
-	})
-	if err == nil {
-		_, err = t.b.SetAttr(ctx, dst.ID, backends.Update{Mtime: &src.Mtime})
-	}
-	return err
-}
-
-func (t *Toolbox) syncTree(ctx context.Context, n node) error {
-	if n.Mode.IsDir() {
-		if err := t.each(ctx, n, func(child node) error { return t.syncTree(ctx, child) }); err != nil {
-			return err
+	}()
+	current := func() node {
+		if len(open) == 0 {
+			return made
 		}
-	} else if !n.Mode.IsFile() {
-		return nil
+		return open[len(open)-1]
 	}
-	return t.b.Sync(ctx, n.ID)
+	enter := func(n node) error {
+		source[n.Path] = stampOf(n)
+		if made.Exists() {
+			dir, name = current(), n.Name()
+		}
+		attr, err := tree.Copy(ctx, t.b, n.ID, t.b, dir.ID, name)
+		switch {
+		case err != nil:
+		case made.Exists():
+			open = append(open, entryOf(dir, name, attr))
+		default:
+			made = entryOf(dir, name, attr)
+		}
+		return err
+	}
+	leave := func(n node) (err error) {
+		if n.Mode.IsDir() {
+			_, err = t.b.SetAttr(ctx, current().ID, backends.Update{Mtime: &n.Mtime})
+		}
+		if len(open) > 0 {
+			current().Release()
+			open = open[:len(open)-1]
+		}
+		return err
+	}
+	err = t.walk(ctx, src, tree.Walker{Enter: enter, Leave: leave})
+	return made, source, err
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/memory"
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/router"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -80,7 +81,8 @@ type stubborn struct {
 }
 
 func (b *stubborn) Unlink(ctx context.Context, dir backends.ID, name string) error {
-	if b.left--; b.left < 0 {
+	b.left--
+	if b.left < 0 {
 		return syscall.EIO
 	}
 	return b.Backend.Unlink(ctx, dir, name)
@@ -132,4 +134,31 @@ func TestMoveAcrossRoutesKeepsWhatIsSavedDuringTheCopy(t *testing.T) {
 		fails(t, f.move("/d", "/r/d"), tools.CodeBusy, "changed while it was being copied")
 		equal(t, f.tree(), want)
 	}
+}
+
+// lateWriter lets another writer in, once, when its first file is deleted.
+type lateWriter struct {
+	backends.Backend
+	write func()
+}
+
+func (b *lateWriter) Unlink(ctx context.Context, dir backends.ID, name string) error {
+	if write := b.write; write != nil {
+		b.write = nil
+		write()
+	}
+	return b.Backend.Unlink(ctx, dir, name)
+}
+
+func TestMoveAcrossRoutesKeepsWhatIsSavedAfterTheCopy(t *testing.T) {
+	source := &lateWriter{Backend: newMemory()}
+	f := setup(t, config{root: source, routes: []router.Route{{Match: "/r/", Backend: newMemory()}}})
+	f.files("/d/a", "a", "/d/e/b", "old")
+	source.write = func() {
+		file := must(tree.Open(ctx, source.Backend, "/d/e/b"))
+		defer file.Release()
+		must(source.Replace(ctx, file.ID, strings.NewReader("saved"), backends.AnyVersion))
+	}
+	fails(t, f.move("/d", "/r/d"), tools.CodeBusy, "/d/e/b: changed")
+	equal(t, []string{f.content("/d/e/b"), f.content("/r/d/e/b"), f.content("/r/d/a")}, []string{"saved", "old", "a"})
 }

@@ -1,12 +1,14 @@
 package tools
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const maxPath = 4096
@@ -34,7 +36,7 @@ func (t *Toolbox) clean(given string) (string, error) {
 	if p[0] != '/' {
 		return path.Clean("/" + p), nil
 	}
-	p, _ = t.cutMountpoint(path.Clean(p))
+	p, _ = tree.FromHost(t.opts.Mountpoint, p)
 	return p, nil
 }
 
@@ -50,21 +52,18 @@ func (t *Toolbox) cleanAll(given []string) ([]string, error) {
 	return paths, nil
 }
 
-// cutMountpoint turns a host path under the mountpoint into a workspace path.
+// cutMountpoint is [tree.FromHost] for a text that cleaning could spoil: a glob,
+// or a symlink's target, in which ".." may follow another symlink.
 func (t *Toolbox) cutMountpoint(p string) (string, bool) {
-	rest, ok := strings.CutPrefix(p, t.opts.Mountpoint)
-	switch {
-	case !ok || t.opts.Mountpoint == "" || rest != "" && rest[0] != '/':
+	if t.opts.Mountpoint == "" || !tree.Within(p, t.opts.Mountpoint) {
 		return p, false
-	case rest == "":
-		return "/", true
 	}
-	return rest, true
+	return cmp.Or(p[len(t.opts.Mountpoint):], "/"), true
 }
 
 // show returns the text that names a workspace path, which clean turns back.
 func (t *Toolbox) show(p string) string {
-	if _, clash := t.cutMountpoint(p); clash {
+	if _, clash := tree.FromHost(t.opts.Mountpoint, p); clash {
 		p = t.opts.Mountpoint + p
 	}
 	return format.EscapePath(p)
@@ -73,13 +72,6 @@ func (t *Toolbox) show(p string) string {
 // split returns the names in a path, without empty ones and ".".
 func split(p string) []string {
 	return slices.DeleteFunc(strings.Split(p, "/"), func(name string) bool { return name == "" || name == "." })
-}
-
-func join(dir, name string) string {
-	if dir == "/" {
-		return dir + name
-	}
-	return dir + "/" + name
 }
 
 // checkFilePath refuses a path that, as written, can only name a directory.

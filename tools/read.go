@@ -79,7 +79,8 @@ var readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, blockS
 func buffer(r io.Reader) (br *bufio.Reader, head []byte, done func(), err error) {
 	br = readers.Get().(*bufio.Reader)
 	br.Reset(r)
-	if head, err = br.Peek(text.SniffSize); err == io.EOF {
+	head, err = br.Peek(text.SniffSize)
+	if err == io.EOF {
 		err = nil
 	}
 	return br, head, func() { br.Reset(nil); readers.Put(br) }, err

@@ -8,17 +8,13 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const maxSymlinks = 40
 
 // node is a referenced node and the path that led to it.
-type node struct {
-	backends.Attr
-	path string
-}
-
-func (n node) name() string { return n.path[strings.LastIndexByte(n.path, '/')+1:] }
+type node = tree.Node
 
 // trail is where a path leads: the nodes from the root down, free of symlinks,
 // and then the names that do not exist.
@@ -36,7 +32,7 @@ func (tr *trail) release()     { tr.cut(1) }
 // cut keeps the first n nodes.
 func (tr *trail) cut(n int) {
 	for _, gone := range slices.Backward(tr.nodes[n:]) {
-		tr.t.b.Forget(gone.ID, 1)
+		gone.Release()
 	}
 	tr.nodes = tr.nodes[:n]
 }
@@ -57,7 +53,7 @@ func (t *Toolbox) resolve(ctx context.Context, path string, followLast bool) (*t
 	if err != nil {
 		return nil, err
 	}
-	tr := &trail{t: t, nodes: []node{{root, "/"}}}
+	tr := &trail{t: t, nodes: []node{{Attr: root, Backend: t.b, Path: "/"}}}
 	links := 0
 	if err := tr.walk(ctx, split(path), followLast, &links); err != nil {
 		tr.release()
@@ -102,7 +98,7 @@ var errAboveRoot = errors.New("above the root")
 func (tr *trail) step(ctx context.Context, name string) error {
 	t, dir := tr.t, tr.last()
 	if !dir.Mode.IsDir() {
-		return failAs(syscall.ENOTDIR, "%s: not a directory (not_a_directory), so nothing can be inside it", t.show(dir.path))
+		return failAs(syscall.ENOTDIR, "%s: not a directory (not_a_directory), so nothing can be inside it", t.show(dir.Path))
 	}
 	if err := t.checkMode(dir, mayEnter); err != nil {
 		return err
@@ -129,8 +125,9 @@ func (tr *trail) step(ctx context.Context, name string) error {
 // followLink replaces the symlink at the end of the trail by what it leads to.
 func (tr *trail) followLink(ctx context.Context, links *int) error {
 	t, link := tr.t, tr.last()
-	if *links++; *links > maxSymlinks {
-		return fail(CodeInvalidPath, "%s: too many levels of symbolic links, which may form a loop", t.show(link.path))
+	*links++
+	if *links > maxSymlinks {
+		return fail(CodeInvalidPath, "%s: too many levels of symbolic links, which may form a loop", t.show(link.Path))
 	}
 	target, err := t.b.Readlink(ctx, link.ID)
 	if err != nil {
@@ -149,7 +146,7 @@ func (tr *trail) followLink(ctx context.Context, links *int) error {
 	}
 	err = tr.walk(ctx, split(target), follow, links)
 	if errors.Is(err, errAboveRoot) || err == nil && mustExist && !tr.exists() {
-		return fail(CodeInvalidPath, "%s: this symlink leads outside the workspace, where tools do not go", t.show(link.path))
+		return fail(CodeInvalidPath, "%s: this symlink leads outside the workspace, where tools do not go", t.show(link.Path))
 	}
 	return err
 }
@@ -157,7 +154,11 @@ func (tr *trail) followLink(ctx context.Context, links *int) error {
 // lookup references an entry of dir.
 func (t *Toolbox) lookup(ctx context.Context, dir node, name string) (node, error) {
 	attr, err := t.b.Lookup(ctx, dir.ID, name)
-	return node{attr, join(dir.path, name)}, err
+	return entryOf(dir, name, attr), err
+}
+
+func entryOf(dir node, name string, attr backends.Attr) node {
+	return node{Attr: attr, Backend: dir.Backend, Path: tree.Join(dir.Path, name), Parent: dir.ID}
 }
 
 // The owner's permission bits.
@@ -174,7 +175,7 @@ func (t *Toolbox) checkMode(n node, want backends.Mode) error {
 	if t.modeAllows(n.Mode, want) {
 		return nil
 	}
-	return failAs(syscall.EACCES, "%s: permission denied by its mode, %04o; chmod can change that", t.show(n.path), n.Mode.Perm())
+	return failAs(syscall.EACCES, "%s: permission denied by its mode, %04o; chmod can change that", t.show(n.Path), n.Mode.Perm())
 }
 
 // checkRules asks the permission rules about reading or writing a node.
@@ -194,7 +195,7 @@ func (t *Toolbox) checkFile(ctx context.Context, n node, want backends.Mode) err
 	case n.Mode.IsDir():
 		return syscall.EISDIR
 	case !n.Mode.IsFile():
-		return fail(CodeInvalidPath, "%s: is a pipe, socket or device, which has no content to read or write", t.show(n.path))
+		return fail(CodeInvalidPath, "%s: is a pipe, socket or device, which has no content to read or write", t.show(n.Path))
 	}
 	return t.checkMode(n, want)
 }

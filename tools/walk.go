@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -20,7 +21,9 @@ const (
 )
 
 // walker searches a tree in parallel. Each route has workers of its own, so that
-// a slow one holds up no other.
+// a slow one holds up no other. That, a [backends.Finder]'s answers, and the order
+// of whole paths, in which a search with a cap can stop early, are why it is no
+// [tree.Walker]. Like one, it passes over an entry that vanishes.
 type walker struct {
 	t      *Toolbox
 	ctx    context.Context
@@ -80,7 +83,8 @@ func (w *walker) run(ctx context.Context, tr *trail, path string) (Truncation, e
 	w.ctx, cancel = context.WithTimeout(ctx, w.t.opts.SearchTimeout)
 	defer cancel()
 	w.routes = map[string]*route{}
-	start := node{tr.last().Attr, path}
+	start := tr.last()
+	start.Path = path
 	r := w.routeOf(start)
 	done := make(chan struct{})
 	w.t.running.Go(func() {
@@ -179,8 +183,9 @@ func (w *walker) spawn(f *folder, foreign bool, task func()) {
 	run := func() {
 		task()
 		r.active.Add(-1)
-		if f.users.Add(-1) == 0 {
-			w.t.b.Forget(f.ID, 1)
+		users := f.users.Add(-1)
+		if users == 0 {
+			f.Release()
 		}
 	}
 	if foreign {
@@ -202,10 +207,10 @@ func (w *walker) walk(f *folder, newRoute bool) {
 		return
 	}
 	entries, err := w.list(f, newRoute)
-	w.note(f.route, f.path, err)
+	w.note(f.route, f.Path, err)
 	entries = slices.DeleteFunc(entries, func(e entry) bool { return !w.wants(f, e) })
 	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.key, b.key) })
-	for len(entries) > 0 && w.ctx.Err() == nil && !w.past(join(f.path, entries[0].key)) {
+	for len(entries) > 0 && w.ctx.Err() == nil && !w.past(tree.Join(f.Path, entries[0].key)) {
 		if entries[0].mode.IsDir() {
 			w.descend(f, entries[0].name)
 			entries = entries[1:]
@@ -219,7 +224,7 @@ func (w *walker) walk(f *folder, newRoute bool) {
 		entries = entries[n:]
 		w.spawn(f, false, func() {
 			for _, e := range batch {
-				w.note(f.route, join(f.path, e.name), w.file(f, e))
+				w.note(f.route, tree.Join(f.Path, e.name), w.file(f, e))
 			}
 		})
 	}
@@ -227,24 +232,24 @@ func (w *walker) walk(f *folder, newRoute bool) {
 
 func (w *walker) wants(f *folder, e entry) bool {
 	if !e.mode.IsDir() {
-		return (e.mode.IsFile() || w.links && e.mode.IsSymlink()) && w.filter.matchFile(f.path[min(w.base, len(f.path)):], e.name)
+		return (e.mode.IsFile() || w.links && e.mode.IsSymlink()) && w.filter.matchFile(f.Path[min(w.base, len(f.Path)):], e.name)
 	}
-	rel := join(f.path, e.name)[w.base:]
+	rel := tree.Join(f.Path, e.name)[w.base:]
 	return w.filter.mayMatchBelow(rel) || w.dirs && w.filter.match(rel)
 }
 
 func (w *walker) descend(parent *folder, name string) {
 	n, err := w.t.lookup(w.ctx, parent.node, name)
 	if err != nil {
-		w.note(parent.route, n.path, err)
+		w.note(parent.route, n.Path, err)
 		return
 	}
 	f := &folder{node: n, route: w.routeOf(n), found: parent.found}
 	newRoute := f.route != parent.route
 	w.spawn(f, newRoute, func() {
-		rel := n.path[w.base:]
+		rel := n.Path[w.base:]
 		if w.dirs && w.filter.match(rel) && w.t.checkRules(w.ctx, n, mayRead) == nil {
-			w.note(f.route, n.path, w.visit(n))
+			w.note(f.route, n.Path, w.visit(n))
 		}
 		if w.filter.mayMatchBelow(rel) {
 			w.walk(f, newRoute)
@@ -253,7 +258,7 @@ func (w *walker) descend(parent *folder, name string) {
 }
 
 func (w *walker) file(f *folder, e entry) error {
-	path := join(f.path, e.name)
+	path := tree.Join(f.Path, e.name)
 	if w.ctx.Err() != nil || w.past(path) {
 		return nil
 	}
@@ -262,7 +267,7 @@ func (w *walker) file(f *folder, e entry) error {
 		return err
 	}
 	defer w.t.b.Forget(attr.ID, 1)
-	n := node{attr, path}
+	n := entryOf(f.node, e.name, attr)
 	if err := w.t.checkRules(w.ctx, n, mayRead); err != nil {
 		return err
 	}
@@ -274,7 +279,7 @@ func (w *walker) list(f *folder, newRoute bool) ([]entry, error) {
 	if f.found == nil {
 		switch found, err := w.find(f, newRoute); {
 		case err == nil && w.query.Content:
-			f.found = byDirectory(f.path, found)
+			f.found = byDirectory(f.Path, found)
 		case err == nil:
 			return nil, w.visitFound(f, found)
 		case backends.Errno(err) != syscall.ENOTSUP:
@@ -282,7 +287,7 @@ func (w *walker) list(f *folder, newRoute bool) ([]entry, error) {
 		}
 	}
 	if f.found != nil {
-		return f.found[f.path], nil
+		return f.found[f.Path], nil
 	}
 	listed, err := w.t.b.List(w.ctx, f.ID)
 	entries := make([]entry, len(listed))
@@ -306,8 +311,8 @@ func (w *walker) find(f *folder, newRoute bool) ([]backends.Found, error) {
 // visitFound takes a Finder's word for names, which the rules have filtered.
 func (w *walker) visitFound(f *folder, found []backends.Found) error {
 	for _, file := range found {
-		n := node{file.Attr, join(f.path, file.Path)}
-		if w.filter.matchFile("", n.path[w.base:]) {
+		n := node{Attr: file.Attr, Path: tree.Join(f.Path, file.Path)}
+		if w.filter.matchFile("", n.Path[w.base:]) {
 			if err := w.visit(n); err != nil {
 				return err
 			}
@@ -321,7 +326,7 @@ func byDirectory(top string, found []backends.Found) map[string][]entry {
 	for i := range found {
 		dir, names := top, split(found[i].Path)
 		for _, name := range names[:len(names)-1] {
-			sub := join(dir, name)
+			sub := tree.Join(dir, name)
 			if _, known := dirs[sub]; !known {
 				dirs[sub], dirs[dir] = nil, append(dirs[dir], newEntry(name, backends.TypeDir))
 			}

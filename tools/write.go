@@ -159,7 +159,7 @@ func (t *Toolbox) replace(ctx context.Context, n node, content io.Reader) (backe
 func (t *Toolbox) sync(ctx context.Context, changed ...node) error {
 	for _, n := range changed {
 		if err := t.b.Sync(context.WithoutCancel(ctx), n.ID); err != nil {
-			return explain(err, t.show(n.path)).reword("; the change was made, but is not safely stored yet")
+			return explain(err, t.show(n.Path)).reword("; the change was made, but is not safely stored yet")
 		}
 	}
 	return nil
@@ -189,7 +189,7 @@ func (tr *trail) create(ctx context.Context, name string, n backends.Node) error
 	dir := tr.last()
 	attr, err := tr.t.b.Create(ctx, dir.ID, name, n)
 	if err == nil {
-		tr.nodes = append(tr.nodes, node{attr, join(dir.path, name)})
+		tr.nodes = append(tr.nodes, entryOf(dir, name, attr))
 	}
 	return err
 }
@@ -203,7 +203,8 @@ func (t *Toolbox) install(ctx context.Context, tr *trail, add func(dir node, nam
 	base, last := len(tr.nodes)-1, len(tr.missing)-1
 	var made []int // positions in the trail
 	for _, name := range tr.missing[:last] {
-		if err = tr.create(ctx, name, backends.Node{Mode: newDirMode}); err == nil {
+		err = tr.create(ctx, name, backends.Node{Mode: newDirMode})
+		if err == nil {
 			made = append(made, len(tr.nodes)-1)
 		} else if backends.Errno(err) == syscall.EEXIST {
 			err = tr.enterNew(ctx, name)
@@ -222,7 +223,7 @@ func (t *Toolbox) install(ctx context.Context, tr *trail, add func(dir node, nam
 	}
 	for _, i := range slices.Backward(made) {
 		// This fails if another writer has moved in, and then the directory stays.
-		_ = t.b.Rmdir(context.WithoutCancel(ctx), tr.nodes[i-1].ID, tr.nodes[i].name())
+		_ = t.b.Rmdir(context.WithoutCancel(ctx), tr.nodes[i-1].ID, tr.nodes[i].Name())
 		_ = t.sync(ctx, tr.nodes[i-1]) // the first error is the one to tell
 	}
 	return err
@@ -258,7 +259,7 @@ func (t *Toolbox) Append(ctx context.Context, args AppendArgs) (PathResult, erro
 	in := invocation{tool: "append", args: args, paths: []string{args.FilePath}}
 	return invoke(ctx, t, in, func(ctx context.Context, paths []string, _ Step) (PathResult, error) {
 		data, err := decodeContent(args.Content, args.Encoding)
-		if err = errors.Join(err, checkFilePath(args.FilePath)); err != nil {
+		if err := errors.Join(err, checkFilePath(args.FilePath)); err != nil {
 			return PathResult{}, err
 		}
 		return pathResult(args.FilePath, t.change(ctx, paths[0], func(tr *trail) error {

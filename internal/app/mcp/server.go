@@ -135,7 +135,8 @@ func describe(result any, succeeded bool) (body, note string) {
 func listFiles(files []tools.FileInfo) string {
 	lines := make([]string, len(files))
 	for i, f := range files {
-		if lines[i] = f.Path; !f.IsDir {
+		lines[i] = f.Path
+		if !f.IsDir {
 			lines[i] += fmt.Sprintf(" (%d bytes)", f.Size)
 		}
 	}

@@ -81,7 +81,8 @@ func gitMode(m backends.Mode) backends.Mode {
 }
 
 func tracked(f File) File {
-	if f.Mode = gitMode(f.Mode); f.Mode == 0 {
+	f.Mode = gitMode(f.Mode)
+	if f.Mode == 0 {
 		return File{}
 	}
 	return f

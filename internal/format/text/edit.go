@@ -49,7 +49,8 @@ func (d *Document) FindLoosely(old string) int {
 	}
 	number := 1
 	for line := range bytes.Lines(d.shown) {
-		if at -= len(squeeze(line)); at < 0 {
+		at -= len(squeeze(line))
+		if at < 0 {
 			break
 		}
 		number++
@@ -77,7 +78,8 @@ func (d *Document) Find(from, to string, exact bool) *Edit {
 	e := &Edit{doc: d, from: []byte(from), to: []byte(to)}
 	hasCR := strings.Contains(from, "\r")
 	if exact || hasCR {
-		if e.Count = bytes.Count(d.raw, e.from); e.Count > 0 {
+		e.Count = bytes.Count(d.raw, e.from)
+		if e.Count > 0 {
 			e.exact = true
 			return e
 		}
@@ -101,7 +103,8 @@ func (e *Edit) matches() iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for text, at := e.haystack(), 0; ; at += len(e.from) {
 			i := bytes.Index(text[at:], e.from)
-			if at += i; i < 0 || !yield(at) {
+			at += i
+			if i < 0 || !yield(at) {
 				return
 			}
 		}
@@ -114,7 +117,8 @@ func (e *Edit) Lines(n int) []int {
 	line, counted := 1, 0
 	for at := range e.matches() {
 		line += bytes.Count(e.haystack()[counted:at], newline)
-		if lines, counted = append(lines, line), at; len(lines) == n {
+		lines, counted = append(lines, line), at
+		if len(lines) == n {
 			break
 		}
 	}
@@ -175,7 +179,8 @@ type splicer struct {
 func (s *splicer) advance(n int) []byte {
 	start := s.at
 	for ; n > 0; n-- {
-		if s.at++; s.raw[s.at-1] == '\r' && s.at < len(s.raw) && s.raw[s.at] == '\n' {
+		s.at++
+		if s.raw[s.at-1] == '\r' && s.at < len(s.raw) && s.raw[s.at] == '\n' {
 			s.at++
 		}
 	}
@@ -215,7 +220,8 @@ func (s *splicer) add(text, old []byte, local string) {
 		}
 		ending := []byte(local)
 		if i := bytes.IndexAny(old, "\r\n"); i >= 0 {
-			if ending = old[i : i+1]; bytes.HasPrefix(old[i:], []byte("\r\n")) {
+			ending = old[i : i+1]
+			if bytes.HasPrefix(old[i:], []byte("\r\n")) {
 				ending = old[i : i+2]
 			}
 			old = old[i+len(ending):]

@@ -136,7 +136,8 @@ type skipReader struct {
 func (s *skipReader) Read(p []byte) (int, error) {
 	if s.skip > 0 {
 		n, err := io.CopyN(io.Discard, s.r, s.skip)
-		if s.skip -= n; err != nil {
+		s.skip -= n
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -160,7 +161,8 @@ func (r *newlineReader) Read(p []byte) (int, error) {
 			src = src[1:]
 		}
 		r.afterCR = p[n-1] == '\r'
-		if n = len(appendLF(p[:0], src)); n > 0 || err != nil {
+		n = len(appendLF(p[:0], src))
+		if n > 0 || err != nil {
 			return n, err
 		}
 	}
@@ -170,7 +172,8 @@ func (r *newlineReader) Read(p []byte) (int, error) {
 func appendLF(dst, src []byte) []byte {
 	for {
 		line, rest, found := bytes.Cut(src, []byte{'\r'})
-		if dst = append(dst, line...); !found {
+		dst = append(dst, line...)
+		if !found {
 			return dst
 		}
 		src = bytes.TrimPrefix(rest, []byte{'\n'})
@@ -203,7 +206,8 @@ func (d utf16Decoder) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, er
 				r, size = pair, 4
 			}
 		}
-		if nSrc += size; utf8.ValidRune(r) {
+		nSrc += size
+		if utf8.ValidRune(r) {
 			nDst += utf8.EncodeRune(dst[nDst:], r)
 		} else {
 			dst[nDst] = 0xFF

@@ -32,12 +32,14 @@ func NewMatcher(pattern string, regex, ignoreCase bool) (*Matcher, error) {
 		if err != nil {
 			return nil, err
 		}
-		if m.re, err = regexp.Compile(pattern); err != nil {
+		m.re, err = regexp.Compile(pattern)
+		if err != nil {
 			return nil, err
 		}
 		needle, fold = requiredText(tree)
 	}
-	if m.fold = fold; fold {
+	m.fold = fold
+	if fold {
 		needle = strings.ToLower(needle)
 	}
 	m.needle = []byte(needle)
@@ -82,7 +84,8 @@ func (m *Matcher) index(text []byte) int {
 		return 0
 	}
 	for at, misses := 0, 0; at+len(m.needle) <= len(text); at++ {
-		if misses++; misses > 8+at/16 {
+		misses++
+		if misses > 8+at/16 {
 			if i := bytes.Index(text[at:], m.needle); i >= 0 {
 				return at + i
 			}
@@ -92,7 +95,8 @@ func (m *Matcher) index(text []byte) int {
 		if i < 0 {
 			break
 		}
-		if at += i; text[at] == m.needle[0] && bytes.HasPrefix(text[at:], m.needle) {
+		at += i
+		if text[at] == m.needle[0] && bytes.HasPrefix(text[at:], m.needle) {
 			return at
 		}
 	}
@@ -108,7 +112,8 @@ func lower(text []byte) {
 
 var lowerCase = func() (table [256]byte) {
 	for c := range table {
-		if table[c] = byte(c); 'A' <= c && c <= 'Z' {
+		table[c] = byte(c)
+		if 'A' <= c && c <= 'Z' {
 			table[c] += 'a' - 'A'
 		}
 	}

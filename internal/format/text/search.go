@@ -40,7 +40,8 @@ func (m *Matcher) Search(r io.Reader, buf []byte, context int, emit func(Line) b
 			end = held + i + 1
 			s.block(buf[:end])
 		}
-		switch held += n; {
+		held += n
+		switch {
 		case end > 0 || held < len(buf):
 		case len(buf) < maxLine:
 			buf = append(buf, make([]byte, len(buf))...)
@@ -86,7 +87,8 @@ func (s *search) block(text []byte) {
 		hit := at + i
 		start, end := at+bytes.LastIndexByte(text[at:hit], '\n')+1, hit+lineStart(text[hit:], 1)
 		line := bytes.TrimSuffix(text[start:end], newline)
-		if at = end; s.re != nil {
+		at = end
+		if s.re != nil {
 			span := s.re.FindIndex(line)
 			if span == nil {
 				continue
