@@ -3,7 +3,6 @@ package bolt
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"math"
 	"syscall"
@@ -241,28 +240,27 @@ func (s *store) draft(content io.Reader) (inode, error) {
 	s.mu.Lock()
 	draft := inode{mode: backends.TypeFile, content: contentID(s.newID())}
 	s.mu.Unlock()
-	buf := newBuffer()
-	defer buffers.Put(buf)
-	for {
-		count, err := content.Read(buf[:chunkSize-draft.size%chunkSize])
-		ended := errors.Is(err, io.EOF)
-		if ended {
-			err = nil
-		}
-		if err == nil && count > 0 {
-			err = s.change(func() error {
-				err := s.put(&draft, buf[:count], draft.size)
-				s.hold(&draft)
-				return err
+	put := func(p []byte, off int64) error {
+		for part := range pieces(off, int64(len(p))) {
+			data, at := p[:part.hi-part.lo], part.index*chunkSize+int64(part.lo)
+			err := s.change(func() error {
+				defer s.hold(&draft)
+				return s.put(&draft, data, at)
 			})
+			if err != nil {
+				return err
+			}
+			p = p[len(data):]
 		}
-		if err != nil {
-			s.abandon(&draft)
-		}
-		if err != nil || ended {
-			return draft, err
-		}
+		return nil
 	}
+	size, err := tree.CopyContent(tree.WriterAtFunc(put), content)
+	if err != nil {
+		s.abandon(&draft)
+		return draft, err
+	}
+	draft.size = size
+	return draft, nil
 }
 
 func (s *store) abandon(draft *inode) {

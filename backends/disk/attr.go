@@ -41,9 +41,11 @@ func (s *store) inoMask(dev uint64) uint64 {
 }
 
 func (s *store) status(n *node) (status, error) {
-	if n.dir == nil && n.handle != nil || n == s.root {
-		t, _ := s.locate(n) // it is open
-		return s.stat(t)
+	switch {
+	case n == s.root: // also while it is gone, as the directory above lists it
+		return s.stat(target{fd: s.rootFD})
+	case n.dir == nil && n.handle != nil:
+		return s.stat(target{fd: n.handle.fd})
 	}
 	_, st, err := s.named(n)
 	return st, err

@@ -82,10 +82,7 @@ func (s *store) ReadAt(_ context.Context, id backends.ID, p []byte, off int64) (
 
 func (s *store) NextData(_ context.Context, id backends.ID, off int64) (start, end int64, err error) {
 	err = s.read(id, func(fd int) error {
-		start, err = unix.Seek(fd, off, unix.SEEK_DATA)
-		if err == nil {
-			end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
-		}
+		start, end, err = descriptor(fd).nextData(off)
 		return err
 	})
 	return start, end, err

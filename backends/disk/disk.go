@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -40,10 +41,9 @@ func defaultLimits() limits {
 
 // Lock order: syncing, a node's mu, naming, mu.
 type store struct {
-	path   string
 	limits limits
 	uid    uint32
-	rootFD int
+	rootFD int // its number stays when the directory is replaced
 	// hasBirthTimes is true if a file's birth time never changes, and so tells it
 	// from a later file with the same inode number.
 	hasBirthTimes bool
@@ -60,6 +60,7 @@ type store struct {
 	// over calls on names and attributes, never while content moves or is synced.
 	mu             sync.Mutex
 	root           *node
+	place          place
 	byID           tree.IDMap[backends.ID, node]
 	byIno          tree.IDMap[uint64, node]
 	byWatch        index[int32]
@@ -97,12 +98,19 @@ func Open(dir string) (backends.Backend, error) {
 }
 
 func open(dir string, l limits) (*store, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return nil, backends.Errno(err)
+	}
 	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	s := &store{
-		path: dir, limits: l, uid: uint32(os.Geteuid()), rootFD: fd, hasBirthTimes: keepsBirthTimes(fd), step: func(string) {},
+		limits: l, uid: uint32(os.Geteuid()), rootFD: fd, hasBirthTimes: keepsBirthTimes(fd), step: func(string) {},
 		lastGeneration: rand.Uint32() >> 1, devices: map[uint64]uint64{}, unsynced: map[uint64]int{},
 	}
 	s.forgotten = pace.NewQueue[forget](forgetDelay, func() { s.later(s.applyForgets) })
@@ -113,10 +121,11 @@ func open(dir string, l limits) (*store, error) {
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
-	s.root = s.newNode(st)
+	s.root, s.place = s.newNode(st), place{path: dir, owner: st.UID}
 	s.queue = newQueue()
 	if s.queue != nil {
 		s.watch(s.root)
+		s.watchPlace()
 		s.queue.start(func() {
 			s.lock()
 			s.unlock()
@@ -129,6 +138,7 @@ func open(dir string, l limits) (*store, error) {
 func (s *store) lock() {
 	s.mu.Lock()
 	s.drain()
+	s.checkPlace()
 	if s.orphans >= s.limits.orphans {
 		s.applyForgets()
 	}
@@ -146,13 +156,6 @@ func (s *store) unlock() {
 }
 
 func (s *store) Info() backends.Info { return backends.Info{Kind: "disk", Persistent: true} }
-
-func (s *store) Report() backends.Report {
-	if st, err := statAt(target{fd: s.rootFD}); err != nil || st.Nlink == 0 {
-		return backends.Report{Error: fmt.Sprintf("the directory %s is gone; make it again and remount", s.path)}
-	}
-	return backends.Report{}
-}
 
 func (s *store) Usage(context.Context, backends.ID) (backends.Usage, error) {
 	var fs unix.Statfs_t
@@ -174,6 +177,9 @@ func (s *store) Close() error {
 	s.closed, s.listeners = true, nil
 	if s.idleTimer != nil {
 		s.idleTimer.Stop()
+	}
+	if s.place.timer != nil {
+		s.place.timer.Stop()
 	}
 	for _, n := range s.byID.All() {
 		s.closeHandle(n)

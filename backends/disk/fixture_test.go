@@ -23,13 +23,14 @@ func check(t testing.TB, err error) {
 type rig struct {
 	*store
 	t       *testing.T
+	path    string
 	changes []backends.Change // guarded by store.mu
 }
 
 // newRig opens a directory that a script fills. Its parent is the test's too.
 func newRig(t *testing.T, l limits, script string) *rig {
 	t.Helper()
-	r := &rig{store: &store{path: filepath.Join(t.TempDir(), "root")}, t: t}
+	r := &rig{path: filepath.Join(t.TempDir(), "root"), t: t}
 	check(t, os.Mkdir(r.path, 0o755))
 	r.sh(script)
 	r.store = mustOpen(t, r.path, l)

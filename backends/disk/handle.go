@@ -158,7 +158,7 @@ func (s *store) dirFD(d *node) (int, error) {
 func (s *store) openDir(d *node) (int, error) {
 	switch {
 	case d == s.root:
-		return s.rootFD, nil
+		return s.rootDir()
 	case d.handle != nil:
 		return s.use(d).fd, nil
 	case d.parent == nil:
@@ -253,7 +253,8 @@ func (s *store) named(n *node) (target, status, error) {
 func (s *store) locate(n *node) (target, error) {
 	switch {
 	case n == s.root:
-		return target{fd: s.rootFD}, nil
+		fd, err := s.rootDir()
+		return target{fd: fd}, err
 	case n.handle != nil && n.dir == nil:
 		return target{fd: n.handle.fd}, nil
 	}

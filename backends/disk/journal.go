@@ -75,11 +75,13 @@ func (s *store) overwrite(n *node, d *draft) error {
 		}
 	}()
 	return s.using(n, true, func(fd int) error {
-		if err := tryReserve(fd, 0, d.size); err != nil {
-			return err
+		if !descriptor(d.fd).hasHoles(0, d.size) {
+			if err := tryReserve(fd, 0, d.size); err != nil {
+				return err
+			}
 		}
 		if path == "" { // nothing would find it after a crash
-			return copyOver(fd, descriptor(d.fd).from(0))
+			return copyOver(fd, section{descriptor(d.fd), 0, d.size})
 		}
 		return s.journaled(target{work, journalName(st)}, path, d, fd)
 	})
@@ -91,8 +93,10 @@ func (s *store) journaled(journal target, path string, content *draft, fd int) e
 		return err
 	}
 	defer d.discard()
-	header := strings.NewReader(fmt.Sprintf(journalHeader, journalVersion, path))
-	if err := errors.Join(d.fill(io.MultiReader(header, descriptor(content.fd).from(0))), fsync(d.fd)); err != nil {
+	header := fmt.Appendf(nil, journalHeader, journalVersion, path)
+	_, headerErr := descriptor(d.fd).WriteAt(header, 0)
+	_, contentErr := descriptor(d.fd).fill(int64(len(header)), descriptor(content.fd).content(content.size))
+	if err := errors.Join(headerErr, contentErr, fsync(d.fd)); err != nil {
 		return err
 	}
 	if err := renameAt(d.at, journal, backends.RenameReplace); err != nil {
@@ -102,19 +106,29 @@ func (s *store) journaled(journal target, path string, content *draft, fd int) e
 		return errors.Join(err, unlinkAt(journal, false))
 	}
 	s.step("journaled")
-	if err := copyOver(fd, descriptor(content.fd).from(0)); err != nil {
+	if err := copyOver(fd, section{descriptor(content.fd), 0, content.size}); err != nil {
 		return fmt.Errorf("%s is half written, and the next mount will complete it: %w", path, err)
 	}
 	s.step("overwritten")
 	return errors.Join(unlinkAt(journal, false), fsync(journal.fd))
 }
 
-func copyOver(fd int, content io.Reader) error {
-	size, err := io.Copy(io.NewOffsetWriter(descriptor(fd), 0), content)
-	if err != nil {
-		return err
+// section is the end of an open file.
+type section struct {
+	descriptor
+	start, end int64
+}
+
+func copyOver(fd int, from section) error {
+	// Old bytes must not show through the holes.
+	if from.hasHoles(from.start, from.end) {
+		if err := unix.Ftruncate(fd, 0); err != nil {
+			return err
+		}
 	}
-	if err := unix.Ftruncate(fd, size); err != nil {
+	content := from.content(from.end)
+	_, _ = content.Seek(from.start, io.SeekStart) // cannot fail
+	if _, err := descriptor(fd).fill(0, content); err != nil {
 		return err
 	}
 	return fsync(fd)
@@ -132,18 +146,17 @@ func (s *store) replay(name string) error {
 	if err != nil {
 		return err
 	}
-	content := bufio.NewReader(descriptor(journal).from(0))
-	path, err := readHeader(content)
+	path, length, err := readHeader(descriptor(journal).content(written.Size))
 	if err != nil {
 		return fmt.Errorf("%s/%s: %w", workName, name, err)
 	}
-	t, err := s.walk(path)
+	t, err := walk(target{s.rootFD, "."}, path)
 	if err == nil {
 		defer closeFD(t.fd)
 		var st status
 		st, err = s.stat(t)
 		if err == nil && journalName(st) == name && st.Mode.IsFile() && st.Mtime.Sub(written.Mtime) < journalLife {
-			err = overwriteAt(t, st, content)
+			err = overwriteAt(t, st, section{descriptor(journal), int64(length), written.Size})
 		}
 	}
 	if err == nil || errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) {
@@ -152,31 +165,32 @@ func (s *store) replay(name string) error {
 	return fmt.Errorf("cannot complete the interrupted write of %s: %w", path, err)
 }
 
-func readHeader(r *bufio.Reader) (path string, err error) {
-	line, err := r.ReadString('\n')
+func readHeader(journal io.Reader) (path string, length int, err error) {
+	line, err := bufio.NewReader(journal).ReadString('\n')
 	if err != nil && !errors.Is(err, io.EOF) {
-		return "", err
+		return "", 0, err
 	}
 	var version int
 	_, err = fmt.Sscanf(line, journalHeader, &version, &path)
 	switch {
 	case version > journalVersion:
-		return "", fmt.Errorf("this journal has format %d, which is newer than this deepmount; upgrade deepmount", version)
+		return "", 0, fmt.Errorf("this journal has format %d, which is newer than this deepmount; upgrade deepmount", version)
 	case err != nil:
-		return "", errors.New("this journal is damaged; remove it")
+		return "", 0, errors.New("this journal is damaged; remove it")
 	}
-	return path, nil
+	return path, len(line), nil
 }
 
-// walk returns the entry at a path, with a descriptor for the caller to close.
-func (s *store) walk(path string) (target, error) {
-	t := target{s.rootFD, "."}
+// walk returns the entry at a path below start, following no symlink, with a
+// descriptor for the caller to close.
+func walk(start target, path string) (target, error) {
+	t := start
 	for name := range strings.SplitSeq(path, "/") {
 		fd, err := -1, tree.CheckName(name)
 		if err == nil {
 			fd, err = openAt(t, unix.O_DIRECTORY|searchOnly, 0)
 		}
-		if t.fd != s.rootFD {
+		if t != start {
 			closeFD(t.fd)
 		}
 		if err != nil {
@@ -187,7 +201,7 @@ func (s *store) walk(path string) (target, error) {
 	return t, nil
 }
 
-func overwriteAt(t target, st status, content io.Reader) error {
+func overwriteAt(t target, st status, content section) error {
 	fd, err := openAt(t, unix.O_RDWR, 0)
 	if errors.Is(err, syscall.EACCES) {
 		fd, err = openAsOwner(t, st)

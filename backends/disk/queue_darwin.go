@@ -7,9 +7,10 @@ type queue struct{}
 func watchLimit() int  { return 0 }
 func newQueue() *queue { return nil }
 
-func (*queue) start(func())          {}
-func (*queue) stop()                 {}
-func (*queue) close()                {}
-func (*queue) add(int) (int32, bool) { return 0, false }
-func (*queue) remove(int32)          {}
-func (*queue) read() []event         { return nil }
+func (*queue) start(func())                        {}
+func (*queue) stop()                               {}
+func (*queue) close()                              {}
+func (*queue) add(int) (int32, bool)               { return 0, false }
+func (*queue) addAbove(string, bool) (int32, bool) { return 0, false }
+func (*queue) remove(int32)                        {}
+func (*queue) read() []event                       { return nil }

@@ -28,7 +28,7 @@ var kinds = [...]struct {
 	mask uint32
 	kind kind
 }{
-	{unix.IN_CREATE | unix.IN_MOVED_TO, appeared}, {unix.IN_MOVED_FROM, movedAway}, {unix.IN_DELETE, deleted},
+	{unix.IN_CREATE | unix.IN_MOVED_TO, appeared}, {unix.IN_MOVED_FROM | unix.IN_MOVE_SELF, movedAway}, {unix.IN_DELETE, deleted},
 	{unix.IN_MODIFY, written}, {unix.IN_ATTRIB, attributed}, {unix.IN_CLOSE_WRITE, closed},
 	{unix.IN_IGNORED, unwatched}, {unix.IN_Q_OVERFLOW, overflowed},
 }
@@ -90,6 +90,17 @@ func (q *queue) add(dir int) (int32, bool) {
 		return 0, false
 	}
 	id, err := unix.InotifyAddWatch(q.fd, procPath(dir), watchMask)
+	return int32(id), err == nil
+}
+
+// addAbove watches for the move of a directory above the root. The root's parent
+// also tells of entries that go: an open directory raises no event of its own removal.
+func (q *queue) addAbove(path string, isParent bool) (int32, bool) {
+	mask := uint32(unix.IN_MOVE_SELF | unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW)
+	if isParent {
+		mask |= unix.IN_MOVE | unix.IN_DELETE
+	}
+	id, err := unix.InotifyAddWatch(q.fd, path, mask)
 	return int32(id), err == nil
 }
 

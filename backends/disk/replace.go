@@ -34,7 +34,7 @@ func newDraft(dir int) (*draft, error) {
 }
 
 func (d *draft) fill(content io.Reader) (err error) {
-	d.size, err = io.Copy(io.NewOffsetWriter(descriptor(d.fd), 0), content)
+	d.size, err = descriptor(d.fd).fill(0, content)
 	return err
 }
 
@@ -156,7 +156,11 @@ func (s *store) draftBeside(n *node) (*draft, error) {
 			return d, nil
 		}
 	}
-	return newDraft(s.rootFD)
+	root, err := s.rootDir()
+	if err != nil {
+		return nil, err
+	}
+	return newDraft(root)
 }
 
 // copyAttrs gives the draft a file's owner, xattrs and mode, and reports whether it could.

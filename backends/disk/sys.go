@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // target is an entry of the directory fd or, with no name, the open file fd.
@@ -139,8 +140,33 @@ func (fd descriptor) WriteAt(p []byte, off int64) (done int, err error) {
 	return done, nil
 }
 
-func (fd descriptor) from(off int64) io.Reader {
-	return io.NewSectionReader(fd, off, backends.MaxSize)
+// nextData answers as [backends.Sparse] does.
+func (fd descriptor) nextData(off int64) (start, end int64, err error) {
+	start, err = unix.Seek(int(fd), off, unix.SEEK_DATA)
+	if err == nil {
+		end, err = unix.Seek(int(fd), start, unix.SEEK_HOLE)
+	}
+	return start, end, err
+}
+
+// content reads a file of the given size, with its holes.
+func (fd descriptor) content(size int64) *tree.SparseReader {
+	return tree.NewSparseReader(fd, size, fd.nextData)
+}
+
+// hasHoles reports whether the range from off to size is not all data.
+func (fd descriptor) hasHoles(off, size int64) bool {
+	start, end, err := fd.nextData(off)
+	return off < size && (err != nil || start > off || end < size)
+}
+
+// fill writes content from off on, leaves its holes out, and ends the file there.
+func (fd descriptor) fill(off int64, content io.Reader) (size int64, err error) {
+	size, err = tree.CopyContent(io.NewOffsetWriter(fd, off), content)
+	if err != nil {
+		return 0, err
+	}
+	return size, do(func() error { return unix.Ftruncate(int(fd), off+size) })
 }
 
 // readDir reads a directory that has just been opened.

@@ -31,6 +31,14 @@ func entryPath(t target) (string, error) {
 
 func reopen(int, int) (int, error) { return -1, syscall.ESTALE }
 
+// replaceFD makes fd a duplicate of another, in one step.
+func replaceFD(fd, with int) error {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	defer unix.CloseOnExec(fd)
+	return unix.Dup2(with, fd)
+}
+
 func statAt(t target) (status, error) {
 	var x unix.Stat_t
 	err := do(func() error {

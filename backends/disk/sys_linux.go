@@ -27,6 +27,9 @@ func entryPath(t target) (string, error) { return procPath(t.fd) + "/" + t.name,
 
 func reopen(fd, flags int) (int, error) { return unix.Open(procPath(fd), flags, 0) }
 
+// replaceFD makes fd a duplicate of another, in one step.
+func replaceFD(fd, with int) error { return unix.Dup3(with, fd, unix.O_CLOEXEC) }
+
 func statAt(t target) (status, error) {
 	var x unix.Statx_t
 	const flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT

@@ -175,6 +175,9 @@ func (s *store) drain() {
 // classify returns the name that an event is about, if someone else changed it. It
 // deals with the events that are about no name.
 func (s *store) classify(e event) (link, bool) {
+	if s.concernsPlace(e) {
+		s.doubtPlace()
+	}
 	d := s.byWatch.nodes[e.watch]
 	switch {
 	case e.kind == overflowed:

@@ -47,24 +47,14 @@ func (s *store) put(data *sparse.Buffer, p []byte, off int64) error {
 
 // load reads content into a buffer that is charged for.
 func (s *store) load(content io.Reader) (sparse.Buffer, error) {
-	w := loader{store: s}
-	if _, err := io.Copy(&w, content); err != nil {
-		s.refund(w.data.Used())
+	var data sparse.Buffer
+	size, err := tree.CopyContent(tree.WriterAtFunc(func(p []byte, off int64) error { return s.put(&data, p, off) }), content)
+	if err != nil {
+		s.refund(data.Used())
 		return sparse.Buffer{}, err
 	}
-	return w.data, nil
-}
-
-type loader struct {
-	store *store
-	data  sparse.Buffer
-}
-
-func (w *loader) Write(p []byte) (int, error) {
-	if err := w.store.put(&w.data, p, w.data.Size()); err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	data.Truncate(size)
+	return data, nil
 }
 
 func (s *store) ReadAt(_ context.Context, id backends.ID, p []byte, off int64) (int, error) {

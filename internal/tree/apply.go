@@ -39,9 +39,6 @@ type ApplyOptions struct {
 //     Directories stay open to their owner, so that they can be filled.
 //  2. Delete the rest.
 //  3. Give the directories their real modes, from the bottom up.
-//
-// The one exception is a file with holes that changes in place, which is
-// rewritten piece by piece.
 func (p Plan) Apply(ctx context.Context, source, target Node, opts ApplyOptions) ([]Change, error) {
 	a := applier{ApplyOptions: opts, aspects: p.Aspects, source: source, target: target, placed: map[uint64]string{}}
 	maps.Copy(a.placed, p.Placed)

@@ -103,10 +103,8 @@ func (a *applier) create(ctx context.Context, dir, want Node) (err error) {
 	switch {
 	case want.Mode.IsSymlink():
 		spec.Target, err = want.Backend.Readlink(ctx, want.ID)
-	case HasHoles(want.Attr):
-		spec.Mode |= 0o600
 	case want.Mode.IsFile():
-		spec.Content = NewReader(ctx, want.Backend, want.ID)
+		spec.Content = ContentOf(ctx, want.Backend, want.Attr)
 	}
 	if err != nil {
 		return err
@@ -117,33 +115,16 @@ func (a *applier) create(ctx context.Context, dir, want Node) (err error) {
 	}
 	made := Node{Attr: attr, Backend: dir.Backend}
 	defer made.Release()
-	if HasHoles(want.Attr) {
-		return a.rewrite(ctx, made, want)
-	}
 	return a.update(ctx, made, want)
 }
 
 // rewrite gives a file another's content and attributes.
 func (a *applier) rewrite(ctx context.Context, have, want Node) (err error) {
-	if HasHoles(want.Attr) {
-		have.Attr, err = rewriteWithHoles(ctx, have, want)
-	} else {
-		have.Attr, err = have.Backend.Replace(ctx, have.ID, NewReader(ctx, want.Backend, want.ID), backends.AnyVersion)
-	}
+	have.Attr, err = have.Backend.Replace(ctx, have.ID, ContentOf(ctx, want.Backend, want.Attr), backends.AnyVersion)
 	if err != nil {
 		return err
 	}
 	return a.update(ctx, have, want)
-}
-
-func rewriteWithHoles(ctx context.Context, have, want Node) (backends.Attr, error) {
-	if _, err := have.Backend.SetAttr(ctx, have.ID, backends.Update{Size: new(int64(0))}); err != nil {
-		return backends.Attr{}, err
-	}
-	if err := copyData(ctx, want, have); err != nil {
-		return backends.Attr{}, err
-	}
-	return have.Backend.SetAttr(ctx, have.ID, backends.Update{Size: &want.Size})
 }
 
 func (a *applier) updateDir(ctx context.Context, have, want Node) error {

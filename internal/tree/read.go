@@ -30,7 +30,7 @@ func Resolve(ctx context.Context, b backends.Backend, path string) (backends.Att
 	return at, nil
 }
 
-// NewReader reads a referenced file from its start.
+// NewReader reads a referenced file from its start, until ctx ends.
 func NewReader(ctx context.Context, b backends.Backend, id backends.ID) *io.SectionReader {
 	return io.NewSectionReader(readerAt{ctx, b, id}, 0, backends.MaxSize)
 }
@@ -42,6 +42,9 @@ type readerAt struct {
 }
 
 func (r readerAt) ReadAt(p []byte, off int64) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
 	n, err := r.b.ReadAt(r.ctx, r.id, p, off)
 	if err == nil && n < len(p) {
 		err = io.EOF

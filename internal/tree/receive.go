@@ -168,6 +168,9 @@ func (s *spool) from(off int64) []extent {
 }
 
 func (s *spool) ReadAt(p []byte, off int64) (int, error) {
+	if err := s.ctx.Err(); err != nil {
+		return 0, err
+	}
 	clear(p)
 	end := off + int64(len(p))
 	for _, e := range s.from(off) {

@@ -57,3 +57,14 @@ func CopyContent(dst io.WriterAt, content io.Reader) (size int64, err error) {
 	}
 	return sparse.Size() - first, nil
 }
+
+// WriterAtFunc is a function as a destination for [CopyContent].
+type WriterAtFunc func(p []byte, off int64) error
+
+// WriteAt implements [io.WriterAt].
+func (f WriterAtFunc) WriteAt(p []byte, off int64) (int, error) {
+	if err := f(p, off); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
