@@ -6,6 +6,7 @@
 package bolt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -144,8 +145,8 @@ func (s *store) Report() backends.Report {
 		}
 	}
 	r.PendingFiles = len(files)
-	if s.failure != nil {
-		r.Error = s.failure.Error()
+	if err := cmp.Or(s.failure, s.checkPlace()); err != nil {
+		r.Error = err.Error()
 	}
 	return r
 }

@@ -3,6 +3,7 @@ package bolt
 import (
 	"context"
 	"errors"
+	"fmt"
 	"syscall"
 	"time"
 
@@ -164,6 +165,9 @@ func (s *store) freeze() (*batch, totals) {
 // write commits to the file. Before the next write, the caller must put the new
 // snapshot in place, which waits for the readers of the old.
 func (s *store) write(changes []table.Change, sums totals) (*table.Snapshot, error) {
+	if err := s.checkPlace(); err != nil {
+		return nil, err
+	}
 	snap, err := s.file.Commit(append(changes, table.Change{Key: totalsKey(nil), Value: sums.encode(nil)}))
 	if err != nil {
 		return nil, err
@@ -177,6 +181,21 @@ func (s *store) write(changes []table.Change, sums totals) (*table.Snapshot, err
 	return snap, nil
 }
 
+var errDisplaced = backends.Errorf(syscall.EIO, "was moved, replaced or deleted while in use")
+
+// checkPlace fails unless the store's path still leads to its file. Whoever puts
+// a file aside takes it for a backup, and whoever opens the path would miss what
+// was written to it. s.committer or s.mu is held.
+func (s *store) checkPlace() error {
+	if s.file.IsAt(s.path) {
+		return nil
+	}
+	if s.file.Deleted() {
+		return fmt.Errorf("%s %w; copy the newest files out, and remount", s.path, errDisplaced)
+	}
+	return fmt.Errorf("%s %w; move it back, or copy the newest files out and remount", s.path, errDisplaced)
+}
+
 // fail puts back a batch that could not be stored. s.mu is held.
 func (s *store) fail(b *batch, err error) error {
 	b.absorb(s.pending)
@@ -188,11 +207,14 @@ func (s *store) fail(b *batch, err error) error {
 	close(b.taken) // those who wait for their turn get the error instead
 	b.taken = make(chan struct{})
 	s.pending, s.due = b, notDue
-	s.broken = !table.IsFull(err) || s.file.Unwritable() != nil
-	if s.broken {
-		s.failure = backends.Errorf(syscall.EIO, "changes cannot be stored in %s: %w; copy the newest files out, unmount it and run `deepmount check bolt:%[1]s`", s.path, err)
-	} else {
+	switch {
+	case errors.Is(err, errDisplaced):
+		s.failure, s.broken = err, s.file.Deleted()
+	case table.IsFull(err) && s.file.Unwritable() == nil:
 		s.failure = backends.Errorf(syscall.ENOSPC, "changes wait in memory: %w; free some space on that disk", err)
+	default:
+		s.failure = backends.Errorf(syscall.EIO, "changes cannot be stored in %s: %w; copy the newest files out, unmount it and run `deepmount check bolt:%[1]s`", s.path, err)
+		s.broken = true
 	}
 	s.schedule()
 	return s.failure

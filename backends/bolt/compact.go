@@ -29,6 +29,9 @@ func (s *store) Compact(ctx context.Context) (before, after int64, err error) {
 func (s *store) compact(proceed func(step string) error) (before, after int64, err error) {
 	s.committer.Lock()
 	defer s.committer.Unlock()
+	if err := s.checkPlace(); err != nil {
+		return 0, 0, err
+	}
 	if err := s.commit(); err != nil {
 		return 0, 0, err
 	}

@@ -264,3 +264,30 @@ func TestVerifyFindsRecordsThatDisagree(t *testing.T) {
 		}
 	}
 }
+
+func TestNoWriteGoesToAFileThatWasMovedAside(t *testing.T) {
+	r := newRig(t, Options{})
+	r.add("old", []byte("text"))
+	r.sync()
+	aside, before := r.path+".bak", must(os.ReadFile(r.path))
+	r.ok(os.Rename(r.path, aside))
+	r.ok(os.WriteFile(r.path, before, 0o600))
+	if report := r.Report(); !strings.Contains(report.Error, "move it back") {
+		t.Errorf("the report is %+v", report)
+	}
+	id := must(r.Create(t.Context(), backends.Root, "new", backends.Node{Mode: backends.TypeFile})).ID
+	_, _, compactErr := r.Compact(t.Context())
+	for _, err := range []error{r.Sync(t.Context(), id), compactErr} {
+		if backends.Errno(err) != syscall.EIO {
+			t.Errorf("got %v, want EIO", err)
+		}
+	}
+	for _, path := range []string{aside, r.path} {
+		if !bytes.Equal(must(os.ReadFile(path)), before) {
+			t.Errorf("%s was changed", path)
+		}
+	}
+	r.ok(os.Rename(aside, r.path))
+	r.sync()
+	r.reopen().holds("new", nil)
+}

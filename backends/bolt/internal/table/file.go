@@ -37,8 +37,8 @@ const (
 
 var bucketName = sealKey(nil, []byte(bucketPrefix+strconv.Itoa(format)))
 
-// File is an open table. Of its methods, Size, Room and DiskFree may be called
-// at any time, and the others one at a time.
+// File is an open table. Of its methods, Size, Room, DiskFree, Deleted and
+// IsAt may be called at any time, and the others one at a time.
 type File struct {
 	file *os.File
 	size atomic.Int64
@@ -89,6 +89,15 @@ func lock(path string) (*os.File, error) {
 	}
 	return nil, backends.Errorf(syscall.EBUSY, "it is in use by another mount, route or command; unmount that first (`deepmount status` lists the mounts), or name another file")
 }
+
+// Deleted reports whether the file has no name left.
+func (f *File) Deleted() bool {
+	info, err := f.file.Stat()
+	return err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0
+}
+
+// IsAt reports whether path leads to the file.
+func (f *File) IsAt(path string) bool { return isAt(f.file, path) }
 
 func isAt(file *os.File, path string) bool {
 	opened, err1 := file.Stat()
