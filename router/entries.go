@@ -132,6 +132,9 @@ func (r *router) remove(ctx context.Context, id backends.ID, name string, as bac
 		}
 		return syscall.EISDIR
 	}
+	if err := r.storeFallback(ctx, link{dir, name}); err != nil {
+		return err
+	}
 	dir.lock.Lock()
 	defer dir.lock.Unlock()
 	n, attr, err := r.find(ctx, dir, name)

@@ -20,10 +20,14 @@ func (r *router) Lookup(ctx context.Context, id backends.ID, name string) (backe
 	if fixed := dir.dir.fixed[name]; fixed != nil {
 		return r.stat(ctx, fixed)
 	}
+	_, attr, err := r.findLocking(ctx, dir, name)
+	return attr, err
+}
+
+func (r *router) findLocking(ctx context.Context, dir *node, name string) (*node, backends.Attr, error) {
 	dir.lock.RLock()
 	defer dir.lock.RUnlock()
-	_, attr, err := r.find(ctx, dir, name)
-	return attr, err
+	return r.find(ctx, dir, name)
 }
 
 // find returns the node at a name, referenced. The caller holds dir's lock.

@@ -16,6 +16,7 @@ type rename struct {
 	from, to       link
 	source, target *node
 	mode           backends.RenameMode
+	draft          *draft // may be nil
 }
 
 func (r *router) Rename(ctx context.Context, dirID backends.ID, name string, newDirID backends.ID, newName string, mode backends.RenameMode) error {
@@ -36,15 +37,55 @@ func (r *router) Rename(ctx context.Context, dirID backends.ID, name string, new
 		return errReserved
 	}
 	op := rename{router: r, from: link{dir, name}, to: link{newDir, newName}, mode: mode}
-	err = op.run(ctx)
-	defer r.put(op.source)
-	defer r.put(op.target)
-	if err == nil && op.source.dir != nil {
-		r.reroute(ctx, op.source)
+	err = op.perform(ctx)
+	if errors.Is(err, syscall.EXDEV) {
+		r.expectFallback(ctx, op.from, op.to)
 	}
-	if err == nil && mode == backends.RenameExchange && op.target.dir != nil {
-		r.reroute(ctx, op.target)
+	return err
+}
+
+func (op *rename) perform(ctx context.Context) error {
+	defer op.releaseEnds()
+	if err := op.prepare(ctx); err != nil {
+		return err
 	}
+	defer op.draft.discard(ctx)
+	if err := op.run(ctx); err != nil {
+		return err
+	}
+	if err := op.rerouteEnds(ctx); err != nil {
+		return errors.Join(err, op.revert(context.WithoutCancel(ctx)))
+	}
+	return nil
+}
+
+func (op *rename) releaseEnds() {
+	op.put(op.source)
+	op.put(op.target)
+	op.source, op.target = nil, nil
+}
+
+// prepare does the slow part of a move across routes while no directory is
+// locked, so that neither a large file nor a route that hangs holds up the other
+// route. What it finds may be out of date by the time of run, which looks again.
+func (op *rename) prepare(ctx context.Context) error {
+	if len(op.rules) == 0 && op.home(op.from.parent) == op.home(op.to.parent) {
+		return nil
+	}
+	defer op.releaseEnds()
+	if err := op.check(ctx, op.findLocking); err != nil {
+		return err
+	}
+	if op.source.dir != nil || op.source == op.target || op.mode == backends.RenameExchange {
+		return nil
+	}
+	defer op.source.use().done()
+	rt := op.routeFor(op.to.parent, op.to.name, false)
+	if op.source.route == rt {
+		return nil
+	}
+	var err error
+	op.draft, err = op.newDraft(ctx, op.source.layer, op.to.parent, rt)
 	return err
 }
 
@@ -66,7 +107,7 @@ func lockBoth(a, b *node) (unlock func()) {
 
 func (op *rename) run(ctx context.Context) error {
 	defer lockBoth(op.from.parent, op.to.parent)()
-	if err := op.check(ctx); err != nil || op.source == op.target {
+	if err := op.check(ctx, op.find); err != nil || op.source == op.target {
 		return err
 	}
 	var err error
@@ -85,14 +126,14 @@ func (op *rename) run(ctx context.Context) error {
 }
 
 // check finds both ends, and refuses what rename(2) would.
-func (op *rename) check(ctx context.Context) error {
+func (op *rename) check(ctx context.Context, find func(context.Context, *node, string) (*node, backends.Attr, error)) error {
 	var source, target backends.Attr
 	var err error
-	op.source, source, err = op.find(ctx, op.from.parent, op.from.name)
+	op.source, source, err = find(ctx, op.from.parent, op.from.name)
 	if err != nil {
 		return err
 	}
-	op.target, target, err = op.find(ctx, op.to.parent, op.to.name)
+	op.target, target, err = find(ctx, op.to.parent, op.to.name)
 	if err != nil && !errors.Is(err, syscall.ENOENT) {
 		return err
 	}
@@ -177,7 +218,7 @@ func (op *rename) renameFile(ctx context.Context) error {
 	if op.layersOf(op.source)[0].route == rt {
 		err = op.within(ctx, rt, op.from, op.to, op.mode)
 	} else {
-		err = op.move(ctx, op.source, op.from, rt, op.to, op.mode)
+		err = op.move(ctx, op.source, op.from, rt, op.to, op.mode, op.draft)
 	}
 	// A target kept by another route, under earlier rules, is now covered.
 	if err == nil && op.target != nil && op.layersOf(op.target)[0].route != rt {

@@ -44,6 +44,7 @@ type router struct {
 	nodes     tree.IDMap[backends.ID, node]
 	lastID    backends.ID
 	dropped   []layer // references to give back once mu is released
+	fallbacks []fallback
 	listeners []func(backends.Change)
 }
 

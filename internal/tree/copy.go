@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
@@ -16,6 +17,16 @@ func TempName() string { return backends.TempPrefix + rand.Text() }
 // times and, where the target holds them, xattrs. A directory is copied empty.
 // The copy grows under its name, and is removed on failure. The caller forgets it.
 func Copy(ctx context.Context, from backends.Backend, id backends.ID, to backends.Backend, dir backends.ID, name string) (backends.Attr, error) {
+	return copyNode(ctx, from, id, to, dir, name, false)
+}
+
+// CopyExact is [Copy] for a node whose original is to go. It fails with ENOTSUP
+// rather than leave an xattr behind, unless that is one which the host gave.
+func CopyExact(ctx context.Context, from backends.Backend, id backends.ID, to backends.Backend, dir backends.ID, name string) (backends.Attr, error) {
+	return copyNode(ctx, from, id, to, dir, name, true)
+}
+
+func copyNode(ctx context.Context, from backends.Backend, id backends.ID, to backends.Backend, dir backends.ID, name string, exact bool) (backends.Attr, error) {
 	src, err := from.Stat(ctx, id)
 	if err != nil {
 		return backends.Attr{}, err
@@ -31,7 +42,7 @@ func Copy(ctx context.Context, from backends.Backend, id backends.ID, to backend
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	done, err := fill(ctx, from, src, to, dst.ID)
+	done, err := fill(ctx, from, src, to, dst.ID, exact)
 	if err != nil {
 		remove := to.Unlink
 		if src.Mode.IsDir() {
@@ -43,7 +54,7 @@ func Copy(ctx context.Context, from backends.Backend, id backends.ID, to backend
 	return done, err
 }
 
-func fill(ctx context.Context, from backends.Backend, src backends.Attr, to backends.Backend, dst backends.ID) (backends.Attr, error) {
+func fill(ctx context.Context, from backends.Backend, src backends.Attr, to backends.Backend, dst backends.ID, exact bool) (backends.Attr, error) {
 	update := backends.Update{Atime: &src.Atime, Mtime: &src.Mtime}
 	if !src.Mode.IsSymlink() {
 		update.Perm = new(src.Mode.Perm()) // last, since it may forbid the rest
@@ -59,8 +70,10 @@ func fill(ctx context.Context, from backends.Backend, src backends.Attr, to back
 		return backends.Attr{}, err
 	}
 	for name, value := range xattrs {
-		if err := to.SetXattr(ctx, dst, name, []byte(value)); err != nil && !errors.Is(err, syscall.ENOTSUP) {
-			return backends.Attr{}, err
+		err := to.SetXattr(ctx, dst, name, []byte(value))
+		dispensable := errors.Is(err, syscall.ENOTSUP) && (!exact || isHostXattr(name))
+		if err != nil && !dispensable {
+			return backends.Attr{}, fmt.Errorf("the extended attribute %s cannot be stored there: %w", name, err)
 		}
 	}
 	return to.SetAttr(ctx, dst, update)

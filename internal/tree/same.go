@@ -60,9 +60,11 @@ func SameAspects(ctx context.Context, a, b Node, aspects Aspects) (bool, error) 
 
 func (n Node) ownXattrs(ctx context.Context) (map[string]string, error) {
 	xattrs, err := n.Xattrs(ctx)
-	maps.DeleteFunc(xattrs, func(name, _ string) bool { return strings.HasPrefix(name, "security.") })
+	maps.DeleteFunc(xattrs, func(name, _ string) bool { return isHostXattr(name) })
 	return xattrs, err
 }
+
+func isHostXattr(name string) bool { return strings.HasPrefix(name, "security.") }
 
 // SameContent compares only the type, and the bytes, target or device number.
 func SameContent(ctx context.Context, a, b Node) (bool, error) {
