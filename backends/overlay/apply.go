@@ -35,7 +35,7 @@ func (b *Backend) Apply(ctx context.Context, force bool) ([]Change, error) {
 		}
 	}
 	if err == nil {
-		err = b.upper.Sync(ctx, backends.All)
+		err = b.Sync(ctx, backends.All)
 	}
 	if err != nil {
 		return describe(p.Changes), err

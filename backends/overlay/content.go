@@ -36,7 +36,7 @@ func read[T any](b *Backend, id backends.ID, f func(backends.Backend, backends.I
 
 // writable takes mu and returns a node with an upper side.
 func (b *Backend) writable(ctx context.Context, id backends.ID, content bool, how copyMode) (*node, error) {
-	ctx = b.admit(ctx)
+	b.admit(ctx)
 	n, err := b.node(id)
 	if err == nil && content {
 		err = tree.CheckFile(n.typ)

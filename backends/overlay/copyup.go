@@ -26,14 +26,15 @@ func (b *Backend) workFile() string {
 }
 
 // copyUp gives n an upper side. The copy is made aside, so that a crash never
-// shows part of it.
-func (b *Backend) copyUp(ctx context.Context, n *node, how copyMode) error {
+// shows part of it. It stops with its caller, up to the point of being whole.
+func (b *Backend) copyUp(caller context.Context, n *node, how copyMode) error {
 	for n.copying && how == yielding {
 		b.turn.Wait()
 	}
 	if n.upper != 0 {
 		return nil
 	}
+	ctx := context.WithoutCancel(caller)
 	if err := b.ensureLayer(ctx); err != nil {
 		return err
 	}
@@ -46,7 +47,7 @@ func (b *Backend) copyUp(ctx context.Context, n *node, how copyMode) error {
 		from = emptied{from}
 	}
 	var copied backends.Attr
-	copyNode := func() { copied, err = tree.Copy(ctx, from, lower, b.upper, work, name) }
+	copyNode := func() { copied, err = tree.Copy(caller, from, lower, b.upper, work, name) }
 	if how == yielding && n.typ.IsFile() {
 		n.copying = true
 		b.unlocked(copyNode)
@@ -110,9 +111,12 @@ func (b *Backend) publish(ctx context.Context, n *node, original backends.Attr, 
 
 // vacate prepares a name for the going of its upper node: nothing below may
 // show through, and what the node was copied from must stay on record.
-func (b *Backend) vacate(ctx context.Context, n *node, at link) error {
-	if n.origin != nil {
-		if err := b.addWhiteout(ctx, string(n.origin.Path), n.origin.Stamp); err != nil {
+func (b *Backend) vacate(ctx context.Context, n *node, at link, moves bool) error {
+	if err := b.saveOrigin(ctx, n); err != nil {
+		return err
+	}
+	if o := n.origin; o != nil {
+		if err := b.addWhiteout(ctx, origin{Path: o.Path, Stamp: o.Stamp, Emptied: o.Merges && !moves}); err != nil {
 			return err
 		}
 	}
@@ -122,7 +126,12 @@ func (b *Backend) vacate(ctx context.Context, n *node, at link) error {
 		return err
 	}
 	// If it has no record yet, it came after the upper node, and was never seen.
-	return b.addWhiteout(ctx, at.source(), tree.Stamp{})
+	return b.addWhiteout(ctx, origin{Path: []byte(at.source())})
+}
+
+// removal returns the whiteout for removing the entry below a name.
+func removal(at link, was backends.Attr) origin {
+	return origin{Path: []byte(at.source()), Stamp: tree.StampOf(was), Emptied: was.Mode.IsDir()}
 }
 
 // lookBelow references the entry below a name, hidden or not, if there is one.

@@ -87,7 +87,7 @@ func (b *Backend) covers(ctx context.Context, at link) (bool, error) {
 	return b.hasWhiteout(ctx, at.parent, at.name)
 }
 
-// refreshBelow looks again for what lies below the copied directories. If one has
+// refreshBelow looks again for what lies below the layer's directories. If one has
 // another directory there now, or none, any of its entries may have changed.
 func (b *Backend) refreshBelow(ctx context.Context) {
 	generation := b.generation.Load()
@@ -96,7 +96,7 @@ func (b *Backend) refreshBelow(ctx context.Context) {
 	}
 	b.refreshed = generation
 	for _, d := range b.byUpper {
-		if d.merges && d.generation != 0 {
+		if d.generation != 0 {
 			_, _ = b.below(ctx, d) // the next call on d meets any error again
 		}
 	}

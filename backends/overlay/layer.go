@@ -55,6 +55,9 @@ type origin struct {
 	Ino uint64 `json:"ino,omitempty"`
 	// Merges is true of a directory that shows the entries at Path.
 	Merges bool `json:"merges,omitempty"`
+	// Emptied is true in the whiteout of a directory that was removed, not
+	// renamed. Each entry that it had then has a whiteout too.
+	Emptied bool `json:"emptied,omitempty"`
 }
 
 func encode(record any) []byte {
@@ -87,6 +90,16 @@ func (b *Backend) writeRecord(ctx context.Context, dir backends.ID, name string,
 	if err == nil {
 		b.upper.Forget(attr.ID, 1)
 	}
+	return err
+}
+
+func (b *Backend) replaceRecord(ctx context.Context, dir backends.ID, name string, record any) error {
+	attr, err := b.upper.Lookup(ctx, dir, name)
+	if err != nil {
+		return err
+	}
+	defer b.upper.Forget(attr.ID, 1)
+	_, err = b.upper.Replace(ctx, attr.ID, bytes.NewReader(encode(record)), backends.AnyVersion)
 	return err
 }
 
@@ -131,8 +144,8 @@ func (b *Backend) load(ctx context.Context) error {
 		return err
 	case other && top.ID != 0:
 		return fmt.Errorf("it holds changes to %s; mount it over that directory and apply or discard them, or name another", h.Dir)
-	case other:
-		return b.rededicate(ctx)
+	case other: // a store with no changes can serve another directory
+		return b.replaceRecord(ctx, backends.Root, formatName, header{formatVersion, []byte(b.dir)})
 	case top.ID == 0:
 		return nil
 	}
@@ -145,23 +158,15 @@ func (b *Backend) load(ctx context.Context) error {
 func sameDir(a, b string) bool {
 	first, firstErr := os.Stat(a)
 	second, secondErr := os.Stat(b)
-	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
-}
-
-// rededicate makes a store with no changes that of another directory.
-func (b *Backend) rededicate(ctx context.Context) error {
-	attr, err := b.upper.Lookup(ctx, backends.Root, formatName)
-	if err != nil {
-		return err
-	}
-	defer b.upper.Forget(attr.ID, 1)
-	_, err = b.upper.Replace(ctx, attr.ID, bytes.NewReader(encode(header{formatVersion, []byte(b.dir)})), backends.AnyVersion)
-	return err
+	return a == b || firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
 func (b *Backend) ensureLayer(ctx context.Context) error {
 	if b.layer.top != 0 {
 		return nil
+	}
+	if err := b.ensureUpper(ctx); err != nil {
+		return err
 	}
 	var l layer
 	var err error
@@ -197,18 +202,27 @@ func bucketName(dir string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// addWhiteout stops showing an entry below. The first whiteout of an entry stands.
-func (b *Backend) addWhiteout(ctx context.Context, at string, was tree.Stamp) error {
-	dir, name := path.Split(at)
+// addWhiteout stops showing an entry below. The first stamp of an entry stands.
+func (b *Backend) addWhiteout(ctx context.Context, whiteout origin) error {
+	dir, name := path.Split(string(whiteout.Path))
 	bucket, err := b.ensureDir(ctx, b.layer.whiteouts, bucketName(path.Join(dir)))
 	if err != nil {
 		return err
 	}
 	defer b.upper.Forget(bucket, 1)
-	if err := b.writeRecord(ctx, bucket, name, origin{Path: []byte(at), Stamp: was}); !errors.Is(err, syscall.EEXIST) {
+	err = b.writeRecord(ctx, bucket, name, whiteout)
+	if !errors.Is(err, syscall.EEXIST) {
 		return err
 	}
-	return nil
+	if !whiteout.Stamp.Mode.IsDir() {
+		return nil
+	}
+	var first origin
+	if err := b.readRecord(ctx, bucket, name, &first); err != nil || first.Emptied == whiteout.Emptied {
+		return err
+	}
+	first.Emptied = whiteout.Emptied
+	return b.replaceRecord(ctx, bucket, name, first)
 }
 
 // whiteoutsOf returns the directory of d's whiteouts, if it has any. The caller

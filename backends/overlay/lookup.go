@@ -84,13 +84,14 @@ func (b *Backend) findAbove(ctx context.Context, at link) (*node, backends.Attr,
 // findBelow gives each name below a node of its own, hard links too: only then
 // is it known which name a change is to be made under.
 func (b *Backend) findBelow(ctx context.Context, at link) (*node, backends.Attr, error) {
-	if hidden, err := b.hasWhiteout(ctx, at.parent, at.name); hidden || err != nil {
-		return nil, backends.Attr{}, err
-	}
 	generation := b.generation.Load() + 1
 	attr, err := b.lookBelow(ctx, at)
 	if attr.ID == 0 {
 		return nil, attr, err
+	}
+	if hidden, err := b.hasWhiteout(ctx, at.parent, at.name); hidden || err != nil {
+		b.lower.Forget(attr.ID, 1)
+		return nil, backends.Attr{}, err
 	}
 	n := at.child()
 	if n == nil || n.upper != 0 || n.lower != attr.ID {

@@ -27,6 +27,7 @@ type node struct {
 	// The rest is of directories.
 	children   map[string]*node
 	merges     bool   // it shows the entries below at source
+	joined     bool   // its origin is not stored
 	source     string // by which lower is found, and found again
 	generation uint64 // Backend.generation plus one, when lower was found
 	ttl        time.Duration
@@ -85,7 +86,7 @@ func (b *Backend) adopt(ctx context.Context, n *node, attr backends.Attr) error 
 func (b *Backend) setUpper(n *node, id backends.ID, o *origin) {
 	delete(b.byUpper, n.upper)
 	forget(b.upper, n.upper)
-	n.upper, n.origin = id, o
+	n.upper, n.origin, n.joined = id, o, false
 	if id != 0 {
 		b.byUpper[id] = n
 	}
@@ -108,7 +109,9 @@ func (b *Backend) setLower(n *node, id backends.ID) {
 // below returns the lower directory whose entries d shows, or zero.
 func (b *Backend) below(ctx context.Context, d *node) (backends.ID, error) {
 	if !d.merges {
-		return 0, nil
+		if err := b.join(ctx, d); err != nil || !d.merges {
+			return 0, err
+		}
 	}
 	generation := b.generation.Load() + 1
 	if d.generation == generation && d.ttl == 0 {

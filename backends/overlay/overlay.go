@@ -1,5 +1,5 @@
-// Package overlay is a backend that reads a directory and writes to a layer
-// above it. The directory is untouched until [Backend.Apply].
+// Package overlay is a backend that reads a directory, or another backend, and
+// writes to a layer above it. What is below is untouched until [Backend.Apply].
 //
 // A node is copied up before its first change, along with the directories above
 // it. A copied directory remembers its origin below, and goes on showing what is
@@ -10,20 +10,23 @@ package overlay
 import (
 	"context"
 	"errors"
-	"fmt"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/disk"
 	"github.com/deepmount/deepmount/backends/internal/pace"
 )
 
 // Backend is a directory with a layer of pending changes.
 type Backend struct {
-	dir          string
-	lower, upper backends.Backend
+	dir   string // empty if lower is not a directory of this machine
+	lower backends.Backend
+	info  backends.Info
+	opts  Options
+	// upper is nil until the first change, if it is a file that is yet to be made.
+	// It is set under mu. Calls that do not take mu find it in made.
+	upper backends.Backend
+	made  atomic.Pointer[backends.Backend]
 	// inbox holds what must not wait for mu: forgets, and news from below.
 	inbox *pace.Queue[func()]
 	// generation counts the changes below after which a path may lead to another directory.
@@ -55,51 +58,16 @@ var (
 	_ backends.Reporter = (*Backend)(nil)
 )
 
-// Open lays upper over a directory, reading none of it. The upper store must be
-// empty or hold the layer of an earlier Open, and must keep xattrs on every type
-// of node. It is closed with the overlay, or at once if Open fails.
-func Open(dir string, upper backends.Backend) (*Backend, error) {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, errors.Join(err, upper.Close())
-	}
-	lower, err := disk.Open(dir)
-	if err != nil {
-		return nil, errors.Join(err, upper.Close())
-	}
-	return open(dir, lower, upper)
-}
-
-func open(dir string, lower, upper backends.Backend) (*Backend, error) {
-	b := &Backend{
-		dir: dir, lower: lower, upper: upper,
-		byID: map[backends.ID]*node{}, byUpper: map[backends.ID]*node{}, byLower: map[backends.ID]*node{},
-	}
-	b.turn.L = &b.mu
-	b.inbox = pace.NewQueue[func()](inboxDelay, b.readInbox)
-	b.root = b.newNode(backends.TypeDir)
-	b.root.merges, b.root.lower, b.byLower[backends.Root] = true, backends.Root, b.root
-	if err := b.load(context.Background()); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot use the overlay's upper store: %w", err), b.Close())
-	}
-	if feed, ok := backends.As[backends.Watcher](lower); ok {
-		feed.Watch(b.onLowerChange)
-	}
-	return b, nil
-}
-
-// Dir returns the absolute path of the directory below.
+// Dir returns the absolute path of the directory below, or "" after [New].
 func (b *Backend) Dir() string { return b.dir }
 
 // Info implements [backends.Backend].
-func (b *Backend) Info() backends.Info {
-	return backends.Info{Kind: "overlay", Persistent: b.upper.Info().Persistent}
-}
+func (b *Backend) Info() backends.Info { return b.info }
 
 // Report implements [backends.Reporter].
 func (b *Backend) Report() backends.Report {
 	var report backends.Report
-	if r, ok := backends.As[backends.Reporter](b.upper); ok {
+	if r, ok := backends.As[backends.Reporter](b.upperIfMade()); ok {
 		report = r.Report()
 	}
 	if r, ok := backends.As[backends.Reporter](b.lower); ok && report.Error == "" {
@@ -110,20 +78,32 @@ func (b *Backend) Report() backends.Report {
 
 // Sync implements [backends.Backend]. One change may span several upper nodes.
 func (b *Backend) Sync(ctx context.Context, _ backends.ID) error {
-	return b.upper.Sync(ctx, backends.All)
+	if upper := b.upperIfMade(); upper != nil {
+		return upper.Sync(ctx, backends.All)
+	}
+	return nil
 }
 
 // Usage implements [backends.Backend].
 func (b *Backend) Usage(ctx context.Context, _ backends.ID) (backends.Usage, error) {
-	return b.upper.Usage(ctx, backends.Root)
+	if upper := b.upperIfMade(); upper != nil {
+		return upper.Usage(ctx, backends.Root)
+	}
+	return b.opts.room()
 }
 
 // Close implements [backends.Backend]. Pending changes stay in the upper store.
-func (b *Backend) Close() error {
+func (b *Backend) Close() (err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
-	return errors.Join(b.upper.Close(), b.lower.Close())
+	for _, n := range b.byID {
+		b.setLower(n, 0) // others may go on using the store below
+	}
+	if b.upper != nil {
+		err = b.upper.Close()
+	}
+	return errors.Join(err, b.lower.Close())
 }
 
 // unlocked runs a change of the layer with mu free, but safe from Apply and

@@ -294,7 +294,7 @@ func TestFormat1(t *testing.T) {
 	if h.Version != 1 || string(h.Dir) != "/project" {
 		t.Errorf("the header is %+v", h)
 	}
-	check(t, helper.rededicate(t.Context()))
+	check(t, helper.replaceRecord(t.Context(), backends.Root, formatName, header{formatVersion, []byte(helper.dir)}))
 	b, err := Open(dir, upper)
 	check(t, err)
 	defer func() { check(t, b.Close()) }()

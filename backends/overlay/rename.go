@@ -8,14 +8,14 @@ import (
 )
 
 // Rename implements [backends.Backend].
-func (b *Backend) Rename(ctx context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
-	ctx = b.admit(ctx)
+func (b *Backend) Rename(caller context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
+	ctx := b.admit(caller)
 	defer b.mu.Unlock()
 	// A file may be large, so it is copied before anything must stand still.
 	if _, n, _, _ := b.entry(ctx, dir, name); n != nil {
 		var err error
 		if n.typ.IsFile() {
-			err = b.copyUp(ctx, n, yielding)
+			err = b.copyUp(caller, n, yielding)
 		}
 		b.put(n)
 		if err != nil {
@@ -45,13 +45,15 @@ func (b *Backend) Rename(ctx context.Context, dir backends.ID, name string, newD
 	if target != nil && target.upper == 0 {
 		// With a whiteout any sooner, a crash could leave the name empty. Without
 		// one, Apply only takes the entry for one that has changed.
-		_ = b.addWhiteout(ctx, to.source(), tree.StampOf(old))
+		_ = b.addWhiteout(ctx, removal(to, old))
 	}
 	b.detach(from)
 	b.attach(source, to)
 	if mode == backends.RenameExchange {
 		b.attach(target, from)
+		b.rejoin(ctx, target)
 	}
+	b.rejoin(ctx, source)
 	return nil
 }
 
@@ -93,9 +95,9 @@ func (b *Backend) prepareRename(ctx context.Context, r rename) error {
 		}
 	}
 	if r.target != nil && r.target.upper != 0 {
-		if err := b.vacate(ctx, r.target, r.to); err != nil {
+		if err := b.vacate(ctx, r.target, r.to, r.mode == backends.RenameExchange); err != nil {
 			return err
 		}
 	}
-	return b.vacate(ctx, r.source, r.from)
+	return b.vacate(ctx, r.source, r.from, true)
 }

@@ -47,6 +47,7 @@ func (b *Backend) Create(ctx context.Context, dir backends.ID, name string, spec
 	n.refs = 1
 	b.setUpper(n, attr.ID, nil)
 	b.attach(n, at)
+	_, _ = b.below(ctx, n) // to hear of what it joins; the next call on n meets any error again
 	return b.show(n, attr), nil
 }
 
@@ -73,8 +74,8 @@ func (b *Backend) createAside(ctx context.Context, at link, spec backends.Node) 
 }
 
 // Link implements [backends.Backend].
-func (b *Backend) Link(ctx context.Context, id, dir backends.ID, name string) (backends.Attr, error) {
-	ctx = b.admit(ctx)
+func (b *Backend) Link(caller context.Context, id, dir backends.ID, name string) (backends.Attr, error) {
+	ctx := b.admit(caller)
 	defer b.mu.Unlock()
 	n, err := b.node(id)
 	if err != nil {
@@ -83,7 +84,7 @@ func (b *Backend) Link(ctx context.Context, id, dir backends.ID, name string) (b
 	if n.typ.IsDir() {
 		return backends.Attr{}, syscall.EPERM
 	}
-	if err := b.copyUp(ctx, n, yielding); err != nil {
+	if err := b.copyUp(caller, n, yielding); err != nil {
 		return backends.Attr{}, err
 	}
 	at, err := b.vacant(ctx, dir, name)
@@ -133,7 +134,7 @@ func (b *Backend) remove(ctx context.Context, dir backends.ID, name string, as b
 }
 
 func (b *Backend) removeCopy(ctx context.Context, n *node, at link, attr backends.Attr) error {
-	if err := b.vacate(ctx, n, at); err != nil {
+	if err := b.vacate(ctx, n, at, false); err != nil {
 		return err
 	}
 	return tree.Node{Attr: attr, Backend: b.upper, Path: at.name, Parent: at.parent.upper}.Remove(ctx)
@@ -147,7 +148,7 @@ func (b *Backend) hide(ctx context.Context, at link, attr backends.Attr) error {
 	if _, err := b.upper.SetAttr(ctx, at.parent.upper, backends.Update{Mtime: new(time.Now())}); err != nil {
 		return err
 	}
-	return b.addWhiteout(ctx, at.source(), tree.StampOf(attr))
+	return b.addWhiteout(ctx, removal(at, attr))
 }
 
 func orNotFound(err error) error {

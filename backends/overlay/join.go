@@ -1,0 +1,81 @@
+package overlay
+
+import (
+	"context"
+	"math"
+
+	"github.com/deepmount/deepmount/internal/tree"
+)
+
+// A directory that was made in the layer joins the one that others make below at
+// its place, and from then on is like a copy of it. That is found out anew after
+// each mount, so the origin needs to be stored only when the directory moves.
+
+// outdated is a generation that the overlay never has.
+const outdated = math.MaxUint64
+
+// join gives d the directory below its name for an origin, if d was made in the
+// layer and no other shows that one.
+func (b *Backend) join(ctx context.Context, d *node) error {
+	if !d.typ.IsDir() || d.origin != nil || len(d.links) == 0 {
+		return nil
+	}
+	at, generation := d.links[0], b.generation.Load()+1
+	if d.generation == generation && at.parent.ttl == 0 {
+		return nil
+	}
+	under, err := b.lookBelow(ctx, at)
+	forget(b.lower, under.ID)
+	free := false
+	if under.Mode.IsDir() {
+		free, err = b.isUnclaimed(ctx, at)
+	}
+	if err != nil {
+		return err
+	}
+	if !free {
+		d.generation = generation
+		return nil
+	}
+	d.origin = &origin{Path: []byte(at.source()), Stamp: tree.StampOf(under), Merges: true}
+	d.merges, d.source, d.joined = true, at.source(), true
+	for _, child := range d.children {
+		b.rejoin(ctx, child)
+	}
+	return nil
+}
+
+// isUnclaimed reports whether the directory below a name has either never been
+// seen or has been removed. Otherwise it was renamed, and shows elsewhere.
+func (b *Backend) isUnclaimed(ctx context.Context, at link) (bool, error) {
+	whiteouts, err := b.whiteoutsOf(ctx, at.parent)
+	if err != nil || !whiteouts.Exists() {
+		return err == nil, err
+	}
+	defer whiteouts.Release()
+	var whiteout origin
+	err = b.readRecord(ctx, whiteouts.ID, at.name, &whiteout)
+	if tree.IsAbsent(err) {
+		return true, nil
+	}
+	return whiteout.Emptied, err
+}
+
+// rejoin looks below a node that may have come to lie over another directory.
+func (b *Backend) rejoin(ctx context.Context, n *node) {
+	if n.typ.IsDir() && !n.merges {
+		n.generation = outdated
+		_, _ = b.below(ctx, n) // the next call on n meets any error again
+	}
+}
+
+// saveOrigin stores what a directory has joined, which its place is about to
+// stop telling.
+func (b *Backend) saveOrigin(ctx context.Context, d *node) error {
+	if !d.joined {
+		return nil
+	}
+	err := b.upper.SetXattr(ctx, d.upper, originXattr, encode(d.origin))
+	d.joined = err != nil
+	return err
+}
