@@ -40,12 +40,35 @@ func (s *store) inoMask(dev uint64) uint64 {
 	return number << 48
 }
 
+// latest is the last status that was asked for. The layers above each look at a
+// file that one request is about, and the kernel need answer only the first.
+type latest struct {
+	node *node // nil after any event or change
+	status
+	asked time.Time
+}
+
+// latestLife bounds how long a change that raises no event can go unseen.
+const latestLife = time.Millisecond
+
+// statOf is stat for a target that is taken to be n, which may be nil.
+func (s *store) statOf(n *node, t target) (status, error) {
+	if n != nil && s.latest.node == n && time.Since(s.latest.asked) < latestLife {
+		return s.latest.status, nil
+	}
+	st, err := s.stat(t)
+	if err == nil && n != nil && n.is(st) && n.parent != nil && s.watched(n, st) {
+		s.latest = latest{n, st, time.Now()}
+	}
+	return st, err
+}
+
 func (s *store) status(n *node) (status, error) {
 	switch {
 	case n == s.root: // also while it is gone, as the directory above lists it
 		return s.stat(target{fd: s.rootFD})
 	case n.dir == nil && n.handle != nil:
-		return s.stat(target{fd: n.handle.fd})
+		return s.statOf(n, target{fd: n.handle.fd})
 	}
 	_, st, err := s.named(n)
 	return st, err
@@ -109,6 +132,9 @@ func (s *store) SetAttr(_ context.Context, id backends.ID, u backends.Update) (b
 	}
 	if n.parent == nil && !n.typ.IsFile() && n.rare != nil && n.rare.last != nil {
 		n.rare.last.apply(u)
+		return s.attr(n)
+	}
+	if u == (backends.Update{Size: u.Size}) && u.Size != nil {
 		return s.attr(n)
 	}
 	if err := s.alter(n, func(t target) error { return update(t, u) }); err != nil {

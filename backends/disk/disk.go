@@ -3,8 +3,8 @@
 //
 // Every system call names one entry relative to a directory descriptor and
 // follows no symlink, so nothing outside the directory can be reached.
-// Attributes are not cached: asking the kernel costs no more than asking whether
-// a cached answer is still good.
+// Attributes are not cached beyond the request at hand, since not every change
+// raises an event.
 package disk
 
 import (
@@ -25,20 +25,6 @@ import (
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
-// limits are what one backend may take of the process's and the user's share.
-type limits struct {
-	open    int // descriptors cached for files, and as many for directories
-	orphans int // descriptors that keep unlinked files alive
-	watches int
-}
-
-func defaultLimits() limits {
-	rlimit := unix.Rlimit{Cur: 1024}
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &rlimit) // else the usual limit stands
-	share := int(min(rlimit.Cur, 1<<20))
-	return limits{open: max(4, min(share/16, 256)), orphans: share / 8, watches: watchLimit()}
-}
-
 // Lock order: syncing, a node's mu, naming, mu.
 type store struct {
 	limits limits
@@ -47,7 +33,9 @@ type store struct {
 	// hasBirthTimes is true if a file's birth time never changes, and so tells it
 	// from a later file with the same inode number.
 	hasBirthTimes bool
-	queue         *queue // nil if changes cannot be watched
+	// shared is true if other machines can change the root's filesystem.
+	shared bool
+	queue  *queue // nil if changes cannot be watched
 	// step is told each stage of a change that has several, for tests.
 	step func(stage string)
 
@@ -70,8 +58,11 @@ type store struct {
 	devices        map[uint64]uint64 // numbered in the order met
 	files, dirs    list.List         // of nodes with a handle, latest first
 	orphans        int
-	toClose        []int // descriptors to close once mu is free
+	toClose        []int                         // descriptors to close once mu is free
+	written        []writtenFile                 // descriptors to close before mu is free
+	counted        struct{ cached, orphans int } // its part of inUse
 	idleTimer      *time.Timer
+	latest         latest
 	ownChanges     []*ownChange
 	listeners      []func(backends.Change)
 	work           workDir
@@ -110,7 +101,7 @@ func open(dir string, l limits) (*store, error) {
 		return nil, err
 	}
 	s := &store{
-		limits: l, uid: uint32(os.Geteuid()), rootFD: fd, hasBirthTimes: keepsBirthTimes(fd), step: func(string) {},
+		limits: l, uid: uint32(os.Geteuid()), rootFD: fd, hasBirthTimes: keepsBirthTimes(fd), shared: isShared(fd), step: func(string) {},
 		lastGeneration: rand.Uint32() >> 1, devices: map[uint64]uint64{}, unsynced: map[uint64]int{},
 	}
 	s.forgotten = pace.NewQueue[forget](forgetDelay, func() { s.later(s.applyForgets) })
@@ -139,7 +130,7 @@ func (s *store) lock() {
 	s.mu.Lock()
 	s.drain()
 	s.checkPlace()
-	if s.orphans >= s.limits.orphans {
+	if s.orphans > 0 && s.lacksOrphanRoom() {
 		s.applyForgets()
 	}
 }
@@ -147,6 +138,10 @@ func (s *store) lock() {
 // unlock gives up s.mu. Until then, no file's descriptor is closed for room.
 func (s *store) unlock() {
 	s.trim(&s.files)
+	for len(s.written) > 0 {
+		s.closeWritten()
+	}
+	s.account()
 	toClose := s.toClose
 	s.toClose = nil
 	s.mu.Unlock()

@@ -93,18 +93,45 @@ func (s *store) release(n *node, h *handle) {
 	case n.dir != nil:
 		closeFD(h.fd)
 	case h.writable && h.cached != nil:
-		s.drain()
-		if err := unix.Close(h.fd); err != nil {
-			s.lost = fmt.Errorf("a write to %q was not stored: %w", n.name, err)
-		}
-		s.skipEvents(&ownChange{node: n, kinds: closed})
+		s.written = append(s.written, writtenFile{n, h.fd, n.link})
 	default:
 		s.toClose = append(s.toClose, h.fd)
 	}
 }
 
+// writtenFile is a descriptor whose closing raises an event, and may fail.
+type writtenFile struct {
+	node *node
+	fd   int
+	at   link
+}
+
+// closeWritten closes those that have been let go, and skips their events.
+func (s *store) closeWritten() {
+	if len(s.written) == 0 {
+		return
+	}
+	s.drain()
+	files := s.written
+	s.written = nil
+	own := make([]*ownChange, len(files))
+	for i, f := range files {
+		if err := unix.Close(f.fd); err != nil {
+			s.lost = fmt.Errorf("a write to %q was not stored: %w", f.at.name, err)
+		}
+		own[i] = &ownChange{node: f.node, at: f.at, kinds: closed}
+	}
+	s.skipEvents(own...)
+}
+
+// trim closes descriptors once a cache is over its limit, and then an eighth of
+// them, since a batch costs little more than one.
 func (s *store) trim(cache *list.List) {
-	for e := cache.Back(); e != nil && cache.Len() > s.limits.open; {
+	limit := s.cacheLimit()
+	if cache.Len() <= limit {
+		return
+	}
+	for e := cache.Back(); e != nil && cache.Len() > limit-limit/8; {
 		if n := e.Value.(*node); n.handle.users == 0 { //nolint:forcetypeassert // the caches hold nodes
 			s.closeHandle(n)
 			e = cache.Back()
@@ -199,6 +226,7 @@ func (s *store) adopt(n *node, fd int, writable bool, err error) error {
 	if err != nil {
 		return err
 	}
+	s.latest.node = nil // the name may have just changed hands
 	if _, err := s.verify(n, target{fd: fd}); err != nil {
 		closeFD(fd)
 		return err
@@ -214,7 +242,7 @@ func (s *store) adopt(n *node, fd int, writable bool, err error) error {
 
 // verify returns the status of t if t is n. Otherwise n loses its first name.
 func (s *store) verify(n *node, t target) (status, error) {
-	st, err := s.stat(t)
+	st, err := s.statOf(n, t)
 	if errors.Is(err, syscall.ENOENT) || err == nil && !n.is(st) {
 		s.invalidate(n.link)
 		return status{}, syscall.ENOENT
@@ -267,11 +295,7 @@ func (s *store) openFile(n *node, write bool) (*handle, error) {
 	if h := n.handle; h != nil && (h.writable || !write) {
 		return s.use(n), nil
 	}
-	t, st, err := s.named(n)
-	if errors.Is(err, syscall.ESTALE) && n.handle != nil {
-		t = target{fd: n.handle.fd}
-		st, err = s.stat(t)
-	}
+	t, err := s.toOpen(n)
 	if err != nil {
 		return nil, err
 	}
@@ -280,9 +304,11 @@ func (s *store) openFile(n *node, write bool) (*handle, error) {
 		flags = unix.O_RDWR
 	}
 	fd, err := openQuietly(t, flags)
-	if errors.Is(err, syscall.EACCES) && write && st.UID == s.uid {
-		fd, err = openAsOwner(t, st)
-		s.skipEvents(s.attrChange(n))
+	if errors.Is(err, syscall.EACCES) && write {
+		if st, statErr := s.stat(t); statErr == nil && n.is(st) && st.UID == s.uid {
+			fd, err = openAsOwner(t, st)
+			s.skipEvents(s.attrChange(n))
+		}
 	}
 	if err := s.adopt(n, fd, write, err); errors.Is(err, syscall.ENOENT) {
 		return nil, syscall.ESTALE
@@ -290,6 +316,21 @@ func (s *store) openFile(n *node, write bool) (*handle, error) {
 		return nil, err
 	}
 	return n.handle, nil
+}
+
+// toOpen returns the way to open a file. What is opened gets verified, so a sole
+// name in a watched directory is taken on trust.
+func (s *store) toOpen(n *node) (target, error) {
+	if n.rare == nil && n.parent != nil && n.parent.dir.watch != 0 {
+		if fd, err := s.dirFD(n.parent); err == nil {
+			return target{fd, n.name}, nil
+		}
+	}
+	t, _, err := s.named(n)
+	if errors.Is(err, syscall.ESTALE) && n.handle != nil {
+		return target{fd: n.handle.fd}, nil
+	}
+	return t, err
 }
 
 // openAsOwner opens a file for writing that its mode denies to its owner. The

@@ -121,3 +121,39 @@ func TestDescriptorsAndNodesAreBounded(t *testing.T) {
 	})
 	r.prints("find . -type f -o -name '.deep*'", "")
 }
+
+func TestManyStoresShareOneBudgetOfDescriptors(t *testing.T) {
+	r := newRig(t, defaultLimits(), "for i in $(seq 20); do echo >$i; done")
+	others := int64(share())
+	inUse.cached.Add(others)
+	inUse.orphans.Add(others)
+	defer inUse.cached.Add(-others)
+	defer inUse.orphans.Add(-others)
+	for i := range 20 {
+		r.content(r.resolve(fmt.Sprint(i + 1)).ID)
+	}
+	unlinked := r.resolve("1").ID
+	check(t, r.Unlink(t.Context(), backends.Root, "1"))
+	r.later(func() {
+		if r.files.Len() > minOpen || r.orphans > 0 {
+			t.Errorf("it has %d files and %d orphans open", r.files.Len(), r.orphans)
+		}
+	})
+	if got := r.content(unlinked); got != "\n" {
+		t.Errorf("the unlinked file holds %q", got)
+	}
+}
+
+func TestAnOutsideChangeShowsInTheVeryNextCall(t *testing.T) {
+	watchedOrNot(t, func(t *testing.T, l limits) {
+		r := newRig(t, l, "touch file")
+		id := r.resolve("file").ID
+		for size := range int64(200) {
+			check(t, os.Truncate(r.path+"/file", size))
+			attr, err := r.Stat(t.Context(), id)
+			if found := r.resolve("file"); attr.Size != size || found.Size != size {
+				t.Fatalf("the sizes are %d and %d, want %d: %v", attr.Size, found.Size, size, err)
+			}
+		}
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -37,16 +38,26 @@ const watchMask = unix.IN_CREATE | unix.IN_MOVE | unix.IN_DELETE | unix.IN_MODIF
 	unix.IN_CLOSE_WRITE | unix.IN_EXCL_UNLINK | unix.IN_ONLYDIR
 
 // watchLimit leaves a quarter of the user's watches to editors and the like.
-func watchLimit() int {
-	text, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_watches")
-	if n, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
-		return n - n/4
+func watchLimit() int { return userLimit("max_user_watches", 8192) }
+
+// userLimit returns three quarters of one of inotify's limits.
+func userLimit(name string, usual int) int {
+	text, _ := os.ReadFile("/proc/sys/fs/inotify/" + name)
+	n, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		n = usual
 	}
-	return 6144
+	return n - n/4
 }
 
-// newQueue returns nil if the user has no instance left.
+// queues counts those of the process.
+var queues atomic.Int64
+
+// newQueue returns nil if the user has no instance to spare.
 func newQueue() *queue {
+	if int(queues.Load()) >= userLimit("max_user_instances", 128) {
+		return nil
+	}
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return nil
@@ -56,6 +67,7 @@ func newQueue() *queue {
 		closeFD(fd)
 		return nil
 	}
+	queues.Add(1)
 	return &queue{fd: fd, wake: wake, buf: make([]byte, 32<<10), done: make(chan struct{})}
 }
 
@@ -80,15 +92,12 @@ func (q *queue) stop() {
 }
 
 func (q *queue) close() {
+	queues.Add(-1)
 	closeFD(q.fd)
 	closeFD(q.wake)
 }
 
-// add watches a directory, unless other machines can change it unheard.
 func (q *queue) add(dir int) (int32, bool) {
-	if isShared(fsType(dir)) {
-		return 0, false
-	}
 	id, err := unix.InotifyAddWatch(q.fd, procPath(dir), watchMask)
 	return int32(id), err == nil
 }

@@ -55,10 +55,11 @@ func (s *store) keepAlive(at link, t target, st status) *node {
 	case n == nil, n.rare != nil && n.rare.parked != "":
 	case n.rare != nil && len(n.rare.links) > 0:
 		s.closeHandle(n) // it may have been opened by the name that is going
+		s.closeWritten()
 	case n.typ.IsSymlink():
 		n.extra().target, _ = readlinkAt(t) // a failure leaves it empty
 	case n.typ.IsFile():
-		if s.orphans >= s.limits.orphans {
+		if s.lacksOrphanRoom() {
 			if parked := s.park(n, t); parked {
 				break
 			}

@@ -193,6 +193,7 @@ func (d *draft) copyAttrs(t target, st status) bool {
 func (s *store) swap(n *node, d *draft, version uint64) error {
 	s.lock()
 	defer s.unlock()
+	s.latest.node = nil // an edit must not be lost even to a change that raises no event
 	named := n.parent != nil
 	t, st, err := s.named(n)
 	attr, attrErr := s.attr(n)

@@ -12,6 +12,7 @@ import (
 
 // changed notes that the filesystem of n, on which fd is open, needs a sync.
 func (s *store) changed(n *node, fd int) {
+	s.latest.node = nil
 	if len(s.devices) == 1 || fd == s.rootFD {
 		s.unsynced[0] = s.rootFD
 		return

@@ -68,6 +68,8 @@ func statAt(t target) (status, error) {
 // does not use an inode number twice.
 func keepsBirthTimes(int) bool { return false }
 
+func isShared(int) bool { return false } // nothing is watched here anyway
+
 func chmodEntry(t target, perm uint32) error {
 	return unix.Fchmodat(t.fd, t.name, perm, unix.AT_SYMLINK_NOFOLLOW)
 }

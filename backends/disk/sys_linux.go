@@ -54,8 +54,8 @@ func fsType(fd int) int64 {
 }
 
 // isShared reports whether a filesystem can change without this kernel's doing.
-func isShared(fsType int64) bool {
-	switch fsType {
+func isShared(fd int) bool {
+	switch fsType(fd) {
 	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC,
 		unix.CEPH_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC:
 		return true
@@ -64,13 +64,13 @@ func isShared(fsType int64) bool {
 }
 
 // keepsBirthTimes is false for overlayfs, where a file is born again when first written.
-func keepsBirthTimes(fd int) bool {
-	t := fsType(fd)
-	return t != unix.OVERLAYFS_SUPER_MAGIC && !isShared(t)
-}
+func keepsBirthTimes(fd int) bool { return fsType(fd) != unix.OVERLAYFS_SUPER_MAGIC && !isShared(fd) }
 
 func chmodEntry(t target, perm uint32) error {
-	// fchmodat follows symlinks, and fchmodat2 is recent.
+	if err := unix.Fchmodat(t.fd, t.name, perm, unix.AT_SYMLINK_NOFOLLOW); err == nil {
+		return nil
+	}
+	// That takes Linux 6.6. Before it, fchmodat follows symlinks.
 	fd, err := openAt(t, unix.O_PATH, 0)
 	if err != nil {
 		return err

@@ -35,8 +35,9 @@ func (s *store) entry(dir backends.ID, name string) (link, target, error) {
 
 // find is stat for an entry, and corrects the table by what it finds.
 func (s *store) find(at link, t target) (status, error) {
-	st, err := s.stat(t)
-	if n := at.child(); n != nil && (errors.Is(err, syscall.ENOENT) || err == nil && !n.is(st)) {
+	n := at.child()
+	st, err := s.statOf(n, t)
+	if n != nil && (errors.Is(err, syscall.ENOENT) || err == nil && !n.is(st)) {
 		s.invalidate(at)
 	}
 	return st, err

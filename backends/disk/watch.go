@@ -95,6 +95,10 @@ func (s *store) watch(d *node) bool {
 	if err != nil {
 		return false
 	}
+	// Other machines would change it unheard.
+	if onRootDevice := d.ino>>48 == 0; onRootDevice && s.shared || !onRootDevice && isShared(fd) {
+		return false
+	}
 	id, ok := s.queue.add(fd)
 	if !ok || s.byWatch.nodes[id] != nil {
 		return false
@@ -147,6 +151,7 @@ func (s *store) drain() {
 	var items []*nameEvents
 	var byName map[link]*nameEvents
 	for _, e := range s.queue.read() {
+		s.latest.node = nil
 		at, ok := s.classify(e)
 		if !ok {
 			continue
