@@ -69,6 +69,14 @@ func (p Plan) Apply(ctx context.Context, source, target Node, opts ApplyOptions)
 	return left, SyncPaths(ctx, target, attempted)
 }
 
+// InOrder returns the changes in the order in which [Plan.Apply] makes them.
+func (p Plan) InOrder() (changes []Change) {
+	for _, i := range p.order() {
+		changes = append(changes, p.Changes[i])
+	}
+	return changes
+}
+
 // order returns the indexes of the changes, with the deletions that can wait last.
 func (p Plan) order() []int {
 	added := map[string]bool{}
