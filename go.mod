@@ -12,8 +12,8 @@ require (
 	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/coder/websocket v1.8.15
 	github.com/creack/pty v1.1.24
-	github.com/gobwas/glob v1.1.0
 	github.com/go-git/go-git/v5 v5.19.5
+	github.com/gobwas/glob v1.1.0
 	github.com/google/jsonschema-go v0.4.4
 	github.com/hanwen/go-fuse/v2 v2.12.1
 	github.com/jackc/pgx/v5 v5.13.0
