@@ -8,6 +8,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/backends/policy"
+	"github.com/deepmount/deepmount/internal/format/spec"
 )
 
 // Policy holds the permission rules.
@@ -26,6 +27,10 @@ func (p Policy) compile() (*policy.Policy, error) {
 	}
 	rules := make([]policy.Rule, len(p.Rules))
 	for i, text := range p.Rules {
+		text, err := spec.CleanGlob(text)
+		if err != nil {
+			return nil, fmt.Errorf("policy rule: %w", err)
+		}
 		verb, rest, _ := strings.Cut(text, " ")
 		if verb != "allow" && verb != "deny" {
 			return nil, fmt.Errorf(`rule %q must start with allow or deny: write it like "deny read,write:/secrets/**"`, text)

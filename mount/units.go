@@ -11,10 +11,11 @@ import (
 type Size int64
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
-func (s *Size) UnmarshalText(text []byte) (err error) {
+func (s *Size) UnmarshalText(text []byte) error {
 	var n int64
-	if string(text) != "0" {
-		n, err = spec.ParseSize(string(text))
+	given, err := spec.Clean(string(text))
+	if err == nil && given != "0" {
+		n, err = spec.ParseSize(given)
 	}
 	*s = Size(n)
 	return err
@@ -25,8 +26,11 @@ func (s *Size) UnmarshalText(text []byte) (err error) {
 type Duration struct{ time.Duration }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
-func (d *Duration) UnmarshalText(text []byte) (err error) {
-	given := string(text)
+func (d *Duration) UnmarshalText(text []byte) error {
+	given, err := spec.Clean(string(text))
+	if err != nil {
+		return err
+	}
 	if _, err := strconv.ParseFloat(given, 64); err == nil {
 		given += "s"
 	}

@@ -126,6 +126,9 @@ func dispatch(ctx context.Context, e *env) error {
 		}
 		names = append(names, c.name)
 	}
+	if _, err := spec.Clean(name); err != nil {
+		return usagef("unknown command: %w", err)
+	}
 	return usagef("unknown command %q. %s", name, format.Hint(name, names))
 }
 
@@ -151,7 +154,7 @@ func (c command) flags() (*pflag.FlagSet, runFunc) {
 
 func (c command) run(ctx context.Context, e *env, argv []string) error {
 	flags, run := c.flags()
-	err := flags.Parse(argv)
+	err := parseArgs(flags, argv)
 	switch args := flags.Args(); {
 	case errors.Is(err, pflag.ErrHelp):
 		c.printHelp(e.stdout)

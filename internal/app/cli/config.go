@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/format/spec"
 )
 
 // decodeConfig reads a TOML file into s. Errors give the line but never quote
@@ -30,10 +33,16 @@ func decodeConfig(name string, text []byte, s *settings) error {
 		first := unknown.Errors[0]
 		line, _ := first.Position()
 		word, known := firstUnknown(reflect.TypeFor[settings](), first.Key())
+		if _, err := spec.Clean(word); err != nil {
+			return fmt.Errorf("%s, line %d: unknown key: %w", name, line, err)
+		}
 		return fmt.Errorf("%s, line %d: unknown key %q. %s", name, line, strings.Join(first.Key(), "."), format.Hint(word, known))
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, column := bad.Position()
+		if what := oddAt(text, line, column); what != "" {
+			return fmt.Errorf("%s, line %d, column %d: %s: remove or retype it", name, line, column, what)
+		}
 		return fmt.Errorf("%s, line %d, column %d: %s", name, line, column, explainTOML(bad))
 	}
 	if err != nil {
@@ -47,12 +56,22 @@ func decodeConfig(name string, text []byte, s *settings) error {
 	return nil
 }
 
+// oddAt names the character at a place in a file, if it is not what it looks like.
+func oddAt(text []byte, line, column int) string {
+	lines := bytes.Split(text, []byte("\n"))
+	if line < 1 || line > len(lines) || column < 1 || column > len(lines[line-1]) {
+		return ""
+	}
+	r, size := utf8.DecodeRune(lines[line-1][column-1:])
+	if size == 1 {
+		return "" // TOML's own message is the better one
+	}
+	return spec.DescribeOdd(r)
+}
+
 // explainTOML words a mismatch of types for people who do not read our source.
 func explainTOML(err *toml.DecodeError) string {
 	message := strings.TrimPrefix(err.Error(), "toml: ")
-	if strings.HasPrefix(message, "slog: level") {
-		return "this key takes " + logLevels
-	}
 	_, wanted, mismatch := strings.Cut(message, " of type ")
 	if !mismatch {
 		return message
@@ -68,7 +87,7 @@ func explainTOML(err *toml.DecodeError) string {
 		wanted = "a whole number, without quotes"
 	case strings.HasPrefix(wanted, "[]"):
 		wanted = "tables, each under a [[header]]"
-	case strings.HasPrefix(wanted, "mount."):
+	case strings.HasPrefix(wanted, "mount."), strings.HasPrefix(wanted, "cli."):
 		wanted = "a table, under a [header]"
 	}
 	return "this key takes " + wanted
@@ -87,7 +106,7 @@ func firstUnknown(t reflect.Type, key []string) (word string, known []string) {
 		fields, found := reflect.VisibleFields(t), false
 		known = nil
 		for _, field := range fields {
-			if tag, _, _ := strings.Cut(field.Tag.Get("toml"), ","); tag != "" && tag != "-" {
+			if tag, _, _ := strings.Cut(field.Tag.Get("toml"), ","); tag != "" && tag != "-" && !slices.Contains(known, tag) {
 				known = append(known, tag)
 				if tag == word {
 					t, found = field.Type, true

@@ -32,7 +32,8 @@ there. Lines that start with # name what a patch cannot show.`,
 		examples: "deepmount diff\ndeepmount diff --step 12\ndeepmount diff before-refactor 12 /src\ndeepmount diff /repo/ | git -C myproject apply -p2 --check",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			step := flags.Uint64("step", 0, "show what step `N` changed")
-			colour := flags.String("color", "auto", "`WHEN` to colour it: auto, always or never")
+			colour := new("auto")
+			wordFlag(flags, "color", "`WHEN` to colour it: auto (the default), always or never", func(when string) error { *colour = when; return nil })
 			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
 			return func(ctx context.Context, e *env, args []string) error {
 				switch {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/backends/policy"
+	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -31,13 +32,17 @@ func addPolicyFlags(flags *pflag.FlagSet, c *mount.Config) {
 	p, given := &c.Policy, 0
 	for _, verb := range []string{"allow", "deny"} {
 		flags.Func(verb, verb+" `OPS:GLOB`, such as read,write:/dir/**; the first rule that matches decides (repeatable)", func(text string) error {
-			_, err := policy.ParseRule(verb == "allow", text)
+			text, err := spec.CleanGlob(text)
+			if err != nil {
+				return err
+			}
+			_, err = policy.ParseRule(verb == "allow", text)
 			p.Rules = slices.Insert(p.Rules, given, verb+" "+text)
 			given++
 			return err
 		})
 	}
-	flags.Func("default-policy", "the `POLICY` where no rule matches: allow (the default) or deny", func(text string) error {
+	wordFlag(flags, "default-policy", "the `POLICY` where no rule matches: allow (the default) or deny", func(text string) error {
 		p.Default = text
 		if text != "allow" && text != "deny" {
 			return errors.New("use allow or deny")

@@ -79,10 +79,10 @@ type logger struct {
 
 func (l *logger) addFilters(flags *pflag.FlagSet) {
 	text := func(name, usage string) {
-		flags.Func(name, usage, func(value string) error { l.query.Set(name, value); return nil })
+		wordFlag(flags, name, usage, func(value string) error { l.query.Set(name, value); return nil })
 	}
 	moment := func(name, usage string) {
-		flags.Func(name, usage, func(value string) error {
+		wordFlag(flags, name, usage, func(value string) error {
 			t, err := parseMoment(value, time.Now())
 			l.query.Set(name, t.Format(time.RFC3339Nano))
 			return err
@@ -90,7 +90,7 @@ func (l *logger) addFilters(flags *pflag.FlagSet) {
 	}
 	moment("since", "only steps from this `TIME` on")
 	moment("until", "only steps up to this `TIME`")
-	text("thread", "only the calls of the thread with this `ID`")
+	flags.Func("thread", "only the calls of the thread with this `ID`", func(id string) error { l.query.Set("thread", id); return nil })
 	text("tool", "only the calls of the tool with this `NAME`")
 	text("kind", "only this `KIND`: tool, process, external, checkpoint, undo, restore or gap")
 }

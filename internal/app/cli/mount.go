@@ -88,6 +88,10 @@ func newLaunch(e *env, configFile string) (launch, error) {
 	if err != nil {
 		return l, err
 	}
+	configFile, err = pathCleaner(l.Cwd)(configFile)
+	if err != nil {
+		return l, usagef("--config: %w", err)
+	}
 	const limit = 1 << 20
 	source := e.stdin
 	switch configFile {

@@ -28,6 +28,8 @@ type settings struct {
 	Foreground bool `toml:"foreground"`
 	Parent     int  `toml:"parent"`
 	JSON       bool `toml:"json"`
+	// Level stands in for Config.LogLevel, so that the key is read as the flag is.
+	Level levelValue `toml:"log-level"`
 
 	configFile string
 	routes     []string
@@ -45,7 +47,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	addPolicyFlags(flags, &s.Config)
 	addHistoryFlags(flags, &s.Config)
 	flags.IntVar(&s.Parent, "parent", s.Parent, "unmount when the process with this `PID` ends")
-	flags.Var((*levelValue)(&s.LogLevel), "log-level", "the least `LEVEL` to log: "+logLevels)
+	flags.Var(&s.Level, "log-level", "the least `LEVEL` to log: "+logLevels)
 	flags.BoolVar(&s.JSON, "json", s.JSON, "print the status as one line of JSON")
 }
 
@@ -56,8 +58,14 @@ const logLevels = "debug, info, warn or error"
 func (l *levelValue) String() string { return strings.ToLower(slog.Level(*l).String()) }
 func (l *levelValue) Type() string   { return "level" }
 
+func (l *levelValue) UnmarshalText(text []byte) error { return l.Set(string(text)) }
+
 func (l *levelValue) Set(text string) error {
-	if (*slog.Level)(l).UnmarshalText([]byte(text)) != nil {
+	text, err := spec.Clean(text)
+	if err != nil {
+		return err
+	}
+	if err := (*slog.Level)(l).UnmarshalText([]byte(text)); err != nil {
 		return errors.New("write " + logLevels)
 	}
 	return nil
@@ -66,7 +74,7 @@ func (l *levelValue) Set(text string) error {
 func (l launch) parseFlags(s *settings) ([]string, error) {
 	flags := newFlagSet(l.Argv[0])
 	s.addFlags(flags)
-	err := flags.Parse(l.Argv[1:])
+	err := parseArgs(flags, l.Argv[1:])
 	return flags.Args(), err
 }
 
@@ -77,7 +85,7 @@ func (l launch) settings() (*settings, error) {
 	if _, err := l.parseFlags(first); err != nil {
 		return nil, usageError{err}
 	}
-	if name := first.configFile; name != "" {
+	if name, _ := pathCleaner(l.Cwd)(first.configFile); name != "" { // newLaunch has checked it
 		base := filepath.Dir(name)
 		if name == "-" || strings.HasPrefix(name, "/dev/") {
 			base = "."
@@ -88,7 +96,14 @@ func (l launch) settings() (*settings, error) {
 		if err := decodeConfig(name, l.ConfigText, s); err != nil {
 			return nil, err
 		}
-		if err := s.Resolve(base); err != nil {
+		for i, route := range s.Routes {
+			var err error
+			s.Routes[i], err = cleanRoute(route, base)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+		}
+		if err := s.resolve(base); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
@@ -99,29 +114,45 @@ func (l launch) settings() (*settings, error) {
 	if len(args) > 0 {
 		s.Dir = args[0]
 	}
-	if s.Dir == "" {
+	if spec.Trim(s.Dir) == "" {
 		return nil, usagef("usage: deepmount %s DIR\nSee `deepmount %[1]s --help`.", l.Argv[0])
 	}
-	if err := s.addRoutes(); err != nil {
+	if err := s.addRoutes(l.Cwd); err != nil {
 		return nil, usageError{err}
 	}
-	if err := s.Resolve(l.Cwd); err != nil {
+	if err := s.resolve(l.Cwd); err != nil {
 		return nil, usageError{err}
 	}
+	s.LogLevel = slog.Level(s.Level)
 	return s, nil
+}
+
+// resolve cleans the settings, and makes their paths absolute.
+func (s *settings) resolve(base string) error {
+	if err := s.clean(base); err != nil {
+		return err
+	}
+	return s.Resolve(base)
 }
 
 // addRoutes adds the routes from the flags. One replaces the file's route with
 // the same match.
-func (s *settings) addRoutes() error {
+func (s *settings) addRoutes(base string) error {
 	var routes []mount.Route
 	var texts []string
 	for _, text := range s.routes {
 		matchText, specText, ok := strings.Cut(text, "=")
 		if !ok || matchText == "" || strings.Contains(matchText, "://") {
+			if _, err := spec.Clean(spec.Redact(text)); err != nil {
+				return fmt.Errorf("route: %w", err)
+			}
 			return fmt.Errorf("route %q is not MATCH=SPEC: write it like /results/=bolt:results.db", spec.Redact(text))
 		}
-		routes, texts = append(routes, mount.Route{Match: matchText, Spec: specText}), append(texts, matchText)
+		route, err := cleanRoute(mount.Route{Match: matchText, Spec: specText}, base)
+		if err != nil {
+			return err
+		}
+		routes, texts = append(routes, route), append(texts, route.Match)
 	}
 	matches, err := spec.ParseMatches(texts)
 	if err != nil {

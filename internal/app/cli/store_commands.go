@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 	"time"
 
@@ -25,7 +24,11 @@ func storeCommands() []command {
 
 // parseStore reads the SPEC of a store that outlives a mount.
 func parseStore(text string) (spec.Spec, error) {
-	s, err := spec.Parse(strings.TrimSpace(text))
+	text, err := spec.CleanSpec(text, existsFrom("."))
+	if err != nil {
+		return spec.Spec{}, usageError{err}
+	}
+	s, err := spec.Parse(text)
 	if err == nil {
 		err = mount.CheckSpec(text)
 	}

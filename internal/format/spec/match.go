@@ -12,6 +12,9 @@ import (
 // MaxRoutes is the most routes that a workspace can have.
 const MaxRoutes = 250
 
+// globCharacters make a MATCH a rule.
+const globCharacters = "*?[{"
+
 // Match is the MATCH of a route: a prefix or a glob rule.
 type Match struct {
 	text string
@@ -23,7 +26,7 @@ type Match struct {
 
 // ParseMatch reads one MATCH.
 func ParseMatch(text string) (Match, error) {
-	if strings.ContainsAny(text, "*?[{") {
+	if strings.ContainsAny(text, globCharacters) {
 		return parseRule(text)
 	}
 	if !strings.HasPrefix(text, "/") {
