@@ -148,7 +148,7 @@ func (s *store) Allocate(_ context.Context, id backends.ID, mode backends.Alloca
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	// Nothing is set aside, but what plainly cannot fit is refused now.
-	if mode&backends.AllocateZero == 0 && length-n.data.Used() > s.limit-s.used.Load() {
+	if mode&backends.AllocateZero == 0 && length-n.data.Used() > s.space.Free() {
 		return syscall.ENOSPC
 	}
 	s.shrink(n, func() {

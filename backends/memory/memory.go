@@ -29,8 +29,7 @@ type Options struct {
 const nodeCost = 384
 
 type store struct {
-	limit   int64
-	used    atomic.Int64
+	space   tree.Quota
 	version atomic.Uint64
 
 	// mu guards nodes, lastID, and each node's tree fields. It ranks above the
@@ -68,9 +67,9 @@ var (
 
 // New returns an empty backend.
 func New(opts Options) backends.Backend {
-	s := &store{limit: opts.MaxSize, lastID: backends.Root}
-	if s.limit <= 0 {
-		s.limit = totalRAM() / 2
+	s := &store{space: tree.Quota{Limit: opts.MaxSize}, lastID: backends.Root}
+	if s.space.Limit <= 0 {
+		s.space.Limit = totalRAM() / 2
 	}
 	// A version read before a remount must not match a file written after it.
 	s.version.Store(rand.Uint64() >> 1)
@@ -102,15 +101,18 @@ func (s *store) Info() backends.Info { return backends.Info{Kind: "memory"} }
 
 // charge takes n bytes of the limit, or gives them back if n is negative.
 func (s *store) charge(n int64) error {
-	if used := s.used.Add(n); used > s.limit && n > 0 {
-		s.used.Add(-n)
+	taken := s.space.Take(n)
+	if !taken {
 		return syscall.ENOSPC
 	}
 	return nil
 }
 
+// ChargeTo implements [tree.Charged].
+func (s *store) ChargeTo(q *tree.Quota) { s.space.Parent = q }
+
 func (s *store) refund(n int64) {
-	s.used.Add(-n)
+	s.space.Take(-n)
 	trim.Freed(n)
 }
 
@@ -267,8 +269,7 @@ func (s *store) Sync(context.Context, backends.ID) error { return nil }
 func (s *store) Usage(context.Context, backends.ID) (backends.Usage, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	used := s.used.Load()
-	free := uint64(max(0, s.limit-used))
+	used, free := s.space.Used(), uint64(max(0, s.space.Free()))
 	return backends.Usage{Used: uint64(used), Free: free, Nodes: uint64(len(s.nodes)), FreeNodes: free / nodeCost}, nil
 }
 
@@ -276,6 +277,6 @@ func (s *store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.nodes = nil
-	trim.Freed(s.used.Load())
+	s.refund(s.space.Used())
 	return nil
 }
