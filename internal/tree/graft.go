@@ -149,6 +149,19 @@ func (b *Branch) Outer(inner backends.ID) backends.ID {
 	return 0
 }
 
+// Lend gives a node that the caller has referenced in the branch's own backend an
+// ID in the graft too, until giveBack is called. Once the branch is detached,
+// calls with that ID fail with ESTALE.
+func (b *Branch) Lend(inner backends.ID) (outer backends.ID, giveBack func()) {
+	outer = cmp.Or(b.count(inner), b.graft.ids.ID(0))
+	return outer, func() { b.graft.uncount(outer, 1) }
+}
+
+// Inner turns the graft's attributes of a lent node back into the backend's own.
+func (b *Branch) Inner(attr backends.Attr, inner backends.ID) backends.Attr {
+	return b.present(attr, inner) // The mask undoes itself.
+}
+
 // Referenced returns how many of the branch's nodes are referenced through the graft.
 func (b *Branch) Referenced() int {
 	b.graft.mu.RLock()
