@@ -38,6 +38,18 @@ func Holders(dir string) []Holder {
 	return holders
 }
 
+// IsWorkedIn reports whether a process that we may inspect has its current
+// directory at or below dir. It is much quicker than [Holders].
+func IsWorkedIn(dir string) bool {
+	procs, _ := os.ReadDir("/proc")
+	for _, proc := range procs {
+		if cwd, err := os.Readlink(filepath.Join("/proc", proc.Name(), "cwd")); err == nil && tree.Within(cwd, dir) {
+			return true
+		}
+	}
+	return false
+}
+
 func holds(proc, dir string) string {
 	links := [][2]string{{"cwd", "works in %q"}, {"root", "has %q as its root"}, {"exe", "runs %q"}}
 	fds, _ := os.ReadDir(filepath.Join(proc, "fd"))

@@ -85,6 +85,15 @@ func listed(yield func(file string, w Running) bool) {
 	}
 }
 
+// Sockets returns the sockets on the list, without asking who still listens.
+func Sockets() []string {
+	var sockets []string
+	for _, w := range listed {
+		sockets = append(sockets, w.Socket)
+	}
+	return sockets
+}
+
 // Forget takes the earlier users of a socket off the list.
 func Forget(socket string) {
 	for file, w := range listed {
