@@ -36,6 +36,11 @@ type Config struct {
 	Exec    Exec    `toml:"exec"`
 	History History `toml:"history"`
 
+	// PerThread asks for a workspace per thread, at Dir/THREAD. [MountHost] and
+	// [ServeHost] imply it, and [Mount] and [Serve] refuse it.
+	PerThread bool    `toml:"per-thread"`
+	Threads   Threads `toml:"threads"`
+
 	// LogLevel is the least level that goes to the log in the state directory.
 	LogLevel slog.Level `toml:"log-level"`
 	// Logger, if set, is used instead of that log.
@@ -44,6 +49,8 @@ type Config struct {
 	// Ready, if set, is the last step of the start. If it fails, so does the
 	// start, which unlike an unmount leaves alone what an earlier mount left.
 	Ready func(*Workspace) error `toml:"-"`
+	// HostReady takes the place of Ready in the start of a [Host].
+	HostReady func(*Host) error `toml:"-"`
 }
 
 // Route gives part of the workspace to a backend.
@@ -114,7 +121,7 @@ func (c Config) complete() (Config, error) {
 		return c, err
 	}
 	if len(c.Routes) == 0 {
-		results := spec.Spec{Kind: "bolt", Target: filepath.Join(c.State, "results.db")}
+		results := spec.Spec{Kind: "bolt", Target: defaultResults(c)}
 		c.Routes = []Route{{Match: "/tmp/", Spec: "memory"}, {Match: "/results/", Spec: results.Text()}}
 	}
 	texts := make([]string, len(c.Routes))

@@ -106,12 +106,14 @@ func (w *Workspace) checkExec() error {
 func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backends.Backend, err error) {
 	e := w.config.Exec
 	opts := shell.Options{Mountpoint: w.config.Dir, Env: e.environment()}
-	switch e.Mode {
-	case "":
+	switch {
+	case e.Mode == "":
 		return b, nil
-	case modeShell:
+	case e.Mode == modeShell:
 		w.exec.local, err = shell.NewHost(b, opts)
-	case modeSandbox:
+	case e.Mode == modeSandbox && w.parent != nil:
+		w.exec.local, err = w.parent.exec.local.(sandboxLender).Another(b, w.config.Dir)
+	case e.Mode == modeSandbox:
 		w.exec.local, err = shell.NewSandbox(b, shell.SandboxOptions{
 			Options: opts, Scratch: filepath.Join(w.config.State, "sandbox"), Network: e.Network, Paths: e.Paths, Hide: w.secretPlaces(),
 			NoTmp: !w.policy.Allows(policy.Read|policy.Write, "/tmp/file"), MaxMemory: int64(e.MaxMemory), MaxProcesses: e.MaxProcesses,
@@ -125,16 +127,23 @@ func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backend
 	return w.exec.local, err
 }
 
+// sandboxLender is what [shell.NewSandbox] returns.
+type sandboxLender interface {
+	Another(inner backends.Backend, mountpoint string) (shell.Backend, error)
+}
+
 // secretPlaces returns what lists the host paths that no sandbox may see.
 func (w *Workspace) secretPlaces() func() []string {
 	places := []string{w.config.State, state.Spare()}
 	if home := state.Home(); home != "" {
 		places = append(places, home)
 	}
-	// The files behind a route would be a way around the rules.
+	// The files behind a route would be a way around the rules, or into other threads.
 	for _, route := range w.config.Routes {
-		if k, s, err := parseSpec(route.Spec, "/"); err == nil && w.policy != nil {
-			places = append(places, k.paths(s)...)
+		if k, s, err := parseSpec(route.Spec, "/"); err == nil && (w.policy != nil || w.config.PerThread) {
+			for _, path := range k.paths(s) {
+				places = append(places, spec.FixedPart(path))
+			}
 		}
 	}
 	for i, place := range places {
@@ -144,8 +153,8 @@ func (w *Workspace) secretPlaces() func() []string {
 	}
 	return func() []string {
 		all := slices.Clone(places)
-		for _, other := range state.List(func(mountpoint string) bool { return mountpoint != w.config.Dir }) {
-			all = append(all, filepath.Dir(other.Socket))
+		for _, socket := range state.Sockets() {
+			all = append(all, filepath.Dir(socket))
 		}
 		return all
 	}
@@ -175,7 +184,7 @@ func (w *Workspace) grantExecute(opts *tools.Options) {
 // unmountWithCommands ends the running commands and the mount. An unmount that
 // other processes will have refused leaves the commands running.
 func (w *Workspace) unmountWithCommands(force bool) error {
-	if w.exec.local == nil {
+	if !w.config.Exec.isLocal() {
 		return w.fuse.Unmount(force)
 	}
 	heldByOthers := func() bool { return slices.ContainsFunc(mounts.Holders(w.config.Dir), isOutsider) }
@@ -185,8 +194,16 @@ func (w *Workspace) unmountWithCommands(force bool) error {
 			return err
 		}
 	}
-	w.exec.local.Stop()
+	w.stopCommands()
 	return w.fuse.Unmount(force)
+}
+
+// stopCommands ends the commands on this machine, those of the children too.
+func (w *Workspace) stopCommands() {
+	w.children.eachOpen((*Workspace).stopCommands)
+	if w.exec.local != nil {
+		w.exec.local.Stop()
+	}
 }
 
 func isOutsider(h mounts.Holder) bool {

@@ -34,47 +34,70 @@ func Mount(ctx context.Context, c Config) (*Workspace, error) { return start(ctx
 func Serve(ctx context.Context, c Config) (*Workspace, error) { return start(ctx, c, false) }
 
 func start(ctx context.Context, c Config, mounted bool) (*Workspace, error) {
+	if c.PerThread {
+		return nil, errors.New("PerThread asks for many workspaces: call MountHost or ServeHost")
+	}
+	w, err := newWorkspace(c, mounted)
+	if err != nil {
+		return nil, err
+	}
+	w.warnOfTemplates()
+	if err := w.start(ctx, w.assemble); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func newWorkspace(c Config, mounted bool) (*Workspace, error) {
 	c, err := c.complete()
 	if err != nil {
 		return nil, err
 	}
-	w := &Workspace{config: c, mounted: mounted, started: time.Now(), done: make(chan struct{})}
+	return &Workspace{config: c, mounted: mounted, started: time.Now(), done: make(chan struct{})}, nil
+}
+
+// start checks the settings, takes the state directory, has assemble make the
+// backend, and mounts that.
+func (w *Workspace) start(ctx context.Context, assemble func(context.Context) error) error {
+	c, mounted := w.config, w.mounted
 	places, err := w.checkPlaces()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	release, err := state.ClaimStart(c.Dir)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer release()
 	for _, check := range []func() error{w.checkPolicy, w.checkExec, w.checkHistory, w.checkMountpoint} {
 		if err := check(); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if mounted {
 		places = append(places, c.Dir)
 	}
 	made := missing(append(places, c.State)...)
-	if err := w.open(ctx); err != nil {
+	if err := w.open(ctx, assemble); err != nil {
 		w.abandonSandboxes()
 		err = errors.Join(err, w.release())
 		w.removeMade(made)
-		return nil, err
+		return err
 	}
-	w.warnOfSandboxes()
+	if !c.PerThread {
+		w.warnOfSandboxes()
+	}
 	w.log.Info("started", "mountpoint", c.Dir, "mounted", mounted)
 	if c.Ready != nil {
 		if err := c.Ready(w); err != nil {
 			w.abandonSandboxes()
-			return nil, errors.Join(err, w.Close())
+			return errors.Join(err, w.Close())
 		}
 	}
 	if mounted {
 		go w.finishOnUnmount()
 	}
-	return w, nil
+	return nil
 }
 
 // removeMade takes away what a failed start made. A directory that has gained
@@ -92,8 +115,8 @@ func (w *Workspace) removeMade(made []string) {
 	}
 }
 
-// open builds the stack from the bottom up. After a failure, release undoes it.
-func (w *Workspace) open(ctx context.Context) error {
+// open takes what the process needs once. After a failure, release undoes it.
+func (w *Workspace) open(ctx context.Context, assemble func(context.Context) error) error {
 	var err error
 	w.lock, err = state.Lock(w.config.State)
 	if err != nil {
@@ -107,15 +130,8 @@ func (w *Workspace) open(ctx context.Context) error {
 		}
 		w.logFile, w.log = file, slog.New(slog.NewJSONHandler(file, &slog.HandlerOptions{Level: w.config.LogLevel}))
 	}
-	if err := w.openRoutes(ctx); err != nil {
+	if err := assemble(ctx); err != nil {
 		return err
-	}
-	for _, wrap := range []func(context.Context, backends.Backend) (backends.Backend, error){w.wrapHistory, w.wrapPolicy, w.wrapExec} {
-		wrapped, err := wrap(ctx, w.backend)
-		if err != nil {
-			return err
-		}
-		w.backend = wrapped
 	}
 	if w.mounted {
 		if err := w.attach(); err != nil {
@@ -126,6 +142,21 @@ func (w *Workspace) open(ctx context.Context) error {
 	return nil
 }
 
+// assemble builds the stack from the bottom up. After a failure, closeStores undoes it.
+func (w *Workspace) assemble(ctx context.Context) error {
+	if err := w.openRoutes(ctx); err != nil {
+		return err
+	}
+	for _, wrap := range []func(context.Context, backends.Backend) (backends.Backend, error){w.wrapHistory, w.wrapPolicy, w.wrapExec} {
+		wrapped, err := wrap(ctx, w.backend)
+		if err != nil {
+			return err
+		}
+		w.backend = wrapped
+	}
+	return nil
+}
+
 func (w *Workspace) openRoutes(ctx context.Context) error {
 	var routes []router.Route
 	for _, given := range w.config.Routes {
@@ -133,7 +164,7 @@ func (w *Workspace) openRoutes(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("route %s: %w", given.Match, err)
 		}
-		r := route{match: given.Match, spec: spec.Redact(given.Spec), store: b}
+		r := route{match: given.Match, spec: spec.Redact(given.Spec), store: b, shared: slices.Contains(w.sharedRoutes, given.Match)}
 		b, r.readings = meter.New(b)
 		w.routes, routes = append(w.routes, r), append(routes, router.Route{Match: given.Match, Backend: b})
 	}

@@ -28,6 +28,9 @@ type Status struct {
 	Warnings []string      `json:"warnings,omitempty"`
 	// Requests counts the kernel's requests by operation.
 	Requests map[string]uint64 `json:"requests,omitempty"`
+	// Thread is set in the status of a thread's workspace, and Threads in a host's.
+	Thread  string         `json:"thread,omitempty"`
+	Threads *ThreadsStatus `json:"threads,omitempty"`
 }
 
 // RouteStatus is the state of one route.
@@ -38,6 +41,8 @@ type RouteStatus struct {
 	Spec       string `json:"spec"`
 	Persistent bool   `json:"persistent"`
 	ReadOnly   bool   `json:"read_only"`
+	// Shared is true if other threads have the same store.
+	Shared bool `json:"shared,omitempty"`
 	// Usage is left out for a remote route, or one that does not answer at once.
 	Usage *Usage `json:"usage,omitempty"`
 	// Calls is by kind of call: lookup, list, read, write, change and sync.
@@ -67,7 +72,8 @@ func (w *Workspace) Status() Status {
 		Mountpoint: w.config.Dir, PID: os.Getpid(), State: w.config.State, Version: process.Version,
 		Started: w.started, Mounted: w.mounted, Exec: w.execMode(), Warnings: slices.Concat(w.warnings, w.historyWarnings()),
 	}
-	if w.fuse != nil {
+	s.Thread = w.thread
+	if w.fuse != nil && w.parent == nil {
 		s.Requests = w.fuse.Requests()
 	}
 	for _, r := range w.routes {
@@ -76,15 +82,21 @@ func (w *Workspace) Status() Status {
 	return s
 }
 
+// addCalls adds the route's calls to totals, which are by kind of call.
+func (r route) addCalls(totals map[string]Calls) {
+	for kind, own := range r.readings() {
+		sum := totals[kind]
+		totals[kind] = Calls{sum.Count + own.Calls, sum.Errors + own.Faults, sum.Seconds + own.Time.Seconds(), max(sum.SlowestSeconds, own.Slowest.Seconds())}
+	}
+}
+
 func (w *Workspace) routeStatus(r route) RouteStatus {
 	info := r.store.Info()
 	s := RouteStatus{
 		Match: r.match, Backend: info.Kind, Spec: r.spec, Persistent: info.Persistent, ReadOnly: info.ReadOnly,
-		Calls: map[string]Calls{},
+		Shared: r.shared, Calls: map[string]Calls{},
 	}
-	for kind, total := range r.readings() {
-		s.Calls[kind] = Calls{total.Calls, total.Faults, total.Time.Seconds(), total.Slowest.Seconds()}
-	}
+	r.addCalls(s.Calls)
 	locked := w.inUse.TryRLock()
 	if !locked {
 		return s // the stores are being closed

@@ -36,6 +36,13 @@ type Workspace struct {
 	exec    execState
 	history historyState
 
+	// A workspace that another shows has that one's log and mount, and no lock.
+	parent   *Workspace
+	children *children // nil if it shows none
+	thread   string    // the ID of the thread that it belongs to, if any
+	// sharedRoutes are the MATCHes of the routes that other threads have too.
+	sharedRoutes []string
+
 	// ending is held by whoever is taking the workspace down. The stores stay
 	// open while inUse is held for reading.
 	ending    sync.Mutex
@@ -49,6 +56,7 @@ type route struct {
 	match, spec string // spec has no secrets
 	store       backends.Backend
 	readings    func() map[string]meter.Reading
+	shared      bool // other threads have this store too
 }
 
 // Discarded is what a route that is not persistent held at the end.
@@ -89,6 +97,9 @@ func (w *Workspace) ended() bool {
 }
 
 func (w *Workspace) end(force bool) ([]Discarded, error) {
+	if w.parent != nil {
+		return nil, errors.New("a thread's workspace ends with its host: unmount that, or delete the thread")
+	}
 	w.ending.Lock()
 	defer w.ending.Unlock()
 	if w.ended() {
@@ -106,13 +117,20 @@ func (w *Workspace) end(force bool) ([]Discarded, error) {
 			return nil, err
 		}
 	}
+	w.finish(func() error {
+		w.discarded = w.volatile()
+		return errors.Join(err, w.release())
+	})
+	return w.discarded, w.endErr
+}
+
+// finish ends the calls in flight, and then has release close the stores.
+func (w *Workspace) finish(release func() error) {
 	w.tools.Close()
 	w.inUse.Lock()
 	defer w.inUse.Unlock()
-	w.discarded = w.volatile()
-	w.endErr = errors.Join(err, w.release())
+	w.endErr = release()
 	close(w.done)
-	return w.discarded, w.endErr
 }
 
 func (w *Workspace) finishOnUnmount() {
@@ -123,28 +141,37 @@ func (w *Workspace) finishOnUnmount() {
 func (w *Workspace) volatile() []Discarded {
 	var all []Discarded
 	for _, r := range w.routes {
-		if info := r.store.Info(); !info.Persistent {
-			d := Discarded{Match: r.match}
-			if !info.Remote {
-				usage, _ := r.store.Usage(context.Background(), backends.Root)
-				d.Entries, d.Bytes = max(usage.Nodes, 1)-1, usage.Used
-			}
-			all = append(all, d)
+		if !r.store.Info().Persistent {
+			all = append(all, discardedOf(r.match, r.store))
 		}
 	}
 	return all
 }
 
-// release closes as much of the stack as was opened, and lets go of the state.
-func (w *Workspace) release() error {
-	var err error
-	if w.backend != nil {
-		err = w.backend.Close()
-	} else {
-		for _, r := range w.routes {
-			err = errors.Join(err, r.store.Close())
-		}
+func discardedOf(match string, store backends.Backend) Discarded {
+	d := Discarded{Match: match}
+	if !store.Info().Remote {
+		usage, _ := store.Usage(context.Background(), backends.Root)
+		d.Entries, d.Bytes = max(usage.Nodes, 1)-1, usage.Used
 	}
+	return d
+}
+
+// closeStores closes as much of the stack as was opened.
+func (w *Workspace) closeStores() error {
+	if w.backend != nil {
+		return w.backend.Close()
+	}
+	var err error
+	for _, r := range w.routes {
+		err = errors.Join(err, r.store.Close())
+	}
+	return err
+}
+
+// release closes the stores, and lets go of the state.
+func (w *Workspace) release() error {
+	err := w.closeStores()
 	if w.log != nil && err != nil {
 		w.log.Error("stopped with data not stored", "error", err)
 	} else if w.log != nil {

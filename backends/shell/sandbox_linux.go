@@ -42,6 +42,8 @@ type sandbox struct {
 	etc     *etc
 	devices devices
 	user    identity
+	// borrowed is true if the scratch directory is another sandbox's.
+	borrowed bool
 }
 
 // NewSandbox returns inner with an executor that runs each command under
@@ -97,9 +99,26 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 	return err
 }
 
+// Another returns a sandbox with the same settings for another backend, which is
+// mounted elsewhere. It costs no more than a few allocations, as it borrows this
+// one's view of the host, and so must be closed first.
+func (s *sandbox) Another(inner backends.Backend, mountpoint string) (Backend, error) {
+	other := *s
+	other.runner, other.opts.Mountpoint, other.borrowed = newRunner(), mountpoint, true
+	var err error
+	other.placeholders, err = newPlaceholders(inner, s.view.points())
+	if err != nil {
+		return nil, err
+	}
+	return &other, nil
+}
+
 func withFix(err error) error { return fmt.Errorf("%w; %s", err, process.BubblewrapFix(err.Error())) }
 
 func (s *sandbox) clean() error {
+	if s.borrowed {
+		return nil
+	}
 	return errors.Join(os.RemoveAll(string(s.devices)), os.RemoveAll(s.opts.Scratch))
 }
 

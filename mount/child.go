@@ -1,0 +1,239 @@
+package mount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/host/mounts"
+	"github.com/deepmount/deepmount/internal/tree"
+	"github.com/deepmount/deepmount/internal/tree/lazy"
+)
+
+// children are the workspaces that another one, their parent, shows in one of its
+// directories. They share its FUSE connection, log and rules, and each has its
+// own routes, history, sandbox and tools. A closed one is only a little memory.
+type children struct {
+	parent *Workspace
+	graft  *tree.Graft
+	pool   *lazy.Pool
+	// dir and path are the directory that shows them, in the graft and in the parent.
+	dir  backends.ID
+	path string
+
+	mu     sync.RWMutex
+	byName map[string]*child
+}
+
+// furnisher supplies what is particular to one child.
+type furnisher interface {
+	// furnish opens the routes of a workspace that is being opened, and puts them
+	// in its config with their Backend set. After a failure, none is open.
+	furnish(ctx context.Context, w *Workspace) error
+	// opened has the last word on the assembled workspace, before its tools are
+	// made. If err is set, the opening has failed and w is closed.
+	opened(w *Workspace, err error)
+	// closed follows each opening that succeeded.
+	closed(w *Workspace, err error)
+}
+
+// child is one of them. It is the [lazy.Source] of its tree.
+type child struct {
+	siblings    *children
+	name, state string
+	furnisher   furnisher
+	tree        *lazy.Tree
+	branch      *tree.Branch
+	workspace   atomic.Pointer[Workspace] // nil while it is closed
+}
+
+// add shows a child, closed. state is the directory for its history.
+func (cs *children) add(name, state string, f furnisher, used time.Time) *child {
+	c := &child{siblings: cs, name: name, state: state, furnisher: f}
+	c.tree = cs.pool.New(c, used)
+	c.branch = cs.graft.Attach(path.Join(cs.path, name), c.tree)
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if cs.byName == nil {
+		cs.byName = map[string]*child{}
+	}
+	cs.byName[name] = c
+	return c
+}
+
+func (cs *children) named(name string) *child {
+	cs.mu.RLock()
+	defer cs.mu.RUnlock()
+	return cs.byName[name]
+}
+
+func (cs *children) all() []*child {
+	if cs == nil {
+		return nil
+	}
+	cs.mu.RLock()
+	defer cs.mu.RUnlock()
+	return slices.Collect(maps.Values(cs.byName))
+}
+
+// lookup answers for a name in their directory, and opens nothing.
+func (cs *children) lookup(ctx context.Context, name string) (backends.Attr, error) {
+	c := cs.named(name)
+	if c == nil {
+		return backends.Attr{}, syscall.ENOENT
+	}
+	return c.branch.Enter(ctx)
+}
+
+// entries lists their directory.
+func (cs *children) entries() []backends.Entry {
+	var entries []backends.Entry
+	for _, c := range cs.all() {
+		entries = append(entries, c.branch.Entry())
+	}
+	return entries
+}
+
+// eachOpen runs f on the workspaces that are open, all at once.
+func (cs *children) eachOpen(f func(*Workspace)) {
+	var wg sync.WaitGroup
+	for _, c := range cs.all() {
+		if w := c.workspace.Load(); w != nil {
+			wg.Go(func() { f(w) })
+		}
+	}
+	wg.Wait()
+}
+
+// end closes them all for good, once the kernel has gone.
+func (cs *children) end() error {
+	all := cs.all()
+	errs := make([]error, len(all))
+	var wg sync.WaitGroup
+	for i, c := range all {
+		wg.Go(func() {
+			if err := c.tree.End(); err != nil {
+				errs[i] = fmt.Errorf("%s: %w", c.name, err)
+			}
+		})
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}
+
+// hold returns the child's workspace, which stays open until release.
+func (c *child) hold(ctx context.Context) (w *Workspace, release func(), err error) {
+	release, err = c.tree.Hold(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	w = c.workspace.Load()
+	if w == nil {
+		release()
+		return nil, nil, lazy.ErrEnded
+	}
+	return w, release, nil
+}
+
+// announce tells the kernel that the child's name has come or gone, and waits
+// until it knows. With no path, the change raises no watcher's event, which would
+// have the kernel cache the name again.
+func (c *child) announce(op backends.ChangeOp) {
+	cs := c.siblings
+	cs.graft.Announce(backends.Change{Op: op, Dir: cs.dir, Name: c.name, IsDir: true})
+	_ = cs.parent.backend.Sync(context.Background(), cs.dir) // only for its wait
+}
+
+// remove ends the child and takes its name away, whatever uses it.
+func (c *child) remove() error {
+	cs := c.siblings
+	cs.mu.Lock()
+	delete(cs.byName, c.name)
+	cs.mu.Unlock()
+	if w := c.workspace.Load(); w != nil {
+		w.stopCommands()
+	}
+	c.announce(backends.Removed)
+	c.branch.Detach()
+	return c.tree.End()
+}
+
+func (c *child) hostPath() string {
+	return filepath.Join(c.siblings.parent.config.Dir, c.siblings.path, c.name)
+}
+
+// Open assembles the workspace, and returns the top of its stack.
+func (c *child) Open(ctx context.Context) (backends.Backend, error) {
+	parent := c.siblings.parent
+	w := &Workspace{
+		config: parent.config, mounted: parent.mounted, started: time.Now(), done: make(chan struct{}),
+		parent: parent, log: parent.log.With(slog.String("workspace", c.name)), fuse: parent.fuse, policy: parent.policy,
+	}
+	w.config.Dir, w.config.State, w.history.exclude = c.hostPath(), c.state, parent.history.exclude
+	err := c.furnisher.furnish(ctx, w)
+	if err == nil {
+		err = w.assemble(ctx)
+	}
+	if err != nil {
+		err = errors.Join(err, w.closeStores())
+		c.furnisher.opened(w, err)
+		return nil, err
+	}
+	top := w.backend
+	if w.fuse != nil {
+		w.backend = shown{Backend: top, branch: c.branch, parent: parent}
+	}
+	c.furnisher.opened(w, nil)
+	w.tools = w.newTools()
+	c.workspace.Store(w)
+	return top, nil
+}
+
+// Drain stores what is pending, and has the kernel forget the workspace. It
+// would keep its nodes, and the names that it found missing, for ever.
+func (c *child) Drain() error {
+	if err := c.tree.Sync(context.Background(), backends.All); err != nil {
+		return err
+	}
+	held := c.branch.Referenced()
+	if held == 0 {
+		return nil
+	}
+	if mounts.IsWorkedIn(c.hostPath()) {
+		return errReferenced // the process would lose the path of its directory
+	}
+	c.announce(backends.Removed)
+	// The kernel's FORGETs follow. What an open file or a watcher holds, it keeps.
+	for pause := 100 * time.Microsecond; pause < 500*time.Millisecond; pause *= 2 {
+		left := c.branch.Referenced()
+		if left == 0 {
+			return nil
+		}
+		if left < held {
+			held, pause = left, time.Millisecond
+		}
+		time.Sleep(pause)
+	}
+	return errReferenced
+}
+
+var errReferenced = errors.New("a process is using the workspace")
+
+// Close takes the workspace apart.
+func (c *child) Close() error {
+	w := c.workspace.Swap(nil)
+	w.stopCommands()
+	w.finish(w.closeStores)
+	c.furnisher.closed(w, w.endErr)
+	return w.endErr
+}
