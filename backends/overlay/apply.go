@@ -27,6 +27,10 @@ const applyTemp = backends.TempPrefix + "apply"
 func (b *Backend) Apply(ctx context.Context, force bool) ([]Change, error) {
 	b.pause()
 	defer b.mu.Unlock()
+	if root, err := b.stat(ctx, b.root); err == nil {
+		b.stillRoot.Store(&root)
+		defer b.stillRoot.Store(nil)
+	}
 	p, err := b.approve(ctx, force)
 	if err == nil && len(p.moved) > 0 {
 		err = b.copyUpMoved(ctx)
@@ -59,6 +63,7 @@ func (b *Backend) Apply(ctx context.Context, force bool) ([]Change, error) {
 	if err != nil {
 		return nil, err
 	}
+	b.stillRoot.Store(nil) // the feed is about to tell of a new one
 	return describe(p.Changes), b.reset(context.WithoutCancel(ctx))
 }
 

@@ -60,6 +60,9 @@ func write[T any](ctx context.Context, b *Backend, id backends.ID, f func(backen
 
 // Stat implements [backends.Backend].
 func (b *Backend) Stat(ctx context.Context, id backends.ID) (backends.Attr, error) {
+	if root := b.stillRoot.Load(); root != nil && id == backends.Root {
+		return *root, nil
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	n, err := b.node(id)

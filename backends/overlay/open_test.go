@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/backendtest"
@@ -150,5 +151,41 @@ func BenchmarkNew(b *testing.B) {
 				check(b, o.Close())
 			}
 		})
+	}
+}
+
+// slowSync runs a function when it is synced.
+type slowSync struct {
+	backends.Backend
+	meanwhile func()
+}
+
+func (s slowSync) Sync(context.Context, backends.ID) error {
+	s.meanwhile()
+	return nil
+}
+
+func TestTheRootAnswersDuringAnApply(t *testing.T) {
+	var b *Backend
+	answers := 0
+	b, err := New(slowSync{filled(t), func() {
+		done := make(chan error, 1)
+		go func() {
+			_, err := b.Stat(t.Context(), backends.Root)
+			done <- err
+		}()
+		select {
+		case err := <-done:
+			check(t, err)
+			answers++
+		case <-time.After(time.Minute):
+		}
+	}}, Options{})
+	check(t, err)
+	check(t, run(t.Context(), b, "mkdir d"))
+	_, err = b.Apply(t.Context(), false)
+	check(t, errors.Join(err, b.Close()))
+	if answers == 0 {
+		t.Error("it waited for the apply")
 	}
 }

@@ -27,6 +27,9 @@ type Backend struct {
 	// It is set under mu. Calls that do not take mu find it in made.
 	upper backends.Backend
 	made  atomic.Pointer[backends.Backend]
+	// stillRoot answers for the root while Apply holds mu, since the directory
+	// above the overlay cannot be listed without it.
+	stillRoot atomic.Pointer[backends.Attr]
 	// inbox holds what must not wait for mu: forgets, and news from below.
 	inbox *pace.Queue[func()]
 	// generation counts the changes below after which a path may lead to another directory.

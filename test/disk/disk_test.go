@@ -119,3 +119,40 @@ func TestAnotherDeviceInside(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestTheRouteFollowsItsPath(t *testing.T) {
+	w, backing := mountDisk(t)
+	w.AllowErrors = true
+	w.Write("disk/dir/file", "old")
+	open, err := os.OpenFile(w.Path("disk/dir/file"), os.O_WRONLY, 0)
+	harness.Check(t, err)
+	defer open.Close()
+	before := harness.Sh(t, backing, snapshot).OK(t)
+	harness.Sh(t, w.Base, "mv backing aside").OK(t)
+	if _, err := open.WriteString("late"); err == nil {
+		t.Error("a write to an open file succeeded")
+	}
+	harness.Sh(t, w.Dir, "echo x >disk/new").Fails(t, 1, "No such file")
+	w.Run("status").Fails(t, 0, "is gone")
+
+	harness.Sh(t, w.Base, "cp -a aside fresh; echo x >fresh/new; mv fresh backing").OK(t)
+	want := harness.Sh(t, backing, snapshot).OK(t)
+	harness.Eventually(t, "the mount shows the new directory", func() bool { return harness.Sh(t, w.Path("disk"), snapshot).Stdout == want })
+	w.Write("disk/dir/file", "new")
+	if got := harness.Sh(t, w.Base, "cat backing/dir/file; cd aside; "+snapshot).OK(t); got != "new"+before {
+		t.Errorf("the two directories hold %q", got)
+	}
+}
+
+func TestMvKeepsATreeWhoseCopyCannotBeCommitted(t *testing.T) {
+	w := harness.Mount(t, "-r", "/disk/=disk:backing", "-r", "/bolt/=bolt:store.db")
+	w.AllowErrors = true
+	w.Write("disk/dir/file", "text")
+	harness.Sh(t, w.Base, "mv store.db aside.db").OK(t)
+	harness.Sh(t, w.Dir, "mv disk/dir bolt/").Fails(t, 1, "Input/output error")
+	if got := w.Read("disk/dir/file"); got != "text" {
+		t.Errorf("the source holds %q", got)
+	}
+	harness.Sh(t, w.Base, "mv aside.db store.db").OK(t)
+	w.Sh("rm -rf bolt/dir; mv disk/dir bolt/; test ! -e disk/dir -a -s bolt/dir/file")
+}

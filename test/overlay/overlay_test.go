@@ -201,3 +201,15 @@ func TestBadInput(t *testing.T) {
 	}
 	same(t, "the directory", p.below(snapshot), before)
 }
+
+func TestADirectoryThatBothSidesMadeShowsBoth(t *testing.T) {
+	p := mountProject(t)
+	p.Sh("cd repo; mkdir -p docs/api; touch docs/api/agent; rm -r src; mkdir src; ls -R")
+	p.below("mkdir -p docs/api; touch docs/api/person docs/top src/person")
+	const list, want = "find docs src -type f | sort", "docs/api/agent\ndocs/api/person\ndocs/top\nsrc/person\n"
+	harness.Eventually(t, "both sides show", func() bool { return harness.Sh(t, p.Path("repo"), list).Stdout == want })
+	p.Run("apply", "/repo/").OK(t)
+	if got := p.below(list); got != want {
+		t.Errorf("applied, the directory holds %q", got)
+	}
+}
