@@ -53,6 +53,10 @@ type Change struct {
 	Path string
 	// External marks a change reported by a store. The router sets it.
 	External bool
+	// Cookie, if not zero, is shared by the changes of one rename: the old name's
+	// Removed, a Removed for what the new name led to, and last the Created. The
+	// router sets it.
+	Cookie uint64
 }
 
 // ChangeOp is the kind of a change.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"path"
 	"slices"
+	"sync/atomic"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/tree"
@@ -18,12 +19,21 @@ func (r *router) Watch(listener func(backends.Change)) {
 // announce puts a change to n into the feed, unless the kernel made it. For
 // Modified, at is not used.
 func (r *router) announce(ctx context.Context, op backends.ChangeOp, n *node, at link) {
+	r.announceAs(ctx, 0, op, n, at)
+}
+
+// cookies counts the renames of all routers, whose feeds may be joined.
+var cookies atomic.Uint64
+
+// announceAs is announce for a part of the rename that has a cookie.
+func (r *router) announceAs(ctx context.Context, cookie uint64, op backends.ChangeOp, n *node, at link) {
 	if _, kernel := backends.CallerOf(ctx); kernel {
 		return
 	}
 	r.mu.RLock()
 	c, listeners := describe(op, n, at), r.listeners
 	r.mu.RUnlock()
+	c.Cookie = cookie
 	for _, listener := range listeners {
 		listener(c)
 	}

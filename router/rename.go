@@ -162,16 +162,20 @@ func (op *rename) record(ctx context.Context) {
 	})
 	op.updateMtime(ctx, op.from.parent, rt)
 	op.updateMtime(ctx, op.to.parent, rt)
-	op.announce(ctx, backends.Removed, op.source, op.from)
+	var cookie uint64
+	if !exchange {
+		cookie = cookies.Add(1)
+	}
+	op.announceAs(ctx, cookie, backends.Removed, op.source, op.from)
 	if op.target != nil && op.target.dir == nil && !exchange {
-		op.announce(ctx, backends.Removed, op.target, op.to)
+		op.announceAs(ctx, cookie, backends.Removed, op.target, op.to)
 	} else if op.target != nil {
 		op.announce(ctx, backends.Modified, op.target, link{})
 	}
 	if exchange {
 		op.announce(ctx, backends.Created, op.target, op.from)
 	}
-	op.announce(ctx, backends.Created, op.source, op.to)
+	op.announceAs(ctx, cookie, backends.Created, op.source, op.to)
 }
 
 // within renames inside one route.
