@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
@@ -38,6 +39,7 @@ var (
 	_ backends.Wrapper  = (*guard)(nil)
 	_ backends.Guard    = (*guard)(nil)
 	_ tree.SubtreeGuard = (*guard)(nil)
+	_ tree.LookupGuard  = (*guard)(nil)
 	_ backends.Sparse   = (*guard)(nil)
 	_ backends.Finder   = (*guard)(nil)
 )
@@ -137,6 +139,11 @@ func (g *guard) Access(ctx context.Context, id backends.ID, read, write bool) er
 		return err
 	}
 	return g.check(ctx, Read, id)
+}
+
+// LookupDecides holds if no rule tells reading from writing.
+func (g *guard) LookupDecides() bool {
+	return !slices.ContainsFunc(g.policy.rules, func(rule compiled) bool { return rule.Ops != Read|Write })
 }
 
 // AccessBelow fails with EACCES if a directory or anything in it is unlisted or

@@ -15,6 +15,13 @@ type SubtreeGuard interface {
 	AccessBelow(ctx context.Context, dir backends.ID) error
 }
 
+// LookupGuard is a [backends.Guard] that may have nothing to add to its Lookup.
+type LookupGuard interface {
+	// LookupDecides reports whether each file that Lookup finds may be both read
+	// and written. Then an open needs no check, which saves a mount two requests.
+	LookupDecides() bool
+}
+
 // Compactor is a store that keeps the space of deleted files until it is asked.
 type Compactor interface {
 	// Compact gives that space back, and returns the store's size before and
