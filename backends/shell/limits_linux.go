@@ -77,21 +77,30 @@ func (s *sandbox) checkTotals(pid int) error {
 }
 
 // seccompFilter returns a program that takes the kernel's keyrings away, since
-// no namespace does. System calls of another ABI would pass it by, and fail too.
+// no namespace does, and new user namespaces, which bubblewrap does only from 0.8.
+// It cannot see the flags of clone3, so that is said not to exist, and programs
+// fall back on clone. System calls of another ABI would pass it by, and fail too.
 func seccompFilter() []byte {
 	const (
-		load, equals, atLeast = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_JMP | unix.BPF_JGE
-		numberAt, archAt      = 0, 4 // in struct seccomp_data
-		x32                   = 1 << 30
+		load, equals, atLeast     = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_JMP | unix.BPF_JGE
+		hasBits                   = unix.BPF_JMP | unix.BPF_JSET
+		numberAt, archAt, flagsAt = 0, 4, 16 // in struct seccomp_data
+		x32                       = 1 << 30
 	)
 	program := []unix.SockFilter{
 		{Code: load, K: archAt},
-		{Code: equals, K: unix.AUDIT_ARCH_X86_64, Jf: 6},
+		{Code: equals, K: unix.AUDIT_ARCH_X86_64, Jf: 12},
 		{Code: load, K: numberAt},
-		{Code: atLeast, K: x32, Jt: 4},
-		{Code: equals, K: unix.SYS_KEYCTL, Jt: 3},
-		{Code: equals, K: unix.SYS_ADD_KEY, Jt: 2},
-		{Code: equals, K: unix.SYS_REQUEST_KEY, Jt: 1},
+		{Code: atLeast, K: x32, Jt: 10},
+		{Code: equals, K: unix.SYS_KEYCTL, Jt: 9},
+		{Code: equals, K: unix.SYS_ADD_KEY, Jt: 8},
+		{Code: equals, K: unix.SYS_REQUEST_KEY, Jt: 7},
+		{Code: equals, K: unix.SYS_CLONE3, Jt: 6},
+		{Code: equals, K: unix.SYS_CLONE, Jt: 1},
+		{Code: equals, K: unix.SYS_UNSHARE, Jf: 3},
+		{Code: load, K: flagsAt},
+		{Code: hasBits, K: unix.CLONE_NEWUSER, Jf: 1},
+		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
 		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW},
 		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
 	}
