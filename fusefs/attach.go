@@ -125,7 +125,11 @@ func explain(dir, output string, err error) error {
 	case strings.Contains(output, "user_allow_other"):
 		return errors.New("letting other users in needs the line `user_allow_other` in /etc/fuse.conf: add it, or mount without --allow-other")
 	case strings.Contains(output, "no write access"):
-		return fmt.Errorf("you may not write to %s, so you may not mount on it: choose a directory of your own", dir)
+		return fmt.Errorf("you may not write to %s, so you may not mount on it; choose a directory of your own", dir)
+	case strings.Contains(output, "mount failed: Permission denied"):
+		return fmt.Errorf("a security module keeps fusermount3 from mounting on %s, as AppArmor does from Ubuntu 25.04 on; "+
+			"mount below your home directory, /mnt, /media or /tmp, or add mount and umount rules for this one to "+
+			"/etc/apparmor.d/local/fusermount3 and run `sudo apparmor_parser -r /etc/apparmor.d/fusermount3`", dir)
 	case strings.Contains(output, "Operation not permitted"):
 		return fmt.Errorf("%w: %s; fusermount3 must be setuid root, and a container needs `--cap-add SYS_ADMIN`", ErrUnavailable, output)
 	}

@@ -4,6 +4,7 @@ package fusefs
 
 import (
 	"context"
+	"errors"
 	"syscall"
 	"time"
 
@@ -35,10 +36,10 @@ func (fs *filesystem) replyAttr(id backends.ID, attr *backends.Attr, err error, 
 	if err != nil {
 		return fs.status(id, err)
 	}
-	notifier := fs.notifierOf(id)
+	remote := fs.isRemote(id)
 	fs.mu.Lock()
 	if in := fs.inodes.Get(id); in != nil {
-		fs.note(in, attr, notifier)
+		fs.note(in, attr, remote)
 	}
 	fs.mu.Unlock()
 	fillAttr(&out.Attr, attr)
@@ -52,12 +53,18 @@ func (fs *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.A
 		return fuse.ENOENT
 	}
 	attr, err := fs.backend.Stat(ctx, id)
+	if errors.Is(err, syscall.ESTALE) {
+		if next, found := fs.statSuccessor(ctx, id); found {
+			fillAttr(&out.Attr, &next) // with no timeout, since no change will name this node
+			return fuse.OK
+		}
+	}
 	return fs.replyAttr(id, &attr, err, out)
 }
 
 func (fs *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	ctx, id := fs.begin(&in.InHeader)
-	if fs.replayOf(&in.InHeader) != nil {
+	if fs.helpers.replayOf(in.Pid) != nil {
 		attr, err := fs.backend.Stat(ctx, id)
 		return fs.replyAttr(id, &attr, err, out)
 	}
@@ -123,6 +130,6 @@ func (fs *filesystem) dropPrivileges(ctx context.Context, id backends.ID, mode b
 	}
 	attr, err := fs.backend.SetAttr(ctx, id, backends.Update{Perm: new(unprivileged(mode).Perm())})
 	fs.replyAttr(id, &attr, err, new(fuse.AttrOut))
-	fs.dev.forgetAttrs(id, false) // takes no lock that a request holds
+	fs.forgetAttrs(id, false) // takes no lock that a request holds
 	return err
 }

@@ -22,9 +22,9 @@ func (c coherent) Unwrap() backends.Backend { return c.Backend }
 func (c coherent) Sync(ctx context.Context, id backends.ID) error {
 	err := c.Backend.Sync(ctx, id)
 	if id == backends.All {
-		c.fs.settle(ctx, c.fs.allNotifiers()...)
+		c.fs.notifier.settleAll(ctx)
 	} else {
-		c.fs.settle(ctx, c.fs.local, c.fs.notifierOf(id))
+		c.fs.notifier.settle(ctx, c.fs.place(id).Route)
 	}
 	return err
 }

@@ -3,6 +3,7 @@
 package fusefs
 
 import (
+	"context"
 	"errors"
 	"syscall"
 
@@ -21,7 +22,7 @@ func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 	}
 	ctx, id := fs.begin(&in.InHeader)
 	out.OpenFlags = fs.openFlags(id)
-	if fs.replayOf(&in.InHeader) != nil {
+	if fs.helpers.replayOf(in.Pid) != nil {
 		return fuse.OK
 	}
 	access := in.Flags & syscall.O_ACCMODE
@@ -37,8 +38,15 @@ func (fs *filesystem) openFlags(id backends.ID) uint32 {
 
 func (fs *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
 	ctx, id := fs.begin(&in.InHeader)
-	fs.cached(id, false)
-	n, err := fs.backend.ReadAt(ctx, id, buf, int64(in.Offset))
+	used := fs.cached(id, false).used
+	var n int
+	err := fs.onFile(ctx, id, othersRead, !used || in.Offset == 0, func(file backends.ID) (err error) {
+		n, err = fs.backend.ReadAt(ctx, file, buf, int64(in.Offset))
+		if file != id && used && in.Offset == 0 && n == len(buf) {
+			fs.dropPages(id, int64(n)) // which may be the lost file's
+		}
+		return err
+	})
 	if err != nil {
 		return nil, fs.status(id, err)
 	}
@@ -47,18 +55,22 @@ func (fs *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse
 
 func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	ctx, id := fs.begin(&in.InHeader)
-	mode := fs.cached(id, true)
+	mode := fs.cached(id, true).mode
 	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
 		if err := fs.dropPrivileges(ctx, id, mode); err != nil {
 			return 0, fs.status(id, err)
 		}
 	}
 	if in.Flags&syscall.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
-		// The kernel's idea of the end is out of date if another door appended.
-		off, err := fs.backend.Append(ctx, id, data)
-		if err == nil && off != int64(in.Offset) {
-			fs.enqueue(backends.Change{Op: backends.Modified, ID: id})
-		}
+		err := fs.onFile(ctx, id, othersWrite, true, func(file backends.ID) error {
+			off, err := fs.backend.Append(ctx, file, data)
+			// The kernel's idea of the end is out of date if another door appended.
+			if err == nil && (off != int64(in.Offset) || file != id) {
+				fs.outdate(id)
+				fs.outdate(file)
+			}
+			return err
+		})
 		return uint32(len(data)), fs.status(id, err)
 	}
 	n, err := fs.backend.WriteAt(ctx, id, data, int64(in.Offset))
@@ -87,18 +99,26 @@ func (fs *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.St
 
 func (fs *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
 	ctx, id := fs.begin(&in.InHeader)
-	off := int64(in.Offset)
+	known, _ := fs.inode(id)
+	return fs.status(id, fs.onFile(ctx, id, othersRead, !known.used, func(file backends.ID) error {
+		off, err := fs.seek(ctx, file, int64(in.Offset), in.Whence)
+		out.Offset = uint64(off)
+		return err
+	}))
+}
+
+// seek finds the next data, or the next hole.
+func (fs *filesystem) seek(ctx context.Context, id backends.ID, off int64, whence uint32) (int64, error) {
 	attr, err := fs.backend.Stat(ctx, id)
 	if err != nil {
-		return fs.status(id, err)
+		return 0, err
 	}
 	if off < 0 || off >= attr.Size {
-		return fuse.Status(syscall.ENXIO)
+		return 0, syscall.ENXIO
 	}
 	start, end, err := tree.NextData(ctx, fs.backend, id, off)
-	if in.Whence == unix.SEEK_DATA {
-		out.Offset = uint64(start)
-		return fs.status(id, err)
+	if whence == unix.SEEK_DATA {
+		return start, err
 	}
 	// Ranges of data may adjoin, and the hole comes after the last of them.
 	for err == nil && start == off && end > off {
@@ -108,8 +128,7 @@ func (fs *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.Lseek
 	if errors.Is(err, syscall.ENXIO) {
 		err = nil
 	}
-	out.Offset = uint64(off)
-	return fs.status(id, err)
+	return off, err
 }
 
 func (fs *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
@@ -136,5 +155,5 @@ func (fs *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 func (fs *filesystem) sync(h *fuse.InHeader) fuse.Status {
 	ctx, id := fs.begin(h)
 	fs.loop.ensureReaderIfShared()
-	return fs.status(id, fs.backend.Sync(ctx, id))
+	return fs.status(id, fs.onFile(ctx, id, 0, false, func(file backends.ID) error { return fs.backend.Sync(ctx, file) }))
 }

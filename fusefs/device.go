@@ -121,15 +121,19 @@ func (d *device) notify(code int32, parts ...[]byte) error {
 	})
 }
 
-// forgetAttrs makes the kernel ask for a node's attributes again, and with
-// content set, for its data or listing too. It reports whether the kernel has
-// the node.
-func (d *device) forgetAttrs(id backends.ID, content bool) bool {
-	message := fuse.NotifyInvalInodeOut{Ino: uint64(id), Off: -1}
-	if content {
-		message.Off = 0
-	}
+// attrsOnly is the offset with which forgetNode leaves all content alone.
+const attrsOnly = -1
+
+// forgetNode makes the kernel ask again for a node's attributes, and for its data
+// or listing from an offset on. It reports whether the kernel has the node.
+func (d *device) forgetNode(node uint64, from int64) bool {
+	message := fuse.NotifyInvalInodeOut{Ino: node, Off: from}
 	return !errors.Is(d.notify(fuse.NOTIFY_INVAL_INODE, bytesOf(&message)), unix.ENOENT)
+}
+
+// extend tells the kernel that a file has at least a size. It waits for no lock.
+func (d *device) extend(node uint64, size int64) {
+	_ = d.notify(fuse.NOTIFY_STORE_CACHE, bytesOf(&fuse.NotifyStoreOut{Nodeid: node, Offset: uint64(size)})) // the node may be gone
 }
 
 // dropEntry removes a name from the kernel's cache, once lookups and listings
@@ -137,7 +141,7 @@ func (d *device) forgetAttrs(id backends.ID, content bool) bool {
 func (d *device) dropEntry(dir backends.ID, name string) { d.entry(dir, name, 0) }
 
 // expireEntry is dropEntry for a name that may well be right: the kernel checks
-// it on next use.
+// it on next use. One without CAP_HAS_EXPIRE_ONLY may drop it instead.
 func (d *device) expireEntry(dir backends.ID, name string) { d.entry(dir, name, fuse.EXPIRE_ONLY) }
 
 func (d *device) entry(dir backends.ID, name string, flags uint32) {

@@ -15,8 +15,11 @@ import (
 
 func (fs *filesystem) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	ctx, dir := fs.begin(h)
-	if r := fs.replayOf(h); r != nil && r.concerns(dir, name) {
-		return r.lookup(out)
+	if r := fs.helpers.replayOf(h.Pid); r != nil {
+		status, concerned := fs.lookupBefore(ctx, r, entry{dir, name}, out)
+		if concerned {
+			return status
+		}
 	}
 	since := fs.changes.Load()
 	attr, err := fs.backend.Lookup(ctx, dir, name)
@@ -40,7 +43,7 @@ func (fs *filesystem) replyEntry(ctx context.Context, dir backends.ID, attr *bac
 		<-released
 		id := attr.ID
 		since = fs.changes.Load()
-		*attr, err = fs.backend.Stat(ctx, id)
+		*attr, err = fs.backend.Stat(context.WithoutCancel(ctx), id)
 		if err != nil {
 			fs.backend.Forget(id, 1)
 		}
@@ -51,7 +54,7 @@ func (fs *filesystem) replyEntry(ctx context.Context, dir backends.ID, attr *bac
 func (fs *filesystem) create(h *fuse.InHeader, name string, node backends.Node, out *fuse.EntryOut) fuse.Status {
 	ctx, dir := fs.begin(h)
 	since := fs.changes.Load()
-	if fs.replayOf(h) != nil {
+	if fs.helpers.replayOf(h.Pid) != nil {
 		attr, err := fs.backend.Lookup(ctx, dir, name)
 		return fs.replyEntry(ctx, dir, &attr, err, since, out)
 	}
@@ -91,8 +94,15 @@ func (fs *filesystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 
 func (fs *filesystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
 	ctx, dir := fs.begin(&in.InHeader)
+	if t := fs.tmpfileAt(in.Oldnodeid); t != nil {
+		return fs.linkTmpfile(ctx, t, dir, name, out)
+	}
+	return fs.link(ctx, backends.ID(in.Oldnodeid), dir, name, out)
+}
+
+func (fs *filesystem) link(ctx context.Context, id, dir backends.ID, name string, out *fuse.EntryOut) fuse.Status {
 	since := fs.changes.Load()
-	attr, err := fs.backend.Link(ctx, backends.ID(in.Oldnodeid), dir, name)
+	attr, err := fs.backend.Link(ctx, id, dir, name)
 	if errors.Is(err, syscall.ENOTSUP) {
 		err = syscall.EPERM // what link(2) says on a filesystem without hard links
 	}
@@ -110,13 +120,16 @@ func (fs *filesystem) Rmdir(_ <-chan struct{}, h *fuse.InHeader, name string) fu
 
 func (fs *filesystem) remove(h *fuse.InHeader, name string, remove func(context.Context, backends.ID, string) error) fuse.Status {
 	ctx, dir := fs.begin(h)
-	if r := fs.replayOf(h); r != nil {
-		return r.remove()
+	if r := fs.helpers.replayOf(h.Pid); r != nil {
+		return r.acknowledge()
 	}
 	return fs.status(dir, remove(ctx, dir, name))
 }
 
 func (fs *filesystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
+	if r := fs.helpers.replayOf(in.Pid); r != nil {
+		return r.acknowledge()
+	}
 	var mode backends.RenameMode
 	switch in.Flags {
 	case 0:

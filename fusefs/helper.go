@@ -3,12 +3,8 @@
 package fusefs
 
 import (
-	"bufio"
-	"encoding/binary"
-	"errors"
+	"encoding/gob"
 	"fmt"
-	"io"
-	"log/slog"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -42,109 +38,96 @@ func init() {
 // must not: make system calls on the mount.
 type helper struct {
 	cmd     *exec.Cmd
-	calls   io.WriteCloser
-	answers io.Reader
-	failed  bool
+	calls   *gob.Encoder
+	answers *gob.Decoder
 }
 
-// call is a change for the helper to repeat.
+// call is a system call for the helper to make. Its paths are workspace paths.
 type call struct {
-	Op   backends.ChangeOp
-	Mode backends.Mode
-	Path string
+	Op            callOp
+	Mode          backends.Mode
+	Path, NewPath string
 }
 
-func startHelper(dir string, log *slog.Logger) *helper {
+type callOp uint8
+
+const (
+	callCreate callOp = iota
+	callModify
+	callRemove
+	callRename
+)
+
+func startHelper(dir string) (*helper, error) {
 	m, ok := mounts.At(dir)
 	if !ok {
-		return &helper{failed: true}
+		return nil, fmt.Errorf("%s is not in the mount table", dir)
 	}
-	h := &helper{cmd: &exec.Cmd{
+	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{helperName, dir, strconv.Itoa(int(m.Minor))},
 		Dir: "/", Env: []string{"GOMAXPROCS=2"}, SysProcAttr: &unix.SysProcAttr{Setsid: true, Pdeathsig: orphanSignal},
-	}}
-	var err error
-	h.calls, err = h.cmd.StdinPipe()
-	if err == nil {
-		h.answers, err = h.cmd.StdoutPipe()
 	}
-	if err == nil {
-		err = h.cmd.Start()
-	}
+	calls, err := cmd.StdinPipe()
 	if err != nil {
-		h.failed = true
-		log.Warn("watchers will not hear of changes made outside the mount: the helper process did not start", "error", err)
+		return nil, err
 	}
-	return h
+	answers, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	return &helper{cmd, gob.NewEncoder(calls), gob.NewDecoder(answers)}, cmd.Start()
 }
 
 func (h *helper) pid() uint32 { return uint32(h.cmd.Process.Pid) }
 
-// do sends a call: its kind, mode, and path up to a NUL. The answer is one byte.
-func (h *helper) do(c call) (final, alive bool) {
-	message := binary.NativeEndian.AppendUint32([]byte{byte(c.Op)}, uint32(c.Mode))
-	if _, err := h.calls.Write(append(append(message, c.Path...), 0)); err != nil {
-		return false, false
+// do returns the result of a call, or an error if the helper is gone.
+func (h *helper) do(c call) (result unix.Errno, err error) {
+	if err := h.calls.Encode(c); err != nil {
+		return 0, err
 	}
-	var answer [1]byte
-	_, err := io.ReadFull(h.answers, answer[:])
-	return answer[0] == 1, err == nil
+	err = h.answers.Decode(&result)
+	return result, err
 }
 
 func (h *helper) stop() {
-	if h != nil && !h.failed {
-		_ = h.cmd.Process.Kill()
-		_ = h.cmd.Wait()
-	}
+	_ = h.cmd.Process.Kill()
+	_ = h.cmd.Wait()
 }
 
 // serveHelper is the helper's main.
 func serveHelper(dir string, minor uint32) {
 	go abortWhenOrphaned(os.Getppid(), dir, minor)
-	calls := bufio.NewReader(os.Stdin)
+	calls, answers := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)
 	for {
-		var head [5]byte
-		if _, err := io.ReadFull(calls, head[:]); err != nil {
+		var c call
+		if err := calls.Decode(&c); err != nil {
 			return
 		}
-		path, err := calls.ReadString(0)
-		if err != nil {
-			return
-		}
-		c := call{backends.ChangeOp(head[0]), backends.Mode(binary.NativeEndian.Uint32(head[1:])), path[:len(path)-1]}
-		answer := []byte{1}
-		if errors.Is(c.make(dir, minor), unix.ENOENT) {
-			answer[0] = 0
-		}
-		if _, err := os.Stdout.Write(answer); err != nil {
+		if err := answers.Encode(backends.Errno(c.make(dir, minor))); err != nil {
 			return
 		}
 	}
 }
 
-// make opens the way down one name at a time, so that no symlink and no other
-// mount can lead the call out of the workspace.
 func (c call) make(dir string, minor uint32) error {
-	names := append([]string{dir}, strings.Split(c.Path, "/")[1:]...)
-	at, name := unix.AT_FDCWD, names[len(names)-1]
-	for _, step := range names[:len(names)-1] {
-		next, err := unix.Openat(at, step, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
-		if err != nil {
-			return unix.ESTALE
-		}
-		defer unix.Close(next)
-		at = next
+	at, name, err := openParent(dir, minor, c.Path)
+	if err != nil {
+		return err
 	}
-	var st unix.Statx_t
-	if unix.Statx(at, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &st) != nil || st.Dev_major != 0 || st.Dev_minor != minor {
-		return unix.EXDEV
-	}
+	defer unix.Close(at)
 	switch {
-	case c.Op == backends.Removed && c.Mode.IsDir():
+	case c.Op == callRename:
+		newAt, newName, err := openParent(dir, minor, c.NewPath)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(newAt)
+		return unix.Renameat2(at, name, newAt, newName, unix.RENAME_NOREPLACE)
+	case c.Op == callRemove && c.Mode.IsDir():
 		return unix.Unlinkat(at, name, unix.AT_REMOVEDIR)
-	case c.Op == backends.Removed:
+	case c.Op == callRemove:
 		return unix.Unlinkat(at, name, 0)
-	case c.Op == backends.Modified:
+	case c.Op == callModify:
 		return touch(at, name, c.Mode)
 	case c.Mode.IsDir():
 		return unix.Mkdirat(at, name, 0o700)
@@ -152,6 +135,30 @@ func (c call) make(dir string, minor uint32) error {
 		return unix.Symlinkat(".", at, name)
 	}
 	return unix.Mknodat(at, name, uint32(c.Mode), 0)
+}
+
+// openParent opens the way down to a path one name at a time, so that no symlink
+// and no other mount can lead a call out of the workspace.
+func openParent(dir string, minor uint32, path string) (at int, name string, err error) {
+	names := append([]string{dir}, strings.Split(path, "/")[1:]...)
+	at = unix.AT_FDCWD
+	for _, step := range names[:len(names)-1] {
+		next, err := unix.Openat(at, step, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+		if at != unix.AT_FDCWD {
+			_ = unix.Close(at)
+		}
+		if err != nil {
+			return -1, "", unix.ESTALE
+		}
+		at = next
+	}
+	var st unix.Statx_t
+	err = unix.Statx(at, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &st)
+	if err != nil || st.Dev_major != 0 || st.Dev_minor != minor {
+		_ = unix.Close(at)
+		return -1, "", unix.EXDEV
+	}
+	return at, names[len(names)-1], nil
 }
 
 // touch raises IN_MODIFY, and IN_CLOSE_WRITE unless the file is a program,

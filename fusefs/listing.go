@@ -9,6 +9,7 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -125,12 +126,12 @@ func (fs *filesystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.
 // list adds one entry to a reply, if it still exists, and reports whether there
 // was room.
 func (fs *filesystem) list(ctx context.Context, dir backends.ID, e *listed, last bool, out *fuse.DirEntryList) bool {
-	if e.Name == "" {
+	if e.Name == "" || strings.HasPrefix(e.Name, tmpfilePrefix) {
 		return true
 	}
-	entry := fuse.DirEntry{Name: e.Name, Mode: uint32(e.Type), Ino: e.Ino, Off: e.offset}
+	dirent := fuse.DirEntry{Name: e.Name, Mode: uint32(e.Type), Ino: e.Ino, Off: e.offset}
 	if last {
-		entry.Off = afterAll
+		dirent.Off = afterAll
 	}
 	since := fs.changes.Load()
 	attr, err := fs.backend.Lookup(ctx, dir, e.Name)
@@ -139,10 +140,10 @@ func (fs *filesystem) list(ctx context.Context, dir backends.ID, e *listed, last
 		return true
 	}
 	if err != nil {
-		return out.AddDirLookupEntry(entry) != nil // the error comes when the name is used
+		return out.AddDirLookupEntry(dirent) != nil // the error comes when the name is used
 	}
-	entry.Mode, entry.Ino = uint32(attr.Mode), attr.Ino
-	slot := out.AddDirLookupEntry(entry)
+	dirent.Mode, dirent.Ino = uint32(attr.Mode), attr.Ino
+	slot := out.AddDirLookupEntry(dirent)
 	if slot == nil || fs.grant(dir, &attr, since, slot) != nil {
 		fs.backend.Forget(attr.ID, 1)
 	}

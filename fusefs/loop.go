@@ -3,6 +3,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"errors"
 	"runtime"
 	"sync"
@@ -37,9 +38,12 @@ const (
 // answers each request itself, since a handover costs more than most requests.
 // Another starts only when a request is known to wait, or is found to.
 type loop struct {
+	fs       *filesystem
 	dev      *device
 	protocol *fuse.ProtocolServer
 	cores    int
+
+	inFlight requestTable
 
 	workers sync.WaitGroup
 	busy    atomic.Int32 // the number of workers
@@ -59,17 +63,22 @@ type loop struct {
 
 type buffers struct{ request, reply [requestSize]byte }
 
+func (b *buffers) header() *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&b.request[0])) }
+
 var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
 
-func newLoop(dev *device, protocol *fuse.ProtocolServer) *loop {
-	return &loop{dev: dev, protocol: protocol, cores: min(runtime.NumCPU(), runtime.GOMAXPROCS(0))}
+func newLoop(fs *filesystem, protocol *fuse.ProtocolServer) *loop {
+	return &loop{
+		fs: fs, dev: fs.dev, protocol: protocol, cores: min(runtime.NumCPU(), runtime.GOMAXPROCS(0)),
+		inFlight: requestTable{byUnique: map[uint64]*request{}},
+	}
 }
 
 // handshake answers the kernel's first request, and returns its abilities.
 func (l *loop) handshake() (uint64, error) {
 	buf := bufferPool.Get().(*buffers)
 	defer bufferPool.Put(buf)
-	n := l.next(buf.request[:])
+	n := l.next(buf)
 	if n == 0 {
 		return 0, errors.New("the kernel hung up")
 	}
@@ -111,12 +120,12 @@ func (l *loop) work() {
 	buf := bufferPool.Get().(*buffers)
 	defer bufferPool.Put(buf)
 	for {
-		n := l.next(buf.request[:])
+		n := l.next(buf)
 		if n == 0 {
 			return // still as the reader, so that no other starts
 		}
 		behind := l.backlog >= backlogRun && int(l.busy.Load()) < l.cores/2
-		if pid := (*fuse.InHeader)(unsafe.Pointer(&buf.request[0])).Pid; pid == l.lastCaller || pid == 0 {
+		if pid := buf.header().Pid; pid == l.lastCaller || pid == 0 {
 			l.sameCaller.Add(1)
 		} else {
 			l.lastCaller = pid
@@ -154,12 +163,16 @@ func (l *loop) watch() {
 }
 
 // next waits for a request and returns its length, or 0 at the end.
-func (l *loop) next(buf []byte) int {
+func (l *loop) next(buf *buffers) int {
 	var start time.Time
 	for !l.stopped.Load() {
-		switch n, errno := l.dev.read(buf); errno {
+		switch n, errno := l.dev.read(buf.request[:]); errno {
 		case 0:
 			l.backlog++
+			// Before another reader can start, and meet an interrupt for it.
+			if needsReply(buf.header()) {
+				l.inFlight.add(buf.header())
+			}
 			return n
 		case unix.EAGAIN, unix.EINTR, unix.ENOENT:
 		default:
@@ -186,44 +199,40 @@ func (l *loop) next(buf []byte) int {
 }
 
 func (l *loop) answer(buf *buffers, size int) {
-	header := (*fuse.InHeader)(unsafe.Pointer(&buf.request[0]))
+	header := buf.header()
 	if int(header.Opcode) < len(l.counts) {
 		l.counts[header.Opcode].Add(1)
 	}
 	if header.Opcode == opInterrupt {
-		// Every request runs to its end, so a signal never leaves half a change.
-		// This answer tells the kernel to send no more.
-		l.dev.refuse(header, unix.ENOSYS)
+		l.interrupt((*fuse.InterruptIn)(unsafe.Pointer(header)).Unique)
 		return
 	}
-	n, status := l.protocol.HandleRequest([][]byte{buf.request[:size]}, [][]byte{buf.reply[:]})
-	switch {
-	case !status.Ok():
-		l.dev.refuse(header, unix.Errno(status))
-	case n > 0:
-		l.dev.write(buf.reply[:n])
+	if !needsReply(header) {
+		l.protocol.HandleRequest([][]byte{buf.request[:size]}, nil)
+		return
 	}
-}
-
-const opInterrupt = 36
-
-var opNames = map[int]string{
-	1: "lookup", 2: "forget", 3: "getattr", 4: "setattr", 5: "readlink", 6: "symlink", 8: "mknod", 9: "mkdir",
-	10: "unlink", 11: "rmdir", 12: "rename", 13: "link", 14: "open", 15: "read", 16: "write", 17: "statfs",
-	18: "release", 20: "fsync", 21: "setxattr", 22: "getxattr", 23: "listxattr", 24: "removexattr", 25: "flush",
-	27: "opendir", 28: "readdir", 29: "releasedir", 30: "fsyncdir", 35: "create", 39: "ioctl", 42: "forget",
-	43: "fallocate", 44: "readdir", 45: "rename", 46: "lseek",
+	if t := l.fs.tmpfileAt(header.NodeId); t != nil {
+		t.inUse.RLock()
+		defer t.inUse.RUnlock()
+		header.NodeId = uint64(t.id)
+	}
+	n, status := l.protocol.HandleRequest([][]byte{buf.request[:size]}, [][]byte{buf.reply[:]})
+	awaited := l.inFlight.take(header.Unique)
+	switch {
+	case awaited && status.Ok():
+		l.dev.write(buf.reply[:n])
+	case awaited:
+		l.dev.refuse(header, unix.Errno(status))
+	case status.Ok():
+		l.fs.discard(operations[header.Opcode], buf.reply[:n])
+	}
 }
 
 func (l *loop) requests() map[string]uint64 {
 	counts := map[string]uint64{}
 	for op := range l.counts {
 		if n := l.counts[op].Load(); n > 0 {
-			name, ok := opNames[op]
-			if !ok {
-				name = "other"
-			}
-			counts[name] += n
+			counts[cmp.Or(operations[uint32(op)].name, "other")] += n
 		}
 	}
 	return counts

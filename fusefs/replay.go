@@ -5,9 +5,11 @@ package fusefs
 import (
 	"context"
 	"os"
+	"path"
 	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/tree"
@@ -17,110 +19,123 @@ import (
 // watchers only of system calls, so this is how they hear of the other doors.
 // The helper's requests are acknowledged, and never applied.
 type replay struct {
-	backends.Change
-	pid uint32
-	// stubbed is set once the helper has been given a node to remove.
-	stubbed atomic.Bool
+	call
+	// The helper is shown the names as they were before the change: old as
+	// present, and added as missing. Either may be zero.
+	old, added entry
+	// found is set once the helper has been given a node for the old name.
+	found atomic.Bool
 }
+
+// entry is a name in a directory.
+type entry struct {
+	dir  backends.ID
+	name string
+}
+
+// replayTries is how often a call is made while other processes keep caching
+// the names as they are now, so that the helper finds nothing to do.
+const replayTries = 3
 
 // stubs counts the nodes that were made up for a helper to remove.
 var stubs atomic.Uint64
 
-// replayOf returns the replay that a request is part of, if any.
-func (fs *filesystem) replayOf(h *fuse.InHeader) *replay {
-	if fs.replays.Load() == 0 {
-		return nil
-	}
-	for _, n := range fs.allNotifiers() {
-		if r := n.replay.Load(); r != nil && r.pid == h.Pid {
-			return r
+// lookupBefore answers a helper's lookup, if the change concerns the name. The
+// entry has no timeout, so any other process asks for itself.
+func (fs *filesystem) lookupBefore(ctx context.Context, r *replay, at entry, out *fuse.EntryOut) (status fuse.Status, concerned bool) {
+	switch {
+	case at == r.added:
+		return fuse.ENOENT, true
+	case at != r.old:
+		return fuse.OK, false
+	case r.Op == callRename:
+		since := fs.changes.Load()
+		attr, err := fs.backend.Lookup(ctx, r.added.dir, r.added.name)
+		if err != nil {
+			return fuse.EBUSY, true
 		}
+		onHold := fs.grant(at.dir, &attr, since, out)
+		if onHold != nil {
+			fs.backend.Forget(attr.ID, 1)
+			return fuse.EBUSY, true
+		}
+		out.SetEntryTimeout(0)
+	default:
+		out.NodeId = uint64(tree.ReplayIDs.ID(stubs.Add(1)))
+		out.Attr = fuse.Attr{Ino: out.NodeId, Mode: uint32(r.Mode), Nlink: 1, Owner: fuse.Owner{Uid: uint32(os.Getuid()), Gid: uint32(os.Getgid())}}
 	}
-	return nil
+	r.found.Store(true)
+	return fuse.OK, true
 }
 
-func (r *replay) concerns(dir backends.ID, name string) bool {
-	return r.Op != backends.Modified && r.Dir == dir && r.Name == name
-}
-
-// lookup shows the helper the name as it was before the change. The reply has
-// no timeout, so any other process asks for itself.
-func (r *replay) lookup(out *fuse.EntryOut) fuse.Status {
-	if r.Op == backends.Created {
-		return fuse.ENOENT
-	}
-	r.stubbed.Store(true)
-	out.NodeId = uint64(tree.ReplayIDs.ID(stubs.Add(1)))
-	out.Attr = fuse.Attr{Ino: out.NodeId, Mode: uint32(backends.TypeFile), Nlink: 1, Owner: fuse.Owner{Uid: uint32(os.Getuid()), Gid: uint32(os.Getgid())}}
-	if r.IsDir {
-		out.Mode = uint32(backends.TypeDir)
-	}
-	return fuse.OK
-}
-
-// remove acknowledges the removal of a stub. Anything else is a real node
-// that has taken the name since, and the kernel must not think it gone.
-func (r *replay) remove() fuse.Status {
-	if r.stubbed.Load() {
+// acknowledge answers the helper's removal or rename. Unless the helper was given
+// the node, another has taken the name since, and the kernel must not think it gone.
+func (r *replay) acknowledge() fuse.Status {
+	if r.found.Load() {
 		return fuse.OK
 	}
 	return fuse.EBUSY
 }
 
-// raiseEvents raises the watchers' events for a change.
-func (n *notifier) raiseEvents(c backends.Change) {
-	if c.Path == "" || c.Name == "" || c.Op == backends.Unknown || c.Op == backends.Modified && c.IsDir {
-		return
+// raiseEvents tells watchers of a change. For a rename, from is the old name.
+func (fs *filesystem) raiseEvents(c backends.Change, from *backends.Change) {
+	if from != nil {
+		moved := fs.raiseMove(from.Path, c.Path)
+		if moved {
+			return
+		}
+		fs.raiseRemoval(*from)
 	}
 	if c.Op == backends.Removed {
-		// Another process may have cached the miss since, and then the helper
-		// finds nothing to remove.
-		for range 3 {
-			n.fs.dev.expireEntry(c.Dir, c.Name)
-			if n.run(c, call{Op: c.Op, Path: c.Path, Mode: dirOrFile(c.IsDir)}) {
-				return
-			}
-		}
+		fs.raiseRemoval(c)
 		return
 	}
-	attr, err := n.fs.backend.Lookup(context.Background(), c.Dir, c.Name)
+	attr, err := fs.backend.Lookup(context.Background(), c.Dir, c.Name)
 	if err != nil {
 		return // it is gone already, and watchers hear of that next
 	}
-	defer n.fs.backend.Forget(attr.ID, 1)
+	defer fs.backend.Forget(attr.ID, 1)
 	if c.Op == backends.Created {
-		n.run(c, call{Op: c.Op, Path: c.Path, Mode: attr.Mode})
+		fs.helpers.run(&replay{call: call{Op: callCreate, Path: c.Path, Mode: attr.Mode}, added: entry{c.Dir, c.Name}})
 	}
 	if c.Op == backends.Modified || attr.Mode.IsFile() {
-		c.Op = backends.Modified
-		n.run(c, call{Op: c.Op, Path: c.Path, Mode: attr.Mode})
+		fs.helpers.run(&replay{call: call{Op: callModify, Path: c.Path, Mode: attr.Mode}})
 	}
 }
 
-func dirOrFile(isDir bool) backends.Mode {
-	if isDir {
-		return backends.TypeDir
+func (fs *filesystem) raiseRemoval(c backends.Change) {
+	remove := call{Op: callRemove, Path: c.Path, Mode: backends.TypeFile}
+	if c.IsDir {
+		remove.Mode = backends.TypeDir
 	}
-	return backends.TypeFile
+	for range replayTries {
+		fs.dev.expireEntry(c.Dir, c.Name)
+		errno := fs.helpers.run(&replay{call: remove, old: entry{c.Dir, c.Name}})
+		if errno != unix.ENOENT {
+			return
+		}
+	}
 }
 
-// run has the helper make a call, and reports whether trying again is pointless.
-func (n *notifier) run(c backends.Change, what call) bool {
-	if n.helper == nil {
-		n.helper = startHelper(n.fs.dir, n.fs.log)
+// raiseMove reports whether watchers have heard of a rename as such.
+func (fs *filesystem) raiseMove(from, to string) bool {
+	var ends [2]entry
+	for i, end := range [...]string{from, to} {
+		dir, err := tree.Resolve(context.Background(), fs.backend, path.Dir(end))
+		if err != nil {
+			return false
+		}
+		defer fs.backend.Forget(dir.ID, 1)
+		ends[i] = entry{dir.ID, path.Base(end)}
 	}
-	if n.helper.failed {
-		return true
+	for range replayTries {
+		for _, end := range ends {
+			fs.dev.expireEntry(end.dir, end.name)
+		}
+		errno := fs.helpers.run(&replay{call: call{Op: callRename, Path: from, NewPath: to}, old: ends[0], added: ends[1]})
+		if errno != unix.ENOENT && errno != unix.EEXIST {
+			return errno == 0
+		}
 	}
-	n.replay.Store(&replay{Change: c, pid: n.helper.pid()})
-	n.fs.replays.Add(1)
-	defer n.fs.replays.Add(-1)
-	defer n.replay.Store(nil)
-	final, alive := n.helper.do(what)
-	if !alive {
-		// It is reaped before its pid stops being special.
-		n.helper.stop()
-		n.helper = nil
-	}
-	return final
+	return false
 }

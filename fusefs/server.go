@@ -19,6 +19,9 @@ import (
 	"github.com/deepmount/deepmount/internal/host/mounts"
 )
 
+var errNoListings = fmt.Errorf("%w: this kernel's FUSE lacks READDIRPLUS, as gVisor's does, so no directory could be listed; "+
+	"use a container runtime with a Linux kernel, such as runc", ErrUnavailable)
+
 // Server is a mounted backend.
 type Server struct {
 	dir  string
@@ -45,9 +48,12 @@ func Mount(dir string, b backends.Backend, opts Options) (*Server, error) {
 		return nil, errors.Join(err, detach(dir, true))
 	}
 	s := &Server{dir: dir, fs: newFilesystem(dir, b, dev, opts.Logger), done: make(chan struct{})}
-	s.loop = newLoop(dev, fuse.NewProtocolServer(s.fs, protocolOptions(opts.Logger)))
+	s.loop = newLoop(s.fs, fuse.NewProtocolServer(s.fs, protocolOptions(opts.Logger)))
 	s.fs.loop = s.loop
 	kernel, err := s.loop.handshake()
+	if err == nil && kernel&fuse.CAP_READDIRPLUS == 0 {
+		err = errNoListings
+	}
 	if err != nil {
 		dev.close()
 		return nil, errors.Join(fmt.Errorf("starting FUSE on %s: %w", dir, err), detach(dir, true))
@@ -59,7 +65,8 @@ func Mount(dir string, b backends.Backend, opts Options) (*Server, error) {
 	go func() {
 		s.loop.run()
 		dev.close()
-		s.fs.stopNotifiers()
+		s.fs.notifier.stop()
+		s.fs.helpers.stop()
 		close(s.done)
 	}()
 	return s, nil
@@ -91,7 +98,7 @@ func (s *Server) Backend() backends.Backend { return coherent{s.fs.backend, s.fs
 // Settle waits until the mount shows every change in the feed so far.
 //
 // Deprecated: exported only for wiring. A Sync through [Server.Backend] waits too.
-func (s *Server) Settle(ctx context.Context) { s.fs.settle(ctx, s.fs.allNotifiers()...) }
+func (s *Server) Settle(ctx context.Context) { s.fs.notifier.settleAll(ctx) }
 
 // Requests returns how many requests the kernel has sent, by operation.
 func (s *Server) Requests() map[string]uint64 { return s.loop.requests() }

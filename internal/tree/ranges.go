@@ -8,6 +8,7 @@ type IDRange uint8
 
 // The ranges.
 const (
+	TmpfileIDs     IDRange = 0xF9 // the kernel's nodes for files made with O_TMPFILE
 	ThreadIDs      IDRange = 0xFA // the workspaces of threads
 	ForkIDs        IDRange = 0xFB // the workspaces of forks
 	ReplayIDs      IDRange = 0xFC // stand-ins for removed nodes, with which fusefs raises watchers' events

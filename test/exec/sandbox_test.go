@@ -116,6 +116,37 @@ func TestHostIsOutOfReach(t *testing.T) {
 	})
 }
 
+// An apply has the kernel check all that it holds. An old one would drop the
+// names, and with them the command's directory and the mounts below.
+func TestACommandKeepsItsPlaceAcrossAnApply(t *testing.T) {
+	shown := harness.TempDir(t)
+	file := writeCanary(t, shown+"/file")
+	w := prepare(t, "--exec", "sandbox", "--exec-path", shown, "-r", "/=overlay:project")
+	harness.Sh(t, w.Base, "mkdir -p project/src/deep project"+filepath.Dir(shown)).OK(t)
+	w.Start()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		w.prints(`cd /src/deep; echo x >ready; until [ -e /src/go ]; do sleep 0.05; done; /bin/pwd; cat `+file, "/src/deep\n"+canary)
+	}()
+	harness.Eventually(t, "the command runs", func() bool {
+		content, _ := os.ReadFile(w.Path("src/deep/ready"))
+		return len(content) > 0
+	})
+	w.Run("apply", "/").OK(t)
+	w.Write("src/go", "")
+	<-done
+}
+
+// The error is the filter's, which holds with any version of bubblewrap.
+func TestCommandsMakeNoUserNamespace(t *testing.T) {
+	w := mount(t, "--exec", "sandbox")
+	w.fails("unshare --user true", "Operation not permitted")
+	w.prints(fmt.Sprintf(`perl -e 'syscall(%d, %d, 0, 0, 0, 0); print $!'`, unix.SYS_CLONE, unix.CLONE_NEWUSER), "Operation not permitted")
+	w.prints(fmt.Sprintf(`perl -e 'syscall(%d, 0, 0); print $!'`, unix.SYS_CLONE3), "Function not implemented")
+	w.prints(`perl -Mthreads -e 'print threads->create(sub { "threads work" })->join'`, "threads work")
+}
+
 // The test has an /etc/shadow and a /dev of its own.
 func TestRootsFilesAreOutOfReach(t *testing.T) {
 	if !harness.Isolated(t, `cd "$SCRATCH"; echo `+canary+` >shadow; chmod 600 shadow

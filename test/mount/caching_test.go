@@ -31,6 +31,19 @@ func TestWarmReadsSendNoRequest(t *testing.T) {
 	})
 }
 
+func TestARuleThatHidesDoesNotSlowWarmReads(t *testing.T) {
+	w := harness.Mount(t, "-r", "/=disk:disk")
+	w.Sh("mkdir secrets open; echo needle | tee secrets/key open/.env open/{1..50}")
+	w.Args = append(w.Args, "--deny", "rw:/secrets/**", "--deny", "rw:**/.env")
+	w.Remount()
+	const read = `[ $(grep -r needle . | wc -l) = 50 ]`
+	w.Sh(read + "; " + read)
+	equal(t, "requests", fmt.Sprint(requestsOf(t, w, w.Dir, read)), "map[]")
+	for _, script := range []string{"cat secrets/key", "cat open/.env", "tee open/.env </dev/null", "mv open/1 secrets/", "ln -s .env open/l; cat open/l"} {
+		harness.Sh(t, w.Dir, script).Fails(t, 1, "Permission denied")
+	}
+}
+
 func TestWhatWasWrittenIsReadFromTheCache(t *testing.T) {
 	eachRoute(t, func(t *testing.T, w *harness.Workspace, dir string) {
 		got := requestsOf(t, w, dir, `dd if=/dev/zero of=f bs=1M count=8 status=none; cmp -n 8M f /dev/zero`)

@@ -4,6 +4,7 @@ package mount_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -26,7 +27,6 @@ func TestPosixtest(t *testing.T) {
 		for name, test := range posixtest.All {
 			switch {
 			case name == "FcntlFlockLocksFile": // expects a process to conflict with itself
-			case name == "Tmpfile": // see TestWhatIsNotSupportedSaysSo
 			case name == "XAttrLarge" && filepath.Base(dir) == "disk": // up to the backing filesystem
 			default:
 				t.Run(name, func(t *testing.T) {
@@ -41,8 +41,6 @@ func TestPosixtest(t *testing.T) {
 
 func TestWhatIsNotSupportedSaysSo(t *testing.T) {
 	eachRoute(t, func(t *testing.T, _ *harness.Workspace, dir string) {
-		_, err := unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR, 0o600)
-		fails(t, "O_TMPFILE", err, unix.EOPNOTSUPP)
 		fails(t, "a security label", unix.Setxattr(dir, "security.label", []byte("x"), 0), unix.EOPNOTSUPP)
 	})
 }
@@ -137,6 +135,25 @@ func TestHolesAndAllocation(t *testing.T) {
 			head -c 300000 /dev/urandom > f; fallocate -p -o 1000 -l 200000 f; fallocate -l 400000 f
 			[ "$(stat -c %s f)" = 400000 ]; cmp -i 1000:0 -n 200000 f /dev/zero`).OK(t)
 	})
+}
+
+func TestCopyFileRangeKeepsHoles(t *testing.T) {
+	w := harness.Mount(t, harness.LocalRoutes...)
+	const size = 64 << 20
+	for i, name := range harness.LocalNames {
+		from, to := name+"/sparse", harness.LocalNames[(i+1)%3]+"/copy"
+		w.Sh(`echo start >` + from + `; truncate -s 32M ` + from + `; echo middle >>` + from + `; truncate -s 64M ` + from + `
+			head -c 200K /dev/urandom >` + to)
+		source, err := os.Open(w.Path(from))
+		check(t, err)
+		target, err := os.OpenFile(w.Path(to), os.O_WRONLY, 0)
+		check(t, err)
+		n, err := unix.CopyFileRange(int(source.Fd()), nil, int(target.Fd()), new(int64(100)), 2*size, 0)
+		check(t, errors.Join(err, source.Close(), target.Close()))
+		equal(t, "bytes copied", n, size)
+		w.Sh(`cmp -i 0:100 ` + from + ` ` + to + `; cp ` + to + ` again; cmp ` + to + ` again
+			[ $(stat -c %b ` + to + `) -lt 2000 ]; [ $(stat -c %b again) -lt 2000 ]`)
+	}
 }
 
 func TestRenameFlags(t *testing.T) {

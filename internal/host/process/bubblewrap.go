@@ -81,7 +81,7 @@ func BubblewrapFix(message string) string {
 	case has("namespace"), has("uid map"), has("loopback"), has("pivot_root"), has("Failed to make / slave"):
 		return NamespaceFix()
 	}
-	return "check that bubblewrap is version 0.4 or later, and that no security module forbids it to mount"
+	return "check that bubblewrap is version 0.4.1 or later, and that no security module forbids it to mount"
 }
 
 // NamespaceFix says how to permit user namespaces on this machine.
