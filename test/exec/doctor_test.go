@@ -31,9 +31,27 @@ func finding(t *testing.T, check string, launcher ...string) doctor.Finding {
 
 func TestDoctorOnAHealthyMachine(t *testing.T) {
 	if harness.AsUserAfter(t, `echo user_allow_other >"$SCRATCH/conf"; mount --bind "$SCRATCH/conf" /etc/fuse.conf`) {
-		if out := harness.Run(t, "/", "doctor").OK(t); strings.Count("\n"+out, "\nok ") != 7 {
+		if out := harness.Run(t, "/", "doctor").OK(t); strings.Count("\n"+out, "\nok ") != 8 {
 			t.Errorf("doctor said:\n%s", out)
 		}
+	}
+}
+
+func TestDoctorTriesTheDirectoryThatIsMeant(t *testing.T) {
+	if !harness.AsUser(t) {
+		return
+	}
+	base := harness.TempDir(t)
+	harness.Sh(t, base, "mkdir empty full; touch full/f; mkdir -m 555 closed").OK(t)
+	harness.Run(t, base, "doctor").Fails(t, 0, "a trial mount in "+base+" worked")
+	for _, dir := range []string{"empty", "new/deep"} {
+		harness.Run(t, base, "doctor", dir).Fails(t, 0, "a trial mount on "+base+"/"+dir+" worked")
+	}
+	harness.Run(t, base, "doctor", "full").Fails(t, 1, "is not empty")
+	harness.Run(t, base, "doctor", "closed").Fails(t, 1, "may not write to "+base+"/closed")
+	harness.Run(t, base, "doctor", "closed/new").Fails(t, 1, "permission denied")
+	if left := harness.Sh(t, base, "find . | sort | xargs").OK(t); left != ". ./closed ./empty ./full ./full/f\n" {
+		t.Errorf("doctor left %s", left)
 	}
 }
 
@@ -46,6 +64,13 @@ func TestDoctorOnBrokenMachines(t *testing.T) {
 		root     bool
 		want     doctor.Finding
 	}{
+		"gVisor": {script: `echo 'Linux version 4.4.0 #1 SMP Sun Jan 10 15:06:54 PST 2016' >"$SCRATCH/file"; cover /proc/version`,
+			want: doctor.Finding{Check: "kernel", Detail: "gVisor", Fix: "deepmount serve"}},
+		"old kernel": {script: `echo 'Linux version 5.4.0-216-generic #236' >"$SCRATCH/file"; cover /proc/version`,
+			want: doctor.Finding{Check: "kernel", Detail: "older than 5.10", Fix: "upgrade"}},
+		"AppArmor": {script: `printf '#!/bin/sh\necho "fusermount3: mount failed: Permission denied" >&2; exit 1' >"$SCRATCH/file"
+			chmod 755 "$SCRATCH/file"; cover fusermount3`,
+			want: doctor.Finding{Check: "mount", Detail: "AppArmor", Fix: "/etc/apparmor.d/local/fusermount3"}},
 		"no device": {script: `mount -t tmpfs none /dev; mknod -m 666 /dev/null c 1 3`,
 			want: doctor.Finding{Check: "fuse", Detail: "no /dev/fuse", Fix: "--device /dev/fuse"}},
 		"closed device": {script: `chmod 600 "$SCRATCH/dev/fuse"`, want: doctor.Finding{Check: "fuse", Detail: "permission denied", Fix: "chmod 666"}},

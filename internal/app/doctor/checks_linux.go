@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,26 +14,48 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/memory"
-	"github.com/deepmount/deepmount/fusefs"
 	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/internal/host/mounts"
 	"github.com/deepmount/deepmount/internal/host/process"
 )
 
-var checks = []check{
-	{"fuse", device},
-	{"fusermount3", fusermount},
-	{"mount", trialMount},
-	{"user_allow_other", allowOther},
-	{"user_namespaces", userNamespaces},
-	{"bubblewrap", bubblewrap},
-	{"stale_mounts", staleMounts},
+func checks(dir string) []check {
+	return []check{
+		{"kernel", kernel},
+		{"fuse", device},
+		{"fusermount3", fusermount},
+		{"mount", func() (Status, string, string) { return trialMount(dir) }},
+		{"user_allow_other", allowOther},
+		{"user_namespaces", userNamespaces},
+		{"bubblewrap", bubblewrap},
+		{"stale_mounts", staleMounts},
+	}
 }
+
+// gVisorBuild is how gVisor's /proc/version ends, whatever release it claims.
+const gVisorBuild = "#1 SMP Sun Jan 10 15:06:54 PST 2016"
 
 const containerFix = "in a container, start it with --device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined; or " + serveInstead
 
 func isRoot() bool { return os.Geteuid() == 0 }
+
+func kernel() (Status, string, string) {
+	version, _ := os.ReadFile("/proc/version") // staleMounts reports a missing /proc
+	var release string
+	var major, minor int
+	_, _ = fmt.Sscanf(string(version), "Linux version %s", &release)
+	_, err := fmt.Sscanf(release, "%d.%d", &major, &minor)
+	switch {
+	case strings.Contains(string(version), gVisorBuild):
+		return Problem, "this is gVisor, whose FUSE can neither list a workspace nor be told of changes",
+			"use a container runtime with a Linux kernel, such as runc; or " + serveInstead
+	case err != nil:
+		return Note, "/proc/version does not name it", "check that it is Linux 5.10 or later"
+	case major < 5 || major == 5 && minor < 10:
+		return Problem, "Linux " + release + " is older than 5.10, the oldest that is supported", "upgrade it; or " + serveInstead
+	}
+	return OK, "Linux " + release, ""
+}
 
 func device() (Status, string, string) {
 	f, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
@@ -79,30 +100,6 @@ func fusermount() (Status, string, string) {
 	return OK, path, ""
 }
 
-// trialMount finds what only trying does, such as a missing capability or an AppArmor rule.
-func trialMount() (Status, string, string) {
-	if fusefs.Available() != nil {
-		return Problem, "not tried", "mend the problems above"
-	}
-	dir, err := os.MkdirTemp("", "deepmount-doctor-")
-	if err != nil {
-		return Problem, "not tried: " + err.Error(), "set TMPDIR to a directory that you can write to"
-	}
-	defer func() { _ = os.Remove(dir) }()
-	if real, err := filepath.EvalSymlinks(dir); err == nil {
-		dir = real
-	}
-	server, err := fusefs.Mount(dir, memory.New(memory.Options{}), fusefs.Options{})
-	if err == nil {
-		err = server.Unmount(true)
-	}
-	if err != nil {
-		cause, _, _ := strings.Cut(err.Error(), "; ")
-		return Problem, cause, containerFix
-	}
-	return OK, "a trial mount worked", ""
-}
-
 func allowOther() (Status, string, string) {
 	if isRoot() {
 		return OK, "root does not need it", ""
@@ -136,6 +133,9 @@ func bubblewrap() (Status, string, string) {
 	}
 	if err := program.Try(false); err != nil {
 		return Problem, err.Error(), process.BubblewrapFix(err.Error())
+	}
+	if !program.Has("--size") {
+		return Note, "a trial sandbox worked, but this version cannot hold /dev/shm to the memory limit", "install bubblewrap 0.8 or later"
 	}
 	return OK, "a trial sandbox worked", ""
 }

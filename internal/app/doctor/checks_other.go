@@ -2,6 +2,8 @@
 
 package doctor
 
-var checks = []check{{"fuse", func() (Status, string, string) {
-	return Note, "mounting and the sandbox need Linux", serveInstead
-}}}
+func checks(string) []check {
+	return []check{{"fuse", func() (Status, string, string) {
+		return Note, "mounting and the sandbox need Linux", serveInstead
+	}}}
+}

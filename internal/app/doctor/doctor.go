@@ -32,10 +32,11 @@ type check struct {
 	run  func() (status Status, detail, fix string)
 }
 
-// Run makes every check, as the present user.
-func Run() Report {
+// Run makes every check, as the present user. It tries a mount on dir, or if that
+// is "", in the working directory.
+func Run(dir string) Report {
 	report := Report{OK: true}
-	for _, c := range checks {
+	for _, c := range checks(dir) {
 		status, detail, fix := c.run()
 		report.Checks = append(report.Checks, Finding{c.name, status, detail, fix})
 		report.OK = report.OK && status != Problem
