@@ -37,6 +37,9 @@ func (w *Workspace) checkPlaces() ([]string, error) {
 			if err != nil {
 				return nil, fmt.Errorf("route %s: %w", route.Match, err)
 			}
+			if err := w.checkSecrets(path); err != nil {
+				return nil, fmt.Errorf("route %s: %w", route.Match, err)
+			}
 			switch earlier := slices.Index(places, path); {
 			case w.mounted && tree.Within(path, dir):
 				return nil, fmt.Errorf("route %s: its store %s is under the mountpoint %s, which would cover it: keep the store outside the mountpoint", route.Match, given, dir)
@@ -62,6 +65,18 @@ func (w *Workspace) checkPlaces() ([]string, error) {
 		}
 	}
 	return places, nil
+}
+
+// checkSecrets refuses a store through which the agent could read or replace a secret.
+func (w *Workspace) checkSecrets(store string) error {
+	for _, secret := range w.config.Secrets {
+		target, _ := state.Canonical(secret)
+		dir, _ := state.Canonical(filepath.Dir(secret)) // where a symlink to it lies
+		if tree.Within(target, store) || tree.Within(dir, store) {
+			return fmt.Errorf("it would show the agent %s: keep that file outside %s", secret, store)
+		}
+	}
+	return nil
 }
 
 // checkMountpoint clears a dead mount, and refuses a directory that is in use.

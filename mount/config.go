@@ -6,10 +6,7 @@ package mount
 import (
 	"fmt"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/format/spec"
@@ -41,6 +38,10 @@ type Config struct {
 	PerThread bool    `toml:"per-thread"`
 	Threads   Threads `toml:"threads"`
 
+	// Secrets are files on this machine that the agent must not reach, such as the
+	// keys of your own server. No route may hold one, and the sandbox hides them.
+	Secrets []string `toml:"-"`
+
 	// LogLevel is the least level that goes to the log in the state directory.
 	LogLevel slog.Level `toml:"log-level"`
 	// Logger, if set, is used instead of that log.
@@ -68,7 +69,7 @@ type Route struct {
 //
 // Deprecated: exported only for wiring. Give absolute paths, and check a SPEC with [CheckSpec].
 func (c *Config) Resolve(base string) error {
-	c.Dir, c.State = resolvePath(base, c.Dir), resolvePath(base, c.State)
+	c.Dir, c.State = state.Resolve(base, c.Dir), state.Resolve(base, c.State)
 	c.Routes = slices.Clone(c.Routes)
 	for i, route := range c.Routes {
 		if route.Backend != nil {
@@ -80,22 +81,12 @@ func (c *Config) Resolve(base string) error {
 		}
 		c.Routes[i].Spec = s.Text()
 	}
+	c.Secrets = slices.Clone(c.Secrets)
+	for i, secret := range c.Secrets {
+		c.Secrets[i] = state.Resolve(base, secret)
+	}
 	c.Exec.resolve(base)
 	return nil
-}
-
-// resolvePath expands a leading ~, which no shell does in the middle of a SPEC,
-// and makes a path absolute. An empty path stays empty.
-func resolvePath(base, path string) string {
-	if rest, ok := strings.CutPrefix(path+"/", "~/"); ok {
-		if home, err := os.UserHomeDir(); err == nil {
-			return filepath.Join(home, rest)
-		}
-	}
-	if path == "" || filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(base, path)
 }
 
 // complete returns c with canonical paths and the default routes.

@@ -56,7 +56,7 @@ type execState struct {
 func (e *Exec) resolve(base string) {
 	e.Paths = slices.Clone(e.Paths)
 	for i, path := range e.Paths {
-		e.Paths[i] = resolvePath(base, path)
+		e.Paths[i] = state.Resolve(base, path)
 	}
 }
 
@@ -134,7 +134,7 @@ type sandboxLender interface {
 
 // secretPlaces returns what lists the host paths that no sandbox may see.
 func (w *Workspace) secretPlaces() func() []string {
-	places := []string{w.config.State, state.Spare()}
+	places := append([]string{w.config.State, state.Spare()}, w.config.Secrets...)
 	if home := state.Home(); home != "" {
 		places = append(places, home)
 	}

@@ -69,7 +69,7 @@ func parseSpec(text, base string) (kind, spec.Spec, error) {
 	case s.Target == "" && (k.target == pathTarget || k.target == textTarget):
 		return k, s, fmt.Errorf("%s needs to know where: write it like %s", k.name, k.example)
 	case k.target == pathTarget:
-		s.Target = resolvePath(base, s.Target)
+		s.Target = state.Resolve(base, s.Target)
 	}
 	known := append([]string{"ro"}, k.options...)
 	for _, key := range slices.Sorted(maps.Keys(s.Options)) {
@@ -77,7 +77,7 @@ func parseSpec(text, base string) (kind, spec.Spec, error) {
 			return k, s, fmt.Errorf("%s has no option %q. %s", k.name, key, format.Hint(key, known))
 		}
 		if slices.Contains(k.pathOptions, key) {
-			s.Options[key] = resolvePath(base, s.Options[key])
+			s.Options[key] = state.Resolve(base, s.Options[key])
 		}
 	}
 	return k, s, nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history"
+	"github.com/deepmount/deepmount/mount"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -17,6 +18,29 @@ type Error struct {
 	Status  int    `json:"-"`
 	Message string `json:"error"`
 	Code    string `json:"code,omitempty"`
+}
+
+// The codes that the API has beside the tools'.
+const (
+	codeThreadRequired = "thread_required"
+	codeThreadNotFound = "thread_not_found"
+	codeNotPerThread   = "not_per_thread"
+	codeUnauthorized   = "unauthorized"
+	codeForbidden      = "forbidden"
+	codeTimeout        = "timeout"
+)
+
+var threadErrors = []struct {
+	err    error
+	status int
+	code   string
+}{
+	{mount.ErrThreadUnavailable, http.StatusServiceUnavailable, "thread_unavailable"},
+	{mount.ErrThreadRequired, http.StatusBadRequest, codeThreadRequired},
+	{mount.ErrInvalidThread, http.StatusBadRequest, "invalid_thread"},
+	{mount.ErrLabelRequired, http.StatusBadRequest, "label_required"},
+	{mount.ErrLabelsDiffer, http.StatusConflict, "labels_differ"},
+	{mount.ErrThreadNotFound, http.StatusNotFound, codeThreadNotFound},
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -58,6 +82,11 @@ var statusByErrno = map[syscall.Errno]int{
 func refusalOf(err error) *Error {
 	if refusal, ok := errors.AsType[*Error](err); ok {
 		return refusal
+	}
+	for _, known := range threadErrors {
+		if errors.Is(err, known.err) {
+			return &Error{known.status, err.Error(), known.code}
+		}
 	}
 	if failure, ok := errors.AsType[*tools.Error](err); ok {
 		return &Error{cmp.Or(statusByCode[failure.Code], http.StatusInternalServerError), failure.Message, string(failure.Code)}

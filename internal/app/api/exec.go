@@ -45,7 +45,11 @@ func streamCommand(c *call) (any, error) {
 		c.WriteHeader(http.StatusBadRequest)
 		s.finish(1, badArgument("the first line must say what to run: %v", err))
 	} else if c.Flush() == nil {
-		s.finish(s.serve(c.ctx, start))
+		code, err := s.serve(c.ctx, start)
+		if over := c.overLimit(); err != nil && over != nil {
+			err = &tools.Error{Code: tools.Code(over.Code), Message: over.Message}
+		}
+		s.finish(code, err)
 	}
 	// The request may still be open, and nothing may read it after the return.
 	_ = c.SetReadDeadline(time.Now().Add(linger))

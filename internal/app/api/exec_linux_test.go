@@ -126,7 +126,7 @@ func TestFailures(t *testing.T) {
 		`{"command":"true","cwd":"/missing"}`:           "not found",
 	} {
 		req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://deepmount"+execPath, strings.NewReader(body))
-		resp, err := c.Transport().RoundTrip(req)
+		resp, err := c.RoundTrip(req)
 		if err != nil {
 			t.Fatal(err)
 		}

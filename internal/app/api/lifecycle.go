@@ -19,10 +19,10 @@ type UnmountResult struct {
 
 func (s *Server) lifecycleRoutes() []route {
 	return []route{
-		{pattern: "GET /v1/status", serve: func(*call) (any, error) { return s.Status(), nil }},
-		{pattern: "POST /v1/unmount", serve: s.unmount},
-		{pattern: "GET /metrics", serve: s.metrics},
-		{pattern: "GET /v1/openapi.json", serve: func(*call) (any, error) { return describe() }},
+		{pattern: "GET /v1/status", serve: s.status, ofDaemon: true},
+		{pattern: "POST /v1/unmount", serve: s.unmount, ofDaemon: true, socketOnly: true},
+		{pattern: "GET /metrics", serve: s.metrics, ofDaemon: true},
+		{pattern: "GET /v1/openapi.json", serve: func(*call) (any, error) { return describe() }, ofDaemon: true},
 	}
 }
 
@@ -33,11 +33,11 @@ func (s *Server) unmount(c *call) (any, error) {
 		return nil, err
 	}
 	if request.Force {
-		_ = s.workspace.Close() // Unmount repeats its result
+		_ = s.daemon.Close() // Unmount repeats its result
 	}
-	discarded, err := s.workspace.Unmount()
+	discarded, err := s.daemon.Unmount()
 	select {
-	case <-s.workspace.Done():
+	case <-s.daemon.Done():
 		s.withdraw()
 	default:
 		return nil, refusef(http.StatusConflict, "", "%v", err)

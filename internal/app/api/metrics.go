@@ -36,11 +36,27 @@ func (e exposition) add(name, help string, value any, labels ...string) {
 }
 
 func (s *Server) metrics(c *call) (any, error) {
-	status, e := s.Status(), exposition{}
+	if c.grant.limited() {
+		return nil, forbidden("the metrics cover all threads, so they need a token with no limits")
+	}
+	status, err := s.statusFor(c)
+	if err != nil {
+		return nil, err
+	}
+	e := exposition{}
 	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 	metrics.Read(heap)
 	e.add("heap_bytes", "Memory in the daemon's heap.", heap[0].Value.Uint64())
 	e.add("start_time_seconds", "When the workspace started.", status.Started.Unix(), "version", status.Version)
+	// No sample is labelled with a thread: there may be thousands.
+	if t := status.Threads; t != nil {
+		e.add("threads", "Threads that have a workspace.", t.Count)
+		e.add("threads_open", "Threads whose stores are open.", t.Open)
+		e.add("threads_failing", "Threads that could not be opened or deleted.", t.Failing)
+		e.add("thread_opens_total", "Times that a thread's stores were opened.", t.Opens)
+		e.add("thread_commands", "Commands that are running.", t.Commands)
+		e.add("thread_memory_bytes", "Content of all threads' memory routes.", t.MemoryBytes)
+	}
 	for _, op := range slices.Sorted(maps.Keys(status.Requests)) {
 		e.add("fuse_requests_total", "Requests from the kernel.", status.Requests[op], "op", op)
 	}

@@ -20,6 +20,8 @@ var fragments embed.FS
 type description struct {
 	OpenAPI string            `json:"openapi"`
 	Info    map[string]string `json:"info"`
+	// Security has the choices: nothing on the socket, and a token over TCP.
+	Security []map[string][]string `json:"security"`
 	// Paths is by path and method, Components by kind and name.
 	Paths      table `json:"paths"`
 	Components table `json:"components"`
@@ -57,8 +59,8 @@ func (d description) add(file string) error {
 var describe = sync.OnceValues(func() (description, error) {
 	whole := description{OpenAPI: "3.1.0", Paths: table{}, Components: table{}, Info: map[string]string{
 		"title": "deepmount", "version": process.Version,
-		"description": "The API of one workspace, on the Unix socket that `deepmount status --json` names.",
-	}}
+		"description": "The API of one daemon, on the Unix socket that `deepmount status --json` names, and at its URL if it has --listen.",
+	}, Security: []map[string][]string{{}, {"Token": {}}}}
 	files, err := fs.Glob(fragments, "openapi/*")
 	for _, file := range files {
 		if err := whole.add(file); err != nil {

@@ -73,15 +73,15 @@ func historyFragment(t *testing.T) map[string]any {
 		if body != nil {
 			op["requestBody"] = object{"content": content(body)}
 		}
-		var list []object
+		list := []object{{"$ref": "#/components/parameters/ThreadId"}, {"$ref": "#/components/parameters/Labels"}}
 		for _, name := range names {
 			in, about := "query", historyParameters[name]
 			if name[0] == '{' {
 				in = "path"
 			}
 			list = append(list, object{"name": strings.Trim(name, "{}"), "in": in, "required": in == "path", "description": about[1], "schema": object{"type": about[0]}})
-			op["parameters"] = list
 		}
+		op["parameters"] = list
 		path = "/v1/history/" + path
 		if paths[path] == nil {
 			paths[path] = object{}
@@ -109,6 +109,7 @@ func historyFragment(t *testing.T) map[string]any {
 		"description": "400 for bad input, 403 from the policy, 404 for an unknown step, checkpoint or path or with history off, 409 for a taken name or a running step, 410 for content that is not kept.",
 		"content": content(struct {
 			Error string `json:"error"`
+			Code  string `json:"code,omitempty"`
 		}{}),
 	}
 	return object{"paths": paths, "components": object{"schemas": schemas, "responses": object{"HistoryRefusal": refusal}}}

@@ -113,11 +113,9 @@ func (d description) validate(described describedBody, body string) error {
 }
 
 func TestExchangesFitTheDescription(t *testing.T) {
-	s, whole := describedServer(t)
-	for _, c := range []struct {
-		request, body string
-		status        int
-	}{
+	s, _ := describedServer(t)
+	checkExchanges(t, s, []exchange{
+		{"GET /v1/threads", "", 400},
 		{"GET /v1/status", "", 200},
 		{"GET /v1/openapi.json", "", 200},
 		{"GET /v1/tools", "", 200},
@@ -138,7 +136,26 @@ func TestExchangesFitTheDescription(t *testing.T) {
 		{"POST /v1/tools/execute", `{"command": "true"}`, 200},
 		{"POST /v1/unmount", `{"now": true}`, 400},
 		{"POST /v1/unmount", `{"force": false}`, 200},
-	} {
+	})
+	checkExchanges(t, serveThreads(t), []exchange{
+		{"POST /v1/threads", `{"id": "t", "labels": {"user": "ann"}}`, 200},
+		{"POST /v1/threads", `{"name": "t"}`, 400},
+		{"GET /v1/threads?label=user=ann", "", 200},
+		{"GET /v1/status", "", 200},
+		{"GET /v1/tools", "", 200},
+		{"GET /v1/files?path=/a", "", 400},
+		{"GET /v1/history/steps", "", 400},
+	})
+}
+
+type exchange struct {
+	request, body string
+	status        int
+}
+
+func checkExchanges(t *testing.T, s *Server, all []exchange) {
+	whole, _ := describe()
+	for _, c := range all {
 		method, target, _ := strings.Cut(c.request, " ")
 		request, answer := httptest.NewRequest(method, target, strings.NewReader(c.body)), httptest.NewRecorder()
 		s.mux.ServeHTTP(answer, request)

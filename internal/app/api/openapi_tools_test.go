@@ -42,7 +42,7 @@ func toolsFragment() object {
 	operation := func(id, summary string, body, success object, parameters ...any) object {
 		op := object{
 			"operationId": id, "summary": summary,
-			"parameters": append(parameters, ref("parameters", "ThreadId"), ref("parameters", "CallId")),
+			"parameters": append(parameters, ref("parameters", "ThreadId"), ref("parameters", "Labels"), ref("parameters", "CallId")),
 			"responses":  object{"200": success, "default": ref("responses", "ToolRefusal")},
 		}
 		if body != nil {
@@ -68,12 +68,19 @@ func toolsFragment() object {
 		paths["/v1/tools/"+tool.Name] = object{"post": operation(tool.Name, tool.Description,
 			asJSON(tool.InputSchema()), answer("The result. If the tool failed, error and code are set.", tool.result))}
 	}
+	refusalCodes := []string{codeNotPerThread, codeUnauthorized, codeForbidden, codeTimeout}
+	for _, known := range threadErrors {
+		refusalCodes = append(refusalCodes, known.code)
+	}
+	refusal := answerSchema(reflect.TypeFor[struct{}]())
+	refusal.Properties["code"] = &jsonschema.Schema{AnyOf: []*jsonschema.Schema{refusal.Properties["code"], {Ref: "#/components/schemas/RefusalCode"}}}
 	return object{"paths": paths, "components": object{
 		"parameters": object{
-			"ThreadId": parameter("header", threadHeader, "The conversation behind the call, for the history; percent-encoded."),
+			"ThreadId": parameter("header", threadHeader, "The conversation behind the call, percent-encoded. With --per-thread it picks the workspace, and otherwise it only marks the history."),
+			"Labels":   parameter("header", labelsHeader, "With --per-thread, the thread's labels, as in user=ann,org=acme, with values percent-encoded."),
 			"CallId":   parameter("header", callHeader, "The model's tool call, for the history; percent-encoded."),
 		},
-		"responses": object{"ToolRefusal": answer("The request was refused, and nothing changed.", reflect.TypeFor[struct{}]())},
-		"schemas":   object{"ToolErrorCode": object{"description": "The error for programs.", "enum": errorCodes()}},
+		"responses": object{"ToolRefusal": object{"description": "The request was refused.", "content": asJSON(refusal)}},
+		"schemas":   object{"RefusalCode": object{"description": "Why a request reached no workspace.", "enum": refusalCodes}, "ToolErrorCode": object{"description": "The error for programs.", "enum": errorCodes()}},
 	}}
 }

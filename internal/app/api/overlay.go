@@ -25,7 +25,7 @@ type ApplyResult struct {
 
 var overlayRoutes = []route{
 	{pattern: "GET /v1/overlay/diff", serve: diffOverlay},
-	{pattern: "POST /v1/overlay/apply", serve: applyOverlay},
+	{pattern: "POST /v1/overlay/apply", serve: applyOverlay, socketOnly: true},
 }
 
 var errNoOverlayPath = invalid(`"path" is missing: give the prefix of an overlay route`)

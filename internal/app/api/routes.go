@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,8 +11,10 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
+	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/mount"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -26,12 +29,17 @@ type route struct {
 	parameters []string
 	// coded gives a bad query the tools' error code.
 	coded bool
+	// ofDaemon marks a route that is about no one workspace. It holds a limited
+	// token to its grant itself; for the others, [Server.open] does.
+	ofDaemon bool
+	// socketOnly marks what only someone on the daemon's machine may do.
+	socketOnly bool
 }
 
 var noParameters = []string{}
 
 func (s *Server) routes() []route {
-	return slices.Concat(s.lifecycleRoutes(), toolRoutes, execRoutes, historyRoutes(), overlayRoutes)
+	return slices.Concat(s.lifecycleRoutes(), s.threadRoutes(), s.toolRoutes(), execRoutes, historyRoutes(), overlayRoutes)
 }
 
 // call is one request, and the writer of its answer.
@@ -43,7 +51,14 @@ type call struct {
 	ctx       context.Context
 	workspace *mount.Workspace
 	query     query
+	// thread is the one that the call names, or else its token's.
+	thread string
+	// remote is true over TCP, where a call has a grant and its body a limit.
+	remote bool
+	grant  grant
+	body   io.Reader
 
+	tooLarge  atomic.Pointer[Error]
 	bodyRead  bool // to its end
 	answering bool // a part of the answer has gone out
 }
@@ -54,6 +69,9 @@ const (
 	callHeader   = "Deepmount-Call-Id"
 )
 
+// labelsHeader gives the thread's labels, as [parseLabels] reads them.
+const labelsHeader = "Deepmount-Labels"
+
 func decodeHeader(value string) string {
 	if decoded, err := url.PathUnescape(value); err == nil {
 		return decoded
@@ -61,18 +79,30 @@ func decodeHeader(value string) string {
 	return value
 }
 
+func newCall(rt route, w http.ResponseWriter, r *http.Request) *call {
+	c := &call{
+		ResponseWriter: w, ResponseController: http.NewResponseController(w), request: r,
+		query: readQuery(r, rt.parameters), body: r.Body, bodyRead: r.ContentLength == 0,
+	}
+	if caller, ok := r.Context().Value(remoteCallerKey{}).(*remoteCaller); ok {
+		c.remote, c.grant, c.body = true, caller.grant, http.MaxBytesReader(nil, r.Body, caller.maxUpload)
+		if r.ContentLength > caller.maxUpload {
+			c.tooLarge.Store(uploadTooLarge(caller.maxUpload))
+		}
+	}
+	c.thread = cmp.Or(decodeHeader(r.Header.Get(threadHeader)), c.grant.thread)
+	c.ctx = tools.WithOrigin(r.Context(), tools.Origin{ThreadID: c.thread, CallID: decodeHeader(r.Header.Get(callHeader))})
+	return c
+}
+
 func (s *Server) handler(rt route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		origin := tools.Origin{ThreadID: decodeHeader(r.Header.Get(threadHeader)), CallID: decodeHeader(r.Header.Get(callHeader))}
-		c := &call{
-			ResponseWriter: w, ResponseController: http.NewResponseController(w), request: r,
-			ctx: tools.WithOrigin(r.Context(), origin), query: readQuery(r, rt.parameters), bodyRead: r.ContentLength == 0,
-		}
+		c := newCall(rt, w, r)
 		switch value, err := s.serve(rt, c); {
 		case err != nil && c.answering:
 			panic(http.ErrAbortHandler) // so that a part is not taken for the whole
 		case err != nil:
-			c.refuse(refusalOf(err))
+			c.refuse(cmp.Or(c.overLimit(), refusalOf(err)))
 		case value != nil:
 			WriteJSON(w, http.StatusOK, value)
 		}
@@ -82,20 +112,45 @@ func (s *Server) handler(rt route) http.HandlerFunc {
 // serve gives a call its workspace, and runs the route.
 func (s *Server) serve(rt route, c *call) (any, error) {
 	switch err := c.query.err; {
+	case rt.socketOnly && c.remote:
+		return nil, forbidden("%s is not served over TCP: run the command on the daemon's machine", rt.pattern)
+	case c.overLimit() != nil:
+		return nil, c.overLimit()
 	case err != nil && rt.coded:
 		return nil, badArgument("%v", err)
 	case err != nil:
 		return nil, err
+	case rt.ofDaemon:
+		return rt.serve(c)
 	}
-	c.workspace = s.workspace
+	w, release, err := s.open(c)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	c.workspace = w
 	return rt.serve(c)
+}
+
+// overLimit returns the refusal of a call over TCP that is too large or has taken
+// too long. It is the cause of whatever else then fails.
+func (c *call) overLimit() *Error {
+	tooSlow, _ := errors.AsType[*Error](context.Cause(c.ctx))
+	return cmp.Or(c.tooLarge.Load(), tooSlow)
+}
+
+func uploadTooLarge(limit int64) *Error {
+	return refusef(http.StatusRequestEntityTooLarge, string(tools.CodeTooLarge),
+		"the request is over the limit of %s: send less in one, or raise --listen-max-upload", spec.FormatSize(limit))
 }
 
 // Read reads the request's body.
 func (c *call) Read(p []byte) (int, error) {
-	n, err := c.request.Body.Read(p)
+	n, err := c.body.Read(p)
 	if err == io.EOF {
 		c.bodyRead = true
+	} else if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		c.tooLarge.Store(uploadTooLarge(over.Limit))
 	}
 	return n, err
 }

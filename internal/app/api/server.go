@@ -16,24 +16,42 @@ import (
 	"github.com/deepmount/deepmount/mount"
 )
 
-// Server is the API of one workspace.
-type Server struct {
-	workspace *mount.Workspace
-	socket    string
-	mux       *http.ServeMux
+// Daemon is what a process runs: a [*mount.Workspace], or a [*mount.Host] with one
+// for each thread.
+type Daemon interface {
+	Status() mount.Status
+	Done() <-chan struct{}
+	Unmount() ([]mount.Discarded, error)
+	Close() error
+}
 
-	http *http.Server
+// Server is the API of one daemon.
+type Server struct {
+	daemon Daemon
+	// One of these two is the daemon, and the other is nil.
+	workspace *mount.Workspace
+	host      *mount.Host
+	// canExecute is the same for every workspace.
+	canExecute bool
+
+	socket string
+	port   *Port // nil without --listen
+	mux    *http.ServeMux
+
+	listening []*http.Server
 	// withdraw takes the socket away, so that no new caller finds the workspace.
 	withdraw func()
 }
 
 // newServer returns a server with all its routes, not yet listening.
-func newServer(w *mount.Workspace) *Server {
-	s := &Server{workspace: w, mux: http.NewServeMux(), withdraw: func() {}}
+func newServer(d Daemon) *Server {
+	s := &Server{daemon: d, canExecute: d.Status().Exec != "", mux: http.NewServeMux(), withdraw: func() {}}
+	s.workspace, _ = d.(*mount.Workspace)
+	s.host, _ = d.(*mount.Host)
 	for _, rt := range s.routes() {
 		s.mux.Handle(rt.pattern, s.handler(rt))
 	}
-	s.mux.Handle("/", s.handler(route{serve: noRoute}))
+	s.mux.Handle("/", s.handler(route{serve: noRoute, ofDaemon: true}))
 	return s
 }
 
@@ -41,10 +59,11 @@ func noRoute(c *call) (any, error) {
 	return nil, refusef(http.StatusNotFound, "", "there is no route %s %s: GET /v1/openapi.json lists them", c.request.Method, c.request.URL.Path)
 }
 
-// Listen serves a workspace on the socket in its state directory, and lists it
-// as running.
-func Listen(w *mount.Workspace) (*Server, error) {
-	s, status := newServer(w), w.Status()
+// Listen serves a daemon on the socket in its state directory, and on the port
+// unless that is nil, and lists it as running.
+func Listen(d Daemon, port *Port) (*Server, error) {
+	s, status := newServer(d), d.Status()
+	s.port = port
 	var err error
 	s.socket, err = state.Socket(status.State)
 	if err != nil {
@@ -71,21 +90,21 @@ func Listen(w *mount.Workspace) (*Server, error) {
 	listener.SetUnlinkOnClose(false)
 	s.withdraw = sync.OnceFunc(func() {
 		unregister()
+		if port != nil {
+			port.Close() // the next daemon may want it at once
+		}
 		// By now the lock is free, and the path may be the next daemon's.
 		if now, err := os.Stat(s.socket); err == nil && os.SameFile(ours, now) {
 			_ = os.Remove(s.socket)
 		}
 	})
-	s.http = &http.Server{Handler: s.mux, ReadHeaderTimeout: time.Minute}
-	go func() { _ = s.http.Serve(ownerOnly{listener}) }() // ends at Close
+	local := &http.Server{Handler: s.mux, ReadHeaderTimeout: time.Minute}
+	go func() { _ = local.Serve(ownerOnly{listener}) }() // ends at Close
+	s.listening = append(s.listening, local)
+	if port != nil {
+		s.listening = append(s.listening, port.serve(s.mux))
+	}
 	return s, nil
-}
-
-// Status returns the workspace's status, with the socket.
-func (s *Server) Status() mount.Status {
-	status := s.workspace.Status()
-	status.Socket = s.socket
-	return status
 }
 
 // Close stops listening, and gives answers under way a moment to go out.
@@ -93,8 +112,10 @@ func (s *Server) Close() {
 	s.withdraw()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if s.http.Shutdown(ctx) != nil {
-		_ = s.http.Close()
+	for _, server := range s.listening {
+		if err := server.Shutdown(ctx); err != nil {
+			_ = server.Close()
+		}
 	}
 }
 

@@ -76,10 +76,10 @@ func LookupTool(name string) (Tool, bool) {
 func (t Tool) NewResult() any { return reflect.New(t.result).Interface() }
 
 // offered returns the names of the tools that a workspace grants.
-func offered(box *tools.Toolbox) []string {
+func offered(canExecute bool) []string {
 	var names []string
 	for _, t := range catalog {
-		if t.Name != "execute" || box.CanExecute() {
+		if t.Name != "execute" || canExecute {
 			names = append(names, t.Name)
 		}
 	}

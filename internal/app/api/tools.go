@@ -13,11 +13,13 @@ import (
 // MaxRequest is the size limit of a tool call's JSON.
 const MaxRequest = 64 << 20
 
-var toolRoutes = []route{
-	{pattern: "GET /v1/tools", serve: listTools},
-	{pattern: "POST /v1/tools/{name}", serve: callTool},
-	{pattern: "GET /v1/files", serve: download, parameters: []string{"path", "dialect"}, coded: true},
-	{pattern: "PUT /v1/files", serve: upload, parameters: []string{"path", "version", "dialect"}, coded: true},
+func (s *Server) toolRoutes() []route {
+	return []route{
+		{pattern: "GET /v1/tools", serve: s.listTools, ofDaemon: true},
+		{pattern: "POST /v1/tools/{name}", serve: callTool},
+		{pattern: "GET /v1/files", serve: download, parameters: []string{"path", "dialect"}, coded: true},
+		{pattern: "PUT /v1/files", serve: upload, parameters: []string{"path", "version", "dialect"}, coded: true},
+	}
 }
 
 type listing struct {
@@ -30,9 +32,9 @@ type listed struct {
 	InputSchema any    `json:"input_schema" jsonschema:"A JSON Schema of the arguments."`
 }
 
-func listTools(c *call) (any, error) {
+func (s *Server) listTools(*call) (any, error) {
 	var list listing
-	for _, name := range offered(c.workspace.Tools()) {
+	for _, name := range offered(s.canExecute) {
 		tool, _ := LookupTool(name)
 		list.Tools = append(list.Tools, listed{name, tool.Description, tool.InputSchema()})
 	}
@@ -47,7 +49,7 @@ func callTool(c *call) (any, error) {
 	name, box := c.request.PathValue("name"), c.workspace.Tools()
 	tool, ok := LookupTool(name)
 	if !ok {
-		return nil, refusef(http.StatusNotFound, string(tools.CodeInvalidArgument), "there is no tool %q: the tools are %s", name, strings.Join(offered(box), ", "))
+		return nil, refusef(http.StatusNotFound, string(tools.CodeInvalidArgument), "there is no tool %q: the tools are %s", name, strings.Join(offered(box.CanExecute()), ", "))
 	}
 	var body bytes.Buffer
 	body.Grow(int(min(max(c.request.ContentLength, 0), MaxRequest)) + bytes.MinRead)
@@ -61,7 +63,11 @@ func callTool(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return encoded(EncodeResult(tool.call(c.ctx, box, args))), nil
+	result, err := tool.call(c.ctx, box, args)
+	if err != nil && c.overLimit() != nil {
+		return nil, err
+	}
+	return encoded(EncodeResult(result, err)), nil
 }
 
 // A transfer is handed the call itself, whose deadlines let the tool give up on it.

@@ -49,7 +49,7 @@ type group struct {
 // groups is the table of all commands.
 func groups() []group {
 	return []group{
-		{"Workspaces", []command{mountCommand(), serveCommand(), unmountCommand(), statusCommand()}},
+		{"Workspaces", []command{mountCommand(), serveCommand(), unmountCommand(), statusCommand(), threadsCommand()}},
 		{"The agent's tools", slices.Concat(toolCommands(), execCommands())},
 		{"Debugging a run", slices.Concat(historyCommands(), overlayCommands(), []command{uiCommand()})},
 		{"Upkeep", slices.Concat(doctorCommands(), storeCommands(), []command{completionCommand(), manCommand()})},
@@ -132,12 +132,16 @@ func dispatch(ctx context.Context, e *env) error {
 	return usagef("unknown command %q. %s", name, format.Hint(name, names))
 }
 
-// commandFirst lets -C DIR come before the command, as it does in git.
+// commandFirst lets -C DIR and its token come before the command, as -C does in git.
 func commandFirst(argv []string) []string {
-	if len(argv) >= 3 && (argv[0] == "-C" || argv[0] == "--workspace") {
-		return slices.Concat(argv[2:3], argv[:2], argv[3:])
+	at := 0
+	for at+2 < len(argv) && slices.Contains([]string{"-C", "--workspace", "--token-file"}, argv[at]) {
+		at += 2
 	}
-	return argv
+	if at == 0 {
+		return argv
+	}
+	return slices.Concat(argv[at:at+1], argv[:at], argv[at+1:])
 }
 
 func newFlagSet(name string) *pflag.FlagSet {

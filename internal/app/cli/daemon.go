@@ -23,21 +23,21 @@ const daemonName = "daemon"
 
 // report is a daemon's word on how its start went.
 type report struct {
-	Status mount.Status
+	Status api.Status
 	Error  string
 }
 
 // startDaemon runs the workspace in a process of its own, and waits until it is
 // usable. The launch goes in on standard input, and the report comes back on
 // descriptor 3.
-func startDaemon(l launch) (mount.Status, error) {
+func startDaemon(l launch) (api.Status, error) {
 	program, err := os.Executable()
 	if err != nil {
-		return mount.Status{}, fmt.Errorf("finding this program: %w", err)
+		return api.Status{}, fmt.Errorf("finding this program: %w", err)
 	}
 	reports, reporter, err := os.Pipe()
 	if err != nil {
-		return mount.Status{}, err
+		return api.Status{}, err
 	}
 	defer reports.Close()
 	// The daemon would hold the caller's locks and pipes for as long as it runs.
@@ -50,7 +50,7 @@ func startDaemon(l launch) (mount.Status, error) {
 	}
 	_ = reporter.Close()
 	if err != nil {
-		return mount.Status{}, fmt.Errorf("starting the daemon: %w", err)
+		return api.Status{}, fmt.Errorf("starting the daemon: %w", err)
 	}
 	var r report
 	err = errors.Join(gob.NewEncoder(launches).Encode(l), launches.Close(), gob.NewDecoder(reports).Decode(&r))
@@ -75,7 +75,7 @@ func runDaemon(ctx context.Context) error {
 	s, err := l.settings()
 	if err == nil {
 		// If nobody is left to hear that it started, the workspace ends again.
-		err = runWorkspace(ctx, l, s, func(status mount.Status) error { return send(report{Status: status}) })
+		err = runWorkspace(ctx, l, s, func(status api.Status) error { return send(report{Status: status}) })
 	}
 	if err != nil {
 		_ = send(report{Error: err.Error()}) // after the start, the log has it
@@ -85,7 +85,7 @@ func runDaemon(ctx context.Context) error {
 
 // runWorkspace serves until the workspace is unmounted, a signal comes or the
 // parent ends.
-func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount.Status) error) error {
+func runWorkspace(ctx context.Context, l launch, s *settings, started func(api.Status) error) error {
 	endings := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		endings = append(endings, syscall.SIGHUP)
@@ -107,24 +107,28 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
-	start := mount.Mount
-	if l.Argv[0] == "serve" {
-		start = mount.Serve
+	var port *api.Port
+	if s.Listen.Address != "" {
+		var err error
+		port, err = api.Bind(s.Listen, s.PerThread)
+		if err != nil {
+			return err
+		}
+		defer port.Close()
 	}
 	var server *api.Server
-	s.Ready = func(w *mount.Workspace) (err error) {
+	w, err := start(ctx, s.Config, l.Argv[0] == "mount", func(d api.Daemon) (err error) {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		server, err = api.Listen(w)
+		server, err = api.Listen(d, port)
 		if err != nil {
 			return err
 		}
 		status := server.Status()
 		logCrashes(status.State)
 		return started(status)
-	}
-	w, err := start(ctx, s.Config)
+	})
 	if server != nil {
 		defer server.Close()
 	}
@@ -138,6 +142,20 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(mount
 	case <-orphaned:
 	}
 	return w.Close()
+}
+
+// start starts one workspace, or a host with one for each thread. ready is its last step.
+func start(ctx context.Context, c mount.Config, mounted bool, ready func(api.Daemon) error) (api.Daemon, error) {
+	startOne, startHost := mount.Serve, mount.ServeHost
+	if mounted {
+		startOne, startHost = mount.Mount, mount.MountHost
+	}
+	if c.PerThread {
+		c.HostReady = func(h *mount.Host) error { return ready(h) }
+		return startHost(ctx, c)
+	}
+	c.Ready = func(w *mount.Workspace) error { return ready(w) }
+	return startOne(ctx, c)
 }
 
 // logCrashes keeps the trace of a crash, which a daemon has no terminal for.

@@ -110,9 +110,8 @@ func isPoint(ctx context.Context, c *api.Client, arg string) bool {
 }
 
 func isOverlay(ctx context.Context, c *api.Client, path string) bool {
-	var status mount.Status
+	status, _ := fetchStatus(ctx, c)
 	var nearest mount.RouteStatus
-	_ = c.Call(ctx, http.MethodGet, "/v1/status", nil, &status)
 	for _, r := range status.Routes {
 		if strings.HasPrefix("/"+strings.TrimPrefix(path, "/")+"/", r.Match) && len(r.Match) > len(nearest.Match) {
 			nearest = r

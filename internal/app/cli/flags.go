@@ -6,19 +6,7 @@ import (
 	"io"
 
 	"github.com/spf13/pflag"
-
-	"github.com/deepmount/deepmount/internal/app/api"
 )
-
-// addWorkspaceFlag declares -C, and returns a function that finds the workspace.
-func addWorkspaceFlag(flags *pflag.FlagSet) func() (*api.Client, error) {
-	dir := addWorkspaceDirFlag(flags)
-	return func() (*api.Client, error) { return api.Find(*dir) }
-}
-
-func addWorkspaceDirFlag(flags *pflag.FlagSet) *string {
-	return flags.StringP("workspace", "C", "", "the workspace at `DIR` (default: the one you are in, else the only one)")
-}
 
 func addJSONFlag(flags *pflag.FlagSet) *bool {
 	return flags.Bool("json", false, "print JSON")

@@ -13,13 +13,20 @@ func mcpCommand() command {
 		name:     "mcp",
 		summary:  "Offer a running workspace's tools to an MCP client, over stdio",
 		about:    "Mount or serve the workspace first, and give the client this configuration:\n\n  " + mcpSnippet,
-		examples: "deepmount mcp -C workspace",
+		examples: "deepmount mcp -C workspace\ndeepmount mcp -C https://files.example.com:7070/t1 --token-file token",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			find := addWorkspaceFlag(flags)
 			return func(ctx context.Context, e *env, _ []string) error {
 				c, err := find()
 				if err != nil {
 					return err
+				}
+				status, err := fetchStatus(ctx, c)
+				if err != nil {
+					return err
+				}
+				if status.Threads != nil && status.Thread == "" {
+					return c.NeedsThread()
 				}
 				return mcp.Serve(ctx, c, e.stdin, e.stdout)
 			}

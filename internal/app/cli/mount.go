@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/internal/host/state"
-	"github.com/deepmount/deepmount/mount"
 )
 
 const aboutRoutes = `A route is MATCH=SPEC. MATCH is a prefix (/results/) or a glob rule (**/*.log,
@@ -36,6 +36,8 @@ func mountCommand() command {
 		examples: `deepmount mount workspace
 deepmount mount workspace -r /results/=disk:./out -r '**/node_modules/=memory'
 deepmount mount workspace --exec sandbox --deny 'read,write:/secrets/**'
+deepmount mount workspace --per-thread -r '/=bolt:threads/{thread}.db' -r '/memories/=bolt:users/{user}.db'
+deepmount mount workspace --listen :7070 --token-file tokens --tls-cert cert.pem --tls-key key.pem
 deepmount mount workspace -c deepmount.toml --foreground`,
 		setup: setupStart,
 	}
@@ -46,7 +48,7 @@ func serveCommand() command {
 		name: "serve", args: "DIR", maxArgs: 1,
 		summary:  "Run a workspace for the tools alone, with no FUSE",
 		about:    "DIR only names the workspace. `deepmount unmount DIR` ends it.\n\n" + aboutRoutes,
-		examples: "deepmount serve workspace -r /results/=disk:./out\ndeepmount -C workspace ls /",
+		examples: "deepmount serve workspace -r /results/=disk:./out\ndeepmount -C workspace ls /\ndeepmount serve workspace --per-thread --listen 127.0.0.1:7070 --token-file tokens",
 		setup:    setupStart,
 	}
 }
@@ -64,7 +66,7 @@ func setupStart(flags *pflag.FlagSet) runFunc {
 		if err != nil {
 			return err
 		}
-		announce := func(status mount.Status) error {
+		announce := func(status api.Status) error {
 			if status.Mounted && status.Mountpoint == l.Cwd {
 				fmt.Fprintln(e.stderr, `warning: your shell is still in the directory that the mount covers: enter the workspace with cd "$PWD"`)
 			}
@@ -130,7 +132,7 @@ func hideSecrets(args []string) (intact []string) {
 	return intact
 }
 
-func printStarted(e *env, status mount.Status, asJSON bool) error {
+func printStarted(e *env, status api.Status, asJSON bool) error {
 	if asJSON {
 		return printJSON(e.stdout, status)
 	}

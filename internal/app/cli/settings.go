@@ -10,7 +10,9 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -29,7 +31,8 @@ type settings struct {
 	Parent     int  `toml:"parent"`
 	JSON       bool `toml:"json"`
 	// Level stands in for Config.LogLevel, so that the key is read as the flag is.
-	Level levelValue `toml:"log-level"`
+	Level  levelValue       `toml:"log-level"`
+	Listen api.ListenConfig `toml:"listen"`
 
 	configFile string
 	routes     []string
@@ -46,9 +49,21 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	addExecFlags(flags, &s.Config)
 	addPolicyFlags(flags, &s.Config)
 	addHistoryFlags(flags, &s.Config)
+	addThreadsFlags(flags, &s.Config)
+	addListenFlags(flags, &s.Listen)
 	flags.IntVar(&s.Parent, "parent", s.Parent, "unmount when the process with this `PID` ends")
 	flags.Var(&s.Level, "log-level", "the least `LEVEL` to log: "+logLevels)
 	flags.BoolVar(&s.JSON, "json", s.JSON, "print the status as one line of JSON")
+}
+
+func addListenFlags(flags *pflag.FlagSet, c *api.ListenConfig) {
+	flags.StringVar(&c.Address, "listen", c.Address, "serve the API over TCP too, at `ADDR` such as 127.0.0.1:7070; needs --token-file")
+	flags.StringVar(&c.TokenFile, "token-file", c.TokenFile, "let in the tokens in `FILE`, one a line: TOKEN [thread=ID] [LABEL=VALUE]...")
+	flags.StringVar(&c.TLSCert, "tls-cert", c.TLSCert, "serve HTTPS with the certificate chain in this PEM `FILE`")
+	flags.StringVar(&c.TLSKey, "tls-key", c.TLSKey, "the certificate's private key, in this PEM `FILE`")
+	flags.BoolVar(&c.TLSProxy, "tls-proxy", c.TLSProxy, "allow plain HTTP off loopback, because a proxy in front ends TLS")
+	textFlag(flags, &c.MaxUpload, "listen-max-upload", "refuse a request over TCP that is larger than `SIZE` (default 1GiB)")
+	textFlag(flags, &c.Timeout, "listen-timeout", "end a request over TCP after `DURATION` (default 1h)")
 }
 
 type levelValue slog.Level
@@ -123,7 +138,14 @@ func (l launch) settings() (*settings, error) {
 	if err := s.resolve(l.Cwd); err != nil {
 		return nil, usageError{err}
 	}
+	if !s.PerThread && s.Threads != (mount.Threads{}) {
+		return nil, usagef("the limits on threads are for a workspace per thread: add --per-thread, or drop them")
+	}
+	if err := s.Listen.Check(); err != nil {
+		return nil, usageError{err}
+	}
 	s.LogLevel = slog.Level(s.Level)
+	s.Secrets = slices.DeleteFunc([]string{s.Listen.TokenFile, s.Listen.TLSKey}, func(path string) bool { return path == "" })
 	return s, nil
 }
 
@@ -131,6 +153,9 @@ func (l launch) settings() (*settings, error) {
 func (s *settings) resolve(base string) error {
 	if err := s.clean(base); err != nil {
 		return err
+	}
+	for _, path := range []*string{&s.Listen.TokenFile, &s.Listen.TLSCert, &s.Listen.TLSKey} {
+		*path = state.Resolve(base, *path)
 	}
 	return s.Resolve(base)
 }

@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -23,18 +25,18 @@ func statusCommand() command {
 	return command{
 		name: "status", args: "[DIR]", maxArgs: 1,
 		summary:  "Show a workspace's routes, their use and their health",
-		examples: "deepmount status\ndeepmount status workspace --json",
+		examples: "deepmount status\ndeepmount status workspace --json\ndeepmount status workspace/t1    # one thread of a --per-thread mount",
 		setup: func(flags *pflag.FlagSet) runFunc {
-			dir, asJSON := addWorkspaceDirFlag(flags), addJSONFlag(flags)
+			where, asJSON := addPlaceFlags(flags), addJSONFlag(flags)
 			return func(ctx context.Context, e *env, args []string) error {
 				if len(args) > 0 {
-					*dir = args[0]
+					where.dir = args[0]
 				}
-				c, err := api.Find(*dir)
+				c, err := where.workspace()
 				if err == nil {
 					return showStatus(ctx, e, c, *asJSON)
 				}
-				if *dir != "" || *asJSON {
+				if *where != (place{}) || *asJSON {
 					return err
 				}
 				for _, w := range state.List(func(string) bool { return true }) {
@@ -49,11 +51,16 @@ func statusCommand() command {
 	}
 }
 
-func showStatus(ctx context.Context, e *env, c *api.Client, asJSON bool) error {
+func fetchStatus(ctx context.Context, c *api.Client) (status api.Status, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	var status mount.Status
-	if err := c.Call(ctx, http.MethodGet, "/v1/status", nil, &status); err != nil {
+	err = c.Call(ctx, http.MethodGet, "/v1/status", nil, &status)
+	return status, err
+}
+
+func showStatus(ctx context.Context, e *env, c *api.Client, asJSON bool) error {
+	status, err := fetchStatus(ctx, c)
+	if err != nil {
 		return err
 	}
 	if asJSON {
@@ -63,14 +70,21 @@ func showStatus(ctx context.Context, e *env, c *api.Client, asJSON bool) error {
 	if !status.Mounted {
 		how = "served with no mount"
 	}
-	fmt.Fprintf(e.stdout, "%s: %s for %s, pid %d\n", status.Mountpoint, how, time.Since(status.Started).Round(time.Second), status.PID)
+	fmt.Fprintf(e.stdout, "%s: %s for %s", status.Mountpoint, how, time.Since(status.Started).Round(time.Second))
+	// A limited token is told of neither the process nor its state.
+	if status.PID != 0 {
+		fmt.Fprintf(e.stdout, ", pid %d", status.PID)
+	}
+	fmt.Fprintln(e.stdout)
 	printRoutes(e.stdout, status, true)
-	fmt.Fprintf(e.stdout, "  state: %s\n", status.State)
+	if status.State != "" {
+		fmt.Fprintf(e.stdout, "  state: %s\n", status.State)
+	}
 	printProblems(e.stdout, status)
 	return nil
 }
 
-func printRoutes(w io.Writer, status mount.Status, withUse bool) {
+func printRoutes(w io.Writer, status api.Status, withUse bool) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, r := range status.Routes {
 		fate := "vanishes at unmount"
@@ -80,10 +94,13 @@ func printRoutes(w io.Writer, status mount.Status, withUse bool) {
 		if r.ReadOnly {
 			fate += ", read-only"
 		}
+		if r.Shared {
+			fate += ", shared"
+		}
 		if withUse {
 			fate += "\t" + describeUse(r)
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s", r.Match, fate, r.Spec)
+		fmt.Fprintf(table, "  %s\t%s\t%s", r.Match, fate, cmp.Or(r.Spec, r.Backend))
 		for _, key := range slices.Sorted(maps.Keys(r.Details)) {
 			fmt.Fprintf(table, " %s=%s", key, r.Details[key])
 		}
@@ -93,6 +110,23 @@ func printRoutes(w io.Writer, status mount.Status, withUse bool) {
 	if status.Exec != "" {
 		fmt.Fprintf(w, "  execute: %s\n", status.Exec)
 	}
+	if status.Threads != nil {
+		fmt.Fprintf(w, "  threads: %s\n", describeThreads(status.Threads))
+	}
+	if status.URL != "" {
+		fmt.Fprintf(w, "  listening: %s\n", status.URL)
+	}
+}
+
+func describeThreads(t *mount.ThreadsStatus) string {
+	text := strconv.Itoa(t.Count)
+	if t.Opens > 0 {
+		text += fmt.Sprintf(" (%d open, %d failing), %s running, %s in memory", t.Open, t.Failing, counted(t.Commands, "command", "commands"), spec.FormatSize(t.MemoryBytes))
+	}
+	if len(t.Labels) > 0 {
+		text += "; each needs the label " + strings.Join(t.Labels, " and ")
+	}
+	return text
 }
 
 func describeUse(r mount.RouteStatus) string {
@@ -110,7 +144,7 @@ func describeUse(r mount.RouteStatus) string {
 	return strings.Join([]string{used, counted(total.Count, "call", "calls"), counted(total.Errors, "error", "errors"), "mean " + mean.String()}, "\t")
 }
 
-func printProblems(w io.Writer, status mount.Status) {
+func printProblems(w io.Writer, status api.Status) {
 	for _, warning := range status.Warnings {
 		fmt.Fprintln(w, "warning:", warning)
 	}

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
@@ -11,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -78,12 +78,7 @@ func wordFlag(flags *pflag.FlagSet, name, usage string, set func(string) error) 
 // existsFrom returns a test for paths that are relative to base.
 func existsFrom(base string) func(string) bool {
 	return func(path string) bool {
-		if rest, ok := strings.CutPrefix(path, "~/"); ok {
-			path = filepath.Join(os.Getenv("HOME"), rest)
-		} else if !filepath.IsAbs(path) {
-			path = filepath.Join(base, path)
-		}
-		_, err := os.Lstat(path)
+		_, err := os.Lstat(state.Resolve(base, path))
 		return err == nil
 	}
 }
@@ -133,6 +128,9 @@ func (s *settings) clean(base string) error {
 		{"exec env", cleanVariable, each(s.Exec.Env)},
 		{"exec path", path, each(s.Exec.Paths)},
 		{"exec copy", spec.Clean, each(s.Exec.Copy)},
+		{"listen address", spec.Clean, []*string{&s.Listen.Address}},
+		{"token file", path, []*string{&s.Listen.TokenFile}},
+		{"TLS file", path, []*string{&s.Listen.TLSCert, &s.Listen.TLSKey}},
 		{"history exclude", spec.CleanGlob, each(s.History.Exclude)},
 	} {
 		for _, value := range setting.values {

@@ -17,7 +17,7 @@ func uiCommand() command {
 		name: "ui", summary: "Inspect the history in a web browser",
 		about: `It prints an address and serves it until interrupted. Whoever has the address can
 read the workspace and undo steps, so keep it to yourself.`,
-		examples: "deepmount ui\ndeepmount ui --port 8123    # then: ssh -L 8123:127.0.0.1:8123 HOST",
+		examples: "deepmount ui\ndeepmount ui --port 8123    # then: ssh -L 8123:127.0.0.1:8123 HOST\ndeepmount ui -C https://files.example.com:7070/t1 --token-file token",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			port := flags.Uint16("port", 0, "listen on this `PORT` of 127.0.0.1 (default: any free one)")
 			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
@@ -37,7 +37,7 @@ read the workspace and undo steps, so keep it to yourself.`,
 				if *asJSON {
 					err = printJSON(e.stdout, map[string]string{"url": page.URL(listener)})
 				} else {
-					fmt.Fprintf(e.stderr, "Inspecting %s. Open this address; Ctrl-C stops.\n", c.Mountpoint)
+					fmt.Fprintf(e.stderr, "Inspecting %s. Open this address; Ctrl-C stops.\n", c.Name)
 					_, err = fmt.Fprintln(e.stdout, page.URL(listener))
 				}
 				if err != nil {

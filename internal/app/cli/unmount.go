@@ -25,13 +25,16 @@ while processes use the mount, or while accepted data cannot be stored.`,
 		examples: "deepmount unmount workspace",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			force := flags.Bool("force", false, "end it even so: open files are cut off")
-			dir, asJSON := addWorkspaceDirFlag(flags), addJSONFlag(flags)
+			dir, asJSON := flags.StringP("workspace", "C", "", "the workspace at `DIR`"), addJSONFlag(flags)
 			return func(ctx context.Context, e *env, args []string) error {
 				if len(args) > 0 {
 					*dir = args[0]
 				}
 				if *dir == "" {
 					return usagef("usage: deepmount unmount DIR\n`deepmount status` lists the running workspaces.")
+				}
+				if isURL(*dir) {
+					return usagef("a daemon cannot be ended over TCP: run `deepmount unmount DIR` on its machine")
 				}
 				result, err := unmount(ctx, *dir, *force)
 				if err != nil {
@@ -53,8 +56,8 @@ func unmount(ctx context.Context, dir string, force bool) (api.UnmountResult, er
 		return api.UnmountResult{}, err
 	}
 	result := api.UnmountResult{Mountpoint: path, Discarded: []mount.Discarded{}}
-	c, err := api.Find(path)
-	if err != nil || c.Mountpoint != path {
+	c, err := (&place{dir: path}).daemon()
+	if err != nil || c.Mountpoint != path && c.Mountpoint != spec.Trim(path) {
 		if cleared, err := fusefs.ClearStale(path); cleared {
 			return result, err
 		}

@@ -52,10 +52,10 @@ func New(workspace *api.Client) *Inspector {
 	})
 	proxy := &httputil.ReverseProxy{
 		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "deepmount" },
-		Transport:     workspace.Transport(),
+		Transport:     workspace,
 		FlushInterval: -1,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
-			fail(w, http.StatusBadGateway, "the workspace at "+workspace.Mountpoint+" is not running")
+			fail(w, http.StatusBadGateway, "the workspace at "+workspace.Name+" is not running")
 		},
 	}
 	for _, pattern := range forwarded {

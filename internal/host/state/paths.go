@@ -115,3 +115,17 @@ func Canonical(path string) (string, error) {
 	}
 	return done, nil
 }
+
+// Resolve expands a leading ~, which no shell does in the middle of a SPEC,
+// and makes a path absolute. An empty path stays empty.
+func Resolve(base, path string) string {
+	if rest, ok := strings.CutPrefix(path+"/", "~/"); ok {
+		if home, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(home, rest)
+		}
+	}
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(base, path)
+}

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/deepmount/deepmount/internal/app/api"
+	"github.com/deepmount/deepmount/internal/format/spec"
+)
+
+const tokenVariable = "DEEPMOUNT_TOKEN" //nolint:gosec // A name, not a token.
+
+// place is where a command looks for its workspace.
+type place struct {
+	dir       string // or URL
+	tokenFile string
+}
+
+// addWorkspaceFlag declares -C, and returns a function that finds the workspace.
+func addWorkspaceFlag(flags *pflag.FlagSet) func() (*api.Client, error) {
+	return addPlaceFlags(flags).workspace
+}
+
+func addPlaceFlags(flags *pflag.FlagSet) *place {
+	p := new(place)
+	flags.StringVarP(&p.dir, "workspace", "C", "", "the workspace at `DIR`, DIR/THREAD or a URL (default: the one you are in, else the only one)")
+	flags.StringVar(&p.tokenFile, "token-file", "", "for a URL, send the first token in `FILE` (default: $"+tokenVariable+")")
+	return p
+}
+
+func isURL(text string) bool { return strings.Contains(text, "://") }
+
+// workspace returns the workspace there, which may be a thread's.
+func (p *place) workspace() (*api.Client, error) {
+	c, err := p.daemon()
+	if err != nil {
+		return nil, err
+	}
+	return c, c.EnterThread(context.Background())
+}
+
+// daemon returns the daemon there, whichever thread that is in.
+func (p *place) daemon() (*api.Client, error) {
+	if isURL(p.dir) {
+		return p.connect()
+	}
+	if p.tokenFile != "" {
+		return nil, usagef("--token-file is for a daemon at a URL: add -C https://HOST:PORT, or drop it")
+	}
+	c, err := api.Find(p.dir)
+	if !errors.Is(err, api.ErrNotRunning) {
+		return c, err
+	}
+	cleaned, stray := pathCleaner(".")(p.dir)
+	switch {
+	case stray != nil:
+		return nil, usagef("-C: %w", stray)
+	case cleaned == p.dir || cleaned == "":
+		return nil, err
+	}
+	return api.Find(cleaned)
+}
+
+func (p *place) connect() (*api.Client, error) {
+	token := spec.Trim(os.Getenv(tokenVariable))
+	if p.tokenFile != "" {
+		file, err := pathCleaner(".")(p.tokenFile)
+		if err != nil {
+			return nil, usagef("--token-file: %w", err)
+		}
+		token, err = api.ReadToken(file)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if token == "" {
+		return nil, usagef("a daemon at a URL needs a token: give --token-file FILE, or set %s", tokenVariable)
+	}
+	c, err := api.Connect(spec.Trim(p.dir), token)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return c, nil
+}
