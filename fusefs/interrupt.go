@@ -54,13 +54,13 @@ func (t *requestTable) get(unique uint64) *request {
 	return t.byUnique[unique]
 }
 
-// take removes a request, and reports whether it was still there.
-func (t *requestTable) take(unique uint64) bool {
+// take removes a request and returns it, or nil if it is no longer there.
+func (t *requestTable) take(unique uint64) *request {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	_, found := t.byUnique[unique]
+	r := t.byUnique[unique]
 	delete(t.byUnique, unique)
-	return found
+	return r
 }
 
 // context returns the context of a request, which has ended if it was abandoned.
@@ -96,7 +96,7 @@ func (l *loop) interrupt(unique uint64) {
 
 func (l *loop) abandon(r *request) {
 	unanswered := l.inFlight.take(r.header.Unique)
-	if unanswered {
+	if unanswered != nil {
 		_ = l.dev.use(func() error { // it fails only once the mount is gone
 			l.dev.refuse(&r.header, unix.EINTR)
 			return nil
@@ -107,10 +107,10 @@ func (l *loop) abandon(r *request) {
 // discard makes up for the reply to an abandoned request, which the kernel will
 // never see: it has neither the nodes in it, nor word of what was changed.
 func (fs *filesystem) discard(op operation, reply []byte) {
-	const headerSize, entrySize, direntSize = unsafe.Sizeof(fuse.OutHeader{}), int(unsafe.Sizeof(fuse.EntryOut{})), 24
-	if (*fuse.OutHeader)(unsafe.Pointer(&reply[0])).Status != 0 {
-		return
-	}
+	const (
+		headerSize, entrySize    = unsafe.Sizeof(fuse.OutHeader{}), int(unsafe.Sizeof(fuse.EntryOut{}))
+		direntSize, nameLengthAt = 24, 16 // in struct fuse_dirent
+	)
 	for rest := reply[headerSize:]; op.grants && len(rest) >= entrySize; {
 		if node := binary.NativeEndian.Uint64(rest); node != 0 {
 			fs.Forget(node, 1)
@@ -118,7 +118,7 @@ func (fs *filesystem) discard(op operation, reply []byte) {
 		if len(rest) < entrySize+direntSize {
 			break // only in a listing does a name follow
 		}
-		nameLength := int(binary.NativeEndian.Uint32(rest[entrySize+16:]))
+		nameLength := int(binary.NativeEndian.Uint32(rest[entrySize+nameLengthAt:]))
 		rest = rest[min(len(rest), entrySize+direntSize+(nameLength+7)&^7):]
 	}
 	if op.changes {

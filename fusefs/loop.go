@@ -217,14 +217,20 @@ func (l *loop) answer(buf *buffers, size int) {
 		header.NodeId = uint64(t.id)
 	}
 	n, status := l.protocol.HandleRequest([][]byte{buf.request[:size]}, [][]byte{buf.reply[:]})
-	awaited := l.inFlight.take(header.Unique)
+	if status.Ok() {
+		status = fuse.Status(-(*fuse.OutHeader)(unsafe.Pointer(&buf.reply[0])).Status)
+	}
+	r := l.inFlight.take(header.Unique)
 	switch {
-	case awaited && status.Ok():
-		l.dev.write(buf.reply[:n])
-	case awaited:
-		l.dev.refuse(header, unix.Errno(status))
-	case status.Ok():
+	case r == nil && status.Ok():
 		l.fs.discard(operations[header.Opcode], buf.reply[:n])
+	case r == nil:
+	case status.Ok():
+		l.dev.write(buf.reply[:n])
+	case status == fuse.EINTR && r.ctx.Err() == nil:
+		l.dev.refuse(header, unix.EIO) // no signal did this, and the caller would try again for ever
+	default:
+		l.dev.refuse(header, unix.Errno(status))
 	}
 }
 

@@ -29,6 +29,8 @@ type helperPool struct {
 	trim *time.Timer
 	// busy is len(replays), for requests to check without the mutex.
 	busy atomic.Int32
+	// paused keeps new calls back, since each makes the mount busy.
+	paused atomic.Bool
 
 	mu      sync.Mutex // guards the rest
 	count   int
@@ -83,6 +85,9 @@ func (p *helperPool) run(r *replay) unix.Errno {
 
 // take returns a helper for one call, or nil if there can be none.
 func (p *helperPool) take() *helper {
+	for p.paused.Load() {
+		time.Sleep(helperWait)
+	}
 	for waited := false; ; waited = true {
 		p.mu.Lock()
 		hopeless := p.failed && p.count == 0

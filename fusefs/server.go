@@ -139,6 +139,8 @@ func (s *Server) detachIdle() error {
 	if m, ok := mounts.At(s.dir); !ok || m.Type != mounts.Type {
 		return nil
 	}
+	s.fs.helpers.paused.Store(true)
+	defer s.fs.helpers.paused.Store(false)
 	err := detach(s.dir, false)
 	for pause := 5 * time.Millisecond; errors.Is(err, unix.EBUSY) && pause < 300*time.Millisecond; pause *= 2 {
 		time.Sleep(pause)

@@ -93,10 +93,11 @@ func (fs *filesystem) nodeOf(id backends.ID) uint64 {
 func (fs *filesystem) linkTmpfile(ctx context.Context, t *tmpfile, dir backends.ID, name string, out *fuse.EntryOut) fuse.Status {
 	fs.loop.ensureReader()
 	t.inUse.Lock()
-	defer t.inUse.Unlock()
-	if t.named {
-		return fs.link(ctx, t.id, dir, name, out)
+	if id := t.id; t.named {
+		t.inUse.Unlock() // the reply may wait for a hold, and that for a write
+		return fs.link(ctx, id, dir, name, out)
 	}
+	defer t.inUse.Unlock()
 	since := fs.changes.Load()
 	attr, err := fs.createCopy(ctx, t.id, dir, name)
 	fs.outdateListing(dir)
