@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/host/trim"
@@ -37,6 +38,10 @@ func (f *FS) account(n *node) {
 	}
 	f.dirtyBytes += pending - n.counted
 	f.cacheBytes += cached - n.charged
+	f.budget.charge(cached - n.charged)
+	if cached > 0 {
+		n.usedAt = time.Now()
+	}
 	n.counted, n.charged = pending, cached
 	switch {
 	case cached > 0 && n.lru == nil:
@@ -47,9 +52,8 @@ func (f *FS) account(n *node) {
 		f.cache.Remove(n.lru)
 		n.lru = nil
 	}
-	for cached > 0 && f.cacheBytes > f.opts.CacheSize && f.cache.Len() > 1 {
-		oldest, _ := f.cache.Back().Value.(*node)
-		f.dropContent(oldest)
+	for cached > 0 && f.cacheBytes > f.budget.limit && f.cache.Len() > 1 {
+		f.dropContent(f.leastUsed())
 	}
 }
 
@@ -214,11 +218,11 @@ func (f *FS) wanted(n *node) bool {
 	return n.refs > 0 && n.mode.IsFile() && !n.loaded && n.size > 0 && n.size <= f.opts.MaxFileSize
 }
 
-// preserve fetches a wanted file. It fails only if the store does.
+// preserve fetches a wanted file. It fails only if the store does, or ctx ends.
 func (f *FS) preserve(ctx context.Context, n *node) error {
 	err := f.load(ctx, n)
 	if _, failed := errors.AsType[storeFailure](err); failed {
 		return err
 	}
-	return nil
+	return ctx.Err()
 }

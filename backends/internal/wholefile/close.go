@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
@@ -17,8 +18,8 @@ import (
 // Close implements [backends.Backend]. It gives a store that is down one last
 // try, and saves the files that it still cannot commit in [Options.RescueDir].
 func (f *FS) Close() error {
-	f.stop()
-	<-f.stopped
+	defer f.budget.leave(f)
+	f.background.Stop()
 	ctx := context.Background()
 	if pending, err := f.hasPending(); pending && err != nil {
 		_ = f.probe(ctx) // Sync tells the outcome
@@ -27,7 +28,34 @@ func (f *FS) Close() error {
 	if err != nil {
 		err = f.abandon(err)
 	}
+	_ = f.committing.Acquire(ctx) // A commit may have outlived its caller. This ctx never ends.
+	defer f.committing.Release()
 	return errors.Join(err, f.driver.Close())
+}
+
+// Discard calls drop, which deletes all that the store holds, while no commit runs. If
+// that succeeds, what is pending is forgotten, and further changes are refused.
+func (f *FS) Discard(ctx context.Context, drop func(context.Context) error) error {
+	if f.opts.Info.ReadOnly {
+		return syscall.EROFS
+	}
+	if err := f.enter(ctx, allShares); err != nil {
+		return err
+	}
+	defer f.leave(allShares)
+	if err := f.committing.Acquire(ctx); err != nil {
+		return err
+	}
+	defer f.committing.Release()
+	if err := drop(ctx); err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	clear(f.dirty)
+	clear(f.tombstones)
+	f.dropped, f.unconfirmed, f.inFlight, f.unreported = true, nil, nil, nil
+	return nil
 }
 
 // abandon names what was not stored, and saves what it can.

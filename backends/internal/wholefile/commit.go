@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 )
 
 // Writers wait for a commit once this much is pending.
@@ -19,6 +20,10 @@ const (
 	maxPendingNodes = 4096
 	maxPendingBytes = 64 << 20
 )
+
+// grace is how long the store still has for a change once its caller wants to leave.
+// A store that is well answers within it, so that the caller learns the outcome.
+const grace = 500 * time.Millisecond
 
 // A batch is one commit. It holds all that was pending when it was taken, so a
 // store with transactions only ever shows a state that the tree has been in.
@@ -53,7 +58,7 @@ func (f *FS) markClean(n *node) {
 
 func (f *FS) schedule() {
 	f.lastChange = f.tick()
-	f.wakeUp()
+	f.background.Wake()
 }
 
 // room returns a need if n, or a new node, must wait to become dirty. mu is held.
@@ -86,12 +91,17 @@ func (f *FS) flush(ctx context.Context, all bool) error {
 	if pending, err := f.hasPending(); !pending || err != nil {
 		return err
 	}
-	f.committing.Lock()
-	defer f.committing.Unlock()
-	if pending, err := f.hasPending(); !pending || err != nil {
+	if err := f.committing.Acquire(ctx); err != nil {
 		return err
 	}
-	return f.commitPending(ctx, all)
+	_, err := pace.Detach(ctx, grace, func(ctx context.Context) (any, error) {
+		defer f.committing.Release()
+		if pending, err := f.hasPending(); !pending || err != nil {
+			return nil, err
+		}
+		return nil, f.commitPending(context.WithoutCancel(ctx), all)
+	})
+	return err
 }
 
 func (f *FS) hasPending() (bool, error) {
@@ -218,7 +228,7 @@ func (f *FS) commitBatch(ctx context.Context, b *batch) error {
 	}
 	f.unconfirmed, f.inFlight = nil, nil
 	if len(f.recheck) > 0 {
-		f.wakeUp()
+		f.background.Wake()
 	}
 	return nil
 }
@@ -249,7 +259,7 @@ func (f *FS) settle(n *node, c Change, r Result) {
 			n.err, n.failedAt = fmt.Errorf("cannot store %s: %w", c.Path, r.Err), time.Now()
 			n.dirty |= dirtyWhole
 			f.dirty[n] = struct{}{}
-			f.wakeUp()
+			f.background.Wake()
 		} else if !n.stored && f.tombstones[n.storedPath] == n {
 			delete(f.tombstones, n.storedPath)
 		}
@@ -310,26 +320,46 @@ func (f *FS) sendOne(ctx context.Context, c Change) Result {
 // commitNow makes one change that a caller waits for, and on success calls done
 // with mu held. The gate is held alone, and nothing is pending.
 func (f *FS) commitNow(ctx context.Context, c Change, send func(context.Context, Change) Result, done func(Result)) Result {
-	f.committing.Lock()
-	defer f.committing.Unlock()
-	if err := f.failing(); err != nil {
+	if err := cmp.Or(ctx.Err(), f.failing()); err != nil {
 		return Result{Err: err}
 	}
-	result := send(ctx, c)
+	if err := f.committing.Acquire(ctx); err != nil {
+		return Result{Err: err}
+	}
+	// mu guards outcome, so that the tree has the change exactly if the caller is told so.
+	var outcome *Result
+	_, err := pace.Detach(ctx, grace, func(awaited context.Context) (any, error) {
+		defer f.committing.Release()
+		result := send(awaited, c)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if awaited.Err() == nil {
+			outcome = &result
+		}
+		if outcome != nil && result.Err == nil {
+			done(result)
+		} else {
+			f.doubt(c)
+		}
+		return nil, nil
+	})
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if result.Err == nil {
-		done(result)
-		return result
+	if outcome == nil {
+		return Result{Err: err}
 	}
+	return *outcome
+}
+
+// doubt has the tree ask the store what became of a change. mu is held.
+func (f *FS) doubt(c Change) {
 	for _, p := range []string{c.Path, cmp.Or(c.From, c.Path)} {
 		if dir := f.cached(path.Dir(p)); dir != nil {
 			dir.staleAt = f.tick()
 			f.relistLater(dir)
 		}
 	}
-	f.wakeUp()
-	return result
+	f.background.Wake()
 }
 
 // refused returns why pending nodes cannot be stored: n and the directories

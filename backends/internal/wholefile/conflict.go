@@ -2,6 +2,7 @@ package wholefile
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -81,8 +82,8 @@ func (f *FS) resolveConflict(ctx context.Context, c Change) (Result, error) {
 			theirs, data, err = f.driver.Read(ctx, c.Path)
 			return fileError(err)
 		})
-		if _, failed := errors.AsType[storeFailure](err); failed {
-			return Result{}, err
+		if _, failed := errors.AsType[storeFailure](err); failed || ctx.Err() != nil {
+			return Result{}, cmp.Or(ctx.Err(), err)
 		}
 		var changes []Change
 		if err == nil && c.Op == Put && c.Mode.IsFile() && (len(data) == 0 || bytes.Equal(data, c.Data)) {
@@ -114,7 +115,7 @@ func (f *FS) noteConflict(original, aside string) {
 	if dir := f.cached(path.Dir(aside)); dir != nil {
 		dir.staleAt, f.recheck[dir] = f.tick(), struct{}{}
 	}
-	f.wakeUp()
+	f.background.Wake()
 }
 
 // conflictPath returns a free name beside p, with the same extension.

@@ -237,8 +237,10 @@ func (f *FS) replaceable(id backends.ID, version uint64) (*node, error) {
 }
 
 func (f *FS) swap(ctx context.Context, id backends.ID, data []byte, version uint64) (attr backends.Attr, err error) {
-	f.gate.Lock()
-	defer f.gate.Unlock()
+	if err := f.enter(ctx, allShares); err != nil {
+		return attr, err
+	}
+	defer f.leave(allShares)
 	if err := f.flush(ctx, true); err != nil {
 		return attr, err
 	}

@@ -5,6 +5,10 @@
 // Changes are accepted at once and committed in batches shortly after. Only two
 // kinds wait for the store: renaming what it already holds, and a Replace that
 // names a version. There are no hard links.
+//
+// Every wait ends with the caller's context. A read is then given up. A commit of
+// accepted changes goes on. A change that waits for the store is made wholly or not
+// at all; if it arrives after its caller has left, it shows as another writer's.
 package wholefile
 
 import (
@@ -23,7 +27,7 @@ import (
 // calls fail at once for as long as Ping does. Trouble with one path is an
 // errno in that path's [Listing] or [Result].
 //
-// A driver may also be a [RangeReader], a [Searcher], a [Checker] or a
+// A driver may also be a [RangeReader], a [Searcher], a [Checker], a [Follower] or a
 // [backends.Reporter], whose report is merged into the adapter's.
 type Driver interface {
 	// List returns one listing for each directory, if it can in one round trip.
@@ -157,6 +161,12 @@ type Checker interface {
 	Check(path string, typ backends.Mode) error
 }
 
+// Follower is a driver that reports other writers' changes by [FS.Refresh].
+type Follower interface {
+	// CatchUp returns once it has done so for all that was committed before the call.
+	CatchUp(ctx context.Context) error
+}
+
 // Options configure an adapter.
 type Options struct {
 	// Info is what the backend says of itself.
@@ -166,7 +176,8 @@ type Options struct {
 	// MaxFileSize is the size beyond which a write fails with EFBIG. Files that
 	// are being written are held in RAM. Zero means 64 MiB.
 	MaxFileSize int64
-	// CacheSize limits the unchanged content held in RAM. Zero means 128 MiB.
+	// CacheSize limits the unchanged content held in RAM. Zero means 128 MiB,
+	// shared with the other backends of the process.
 	CacheSize int64
 	// Timeout limits a call to the driver, which gets one more second for each
 	// MiB that it moves or changes. Zero means 30 s.

@@ -18,8 +18,10 @@ func (f *FS) Find(ctx context.Context, id backends.ID, q backends.Query) ([]back
 	if !ok {
 		return nil, syscall.ENOTSUP
 	}
-	f.gate.RLock()
-	defer f.gate.RUnlock()
+	if err := f.enter(ctx, oneShare); err != nil {
+		return nil, err
+	}
+	defer f.leave(oneShare)
 	if err := f.flush(ctx, false); err != nil {
 		return nil, err
 	}
@@ -28,7 +30,7 @@ func (f *FS) Find(ctx context.Context, id backends.ID, q backends.Query) ([]back
 		return nil, err
 	}
 	var matches []Match
-	err = f.ask(ctx, f.opts.CacheSize, func(ctx context.Context) (err error) {
+	err = f.ask(ctx, f.budget.limit, func(ctx context.Context) (err error) {
 		matches, err = searcher.Search(ctx, top, q)
 		return fileError(err)
 	})

@@ -10,7 +10,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 )
 
 // FS is the backend around a [Driver].
@@ -19,13 +22,14 @@ type FS struct {
 	opts   Options
 	self   Owner
 
-	// The locks rank in this order. Only mu is never held over a driver's call.
+	// The locks rank in this order. Only mu is never held over a driver's call, so
+	// a wait for one of the others ends with its context.
 	//
 	// gate is shared by changes and fetches. A change that the store must make
 	// first holds it alone, so that the tree stands still meanwhile.
-	gate sync.RWMutex
+	gate *semaphore.Weighted
 	// committing is held over each Commit, and guards unconfirmed.
-	committing  sync.Mutex
+	committing  pace.Lock
 	unconfirmed *batch // sent, with an unknown outcome
 	// mu guards the fields below, and every node.
 	mu sync.Mutex
@@ -45,24 +49,34 @@ type FS struct {
 	tombstones map[string]*node // removed here, and still in the store
 	inFlight   *batch
 	lastChange tick
+	retry      *time.Timer        // set while one is due
 	draining   bool               // removals must wait for the commit
 	recheck    map[*node]struct{} // directories to list again after the commit
 	unreported []failure
 
 	cache      list.List // of *node, most recently used first
 	cacheBytes int64
+	budget     *budget
 
 	down      error
+	dropped   bool
 	suspect   bool
 	hung      context.Context // ends when the store is next found to hang
 	hang      context.CancelCauseFunc
 	conflicts []string
 	listeners []func(backends.Change)
 
-	wake    chan struct{}
-	stop    context.CancelFunc
-	stopped chan struct{}
+	background *pace.Job
+	// gatherLimit is how long the next commit may wait for more changes. It is the background's.
+	gatherLimit time.Duration
 }
+
+// The shares of the gate.
+const (
+	noShare   = 0
+	oneShare  = 1
+	allShares = 1 << 40
+)
 
 // tick orders events within one FS.
 type tick uint64
@@ -77,19 +91,21 @@ var (
 // New returns a backend that owns the driver. It does not call it yet.
 func New(driver Driver, opts Options) *FS {
 	opts.MaxFileSize = cmp.Or(opts.MaxFileSize, 64<<20)
-	opts.CacheSize = cmp.Or(opts.CacheSize, 128<<20)
 	opts.Timeout = cmp.Or(opts.Timeout, 30*time.Second)
-	ctx, stop := context.WithCancel(context.Background())
 	f := &FS{
 		driver: driver, opts: opts, self: Owner{uint32(os.Getuid()), uint32(os.Getgid())},
 		nodes: map[backends.ID]*node{}, inos: map[uint64]struct{}{}, sweepAt: maxNodes,
 		dirty: map[*node]struct{}{}, tombstones: map[string]*node{}, recheck: map[*node]struct{}{},
-		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
+		gate: semaphore.NewWeighted(allShares), committing: pace.NewLock(), budget: processBudget, gatherLimit: gatherTime,
 	}
+	if opts.CacheSize != 0 {
+		f.budget = newBudget(opts.CacheSize)
+	}
+	f.background = pace.NewJob(f.maintain)
 	f.hung, f.hang = context.WithCancelCause(context.Background())
 	f.root = f.describe(Entry{Path: "/", Mode: backends.TypeDir | 0o755})
 	f.register(f.root)
-	go f.background(ctx)
+	f.budget.join(f)
 	return f
 }
 
@@ -125,12 +141,28 @@ type need func(context.Context) error
 
 func (need) Error() string { return "the store is needed" }
 
-// run calls step with mu held until it needs nothing more. It takes the locker
-// `around` for each step, and `fetching` for each need.
-func (f *FS) run(ctx context.Context, around, fetching sync.Locker, step func() error) error {
+// enter takes shares of the gate. If they are free, it does so even if ctx has ended.
+func (f *FS) enter(ctx context.Context, shares int64) error {
+	if shares == noShare || f.gate.TryAcquire(shares) {
+		return nil
+	}
+	return f.gate.Acquire(ctx, shares)
+}
+
+func (f *FS) leave(shares int64) {
+	if shares != noShare {
+		f.gate.Release(shares)
+	}
+}
+
+// run calls step with mu held until it needs nothing more. It holds the shares
+// `around` of the gate for each step, and `fetching` for each need.
+func (f *FS) run(ctx context.Context, around, fetching int64, step func() error) error {
 	var began tick
 	for {
-		around.Lock()
+		if err := f.enter(ctx, around); err != nil {
+			return err
+		}
 		f.mu.Lock()
 		if began == 0 {
 			began = f.tick()
@@ -138,7 +170,7 @@ func (f *FS) run(ctx context.Context, around, fetching sync.Locker, step func() 
 		f.since = began
 		err := step()
 		f.mu.Unlock()
-		around.Unlock()
+		f.leave(around)
 		meet, ok := errors.AsType[need](err)
 		if !ok {
 			return err
@@ -146,29 +178,25 @@ func (f *FS) run(ctx context.Context, around, fetching sync.Locker, step func() 
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		fetching.Lock()
+		if err := f.enter(ctx, fetching); err != nil {
+			return err
+		}
 		err = meet(ctx)
-		fetching.Unlock()
+		f.leave(fetching)
 		if err != nil {
 			return err
 		}
 	}
 }
 
-type noLock struct{}
-
-func (noLock) Lock()   {}
-func (noLock) Unlock() {}
-
 // view runs a step that changes nothing. It waits only if it needs the store.
 func (f *FS) view(ctx context.Context, step func() error) error {
-	return f.run(ctx, noLock{}, f.gate.RLocker(), step)
+	return f.run(ctx, noShare, oneShare, step)
 }
 
 // change runs a step whose changes are committed later.
 func (f *FS) change(ctx context.Context, step func() error) error {
-	shared := f.gate.RLocker()
-	return f.run(ctx, shared, shared, func() error {
+	return f.run(ctx, oneShare, oneShare, func() error {
 		if err := f.writable(); err != nil {
 			return err
 		}
@@ -178,22 +206,30 @@ func (f *FS) change(ctx context.Context, step func() error) error {
 
 // exclusive runs a step for a caller that holds the gate alone.
 func (f *FS) exclusive(ctx context.Context, step func() error) error {
-	return f.run(ctx, noLock{}, noLock{}, step)
+	return f.run(ctx, noShare, noShare, step)
 }
 
 func (f *FS) writable() error {
 	if f.opts.Info.ReadOnly {
 		return syscall.EROFS
 	}
+	if f.dropped {
+		return backends.Errorf(syscall.ESTALE, "the store has been deleted")
+	}
 	return f.down
 }
 
-// once makes a need of fetch, which callers that want the same node share.
+// once makes a need of fetch, which callers that want the same node share. If the
+// one who fetches leaves, the next fetches anew.
 func (f *FS) once(n *node, fetch need) need {
 	if done := n.fetching; done != nil {
-		return func(context.Context) error {
-			<-done
-			return nil
+		return func(ctx context.Context) error {
+			select {
+			case <-done:
+				return nil
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
 	}
 	return func(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package wholefile
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -30,8 +31,8 @@ func check(t *testing.T, err error) {
 
 // withoutCommits runs do while nothing can be committed.
 func (f *FS) withoutCommits(do func()) {
-	f.committing.Lock()
-	defer f.committing.Unlock()
+	_ = f.committing.Acquire(context.Background())
+	defer f.committing.Release()
 	do()
 }
 

@@ -59,11 +59,14 @@ func fileError(err error) error {
 }
 
 // call gives a driver's call its deadline, and draws the lesson from a failure.
-// The caller's cancellation does not reach it, as others may wait for the same.
+// A call that its caller gave up says nothing about the store.
 func (f *FS) call(ctx context.Context, size int64, do func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.opts.Timeout+time.Duration(size>>20)*time.Second)
+	limited, cancel := context.WithTimeout(ctx, f.opts.Timeout+time.Duration(size>>20)*time.Second)
 	defer cancel()
-	err := do(ctx)
+	err := do(limited)
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
 	if failure, ok := errors.AsType[storeFailure](err); ok {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -71,7 +74,7 @@ func (f *FS) call(ctx context.Context, size int64, do func(context.Context) erro
 			f.setDown(err)
 		}
 		f.suspect = true
-		f.wakeUp()
+		f.background.Wake()
 	}
 	return err
 }
@@ -110,7 +113,7 @@ func (f *FS) setDown(err error) {
 		f.hang(err)
 		f.hung, f.hang = context.WithCancelCause(context.Background())
 	}
-	f.wakeUp()
+	f.background.Wake()
 }
 
 // Suspect has the driver pinged, for an owner that saw the store fail.
@@ -118,47 +121,31 @@ func (f *FS) Suspect() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.suspect = true
-	f.wakeUp()
+	f.background.Wake()
 }
 
-func (f *FS) wakeUp() {
-	select {
-	case f.wake <- struct{}{}:
-	default:
+// maintain recovers, commits and retries.
+func (f *FS) maintain(ctx context.Context) {
+	if f.reconnect(ctx) != nil || f.gather(ctx, f.gatherLimit) != nil {
+		return
 	}
+	began := time.Now()
+	_ = f.flush(ctx, false) // Sync and Report tell of a failure
+	f.gatherLimit = min(max(gatherTime, 4*time.Since(began)), longestGather)
+
+	f.mu.Lock()
+	if len(f.dirty) > 0 && f.retry == nil {
+		f.retry = time.AfterFunc(retryPause, f.retryNow)
+	}
+	f.mu.Unlock()
+	_ = f.refreshDeferred(ctx) // they are queued again
 }
 
-// background commits, retries and recovers. With nothing to do, it sleeps.
-func (f *FS) background(ctx context.Context) {
-	defer close(f.stopped)
-	var again <-chan time.Time
-	gather := gatherTime
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-f.wake:
-		case <-again:
-		}
-		if f.reconnect(ctx) != nil || f.gather(ctx, gather) != nil {
-			return
-		}
-		began := time.Now()
-		_ = f.flush(ctx, false) // Sync and Report tell of a failure
-		gather = min(max(gatherTime, 4*time.Since(began)), longestGather)
-
-		f.mu.Lock()
-		dirs := slices.Collect(maps.Keys(f.recheck))
-		clear(f.recheck)
-		again = nil
-		if len(f.dirty) > 0 {
-			again = time.After(retryPause)
-		}
-		f.mu.Unlock()
-		if len(dirs) > 0 {
-			_ = f.refresh(ctx, dirs) // they are queued again
-		}
-	}
+func (f *FS) retryNow() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.retry = nil
+	f.background.Wake()
 }
 
 // gather waits for more changes to join the commit.
@@ -202,10 +189,12 @@ func (f *FS) probe(ctx context.Context) error {
 		return ctx.Err()
 	}
 	if err == nil {
-		f.committing.Lock()
-		defer f.committing.Unlock()
+		if err := f.committing.Acquire(ctx); err != nil {
+			return err
+		}
+		defer f.committing.Release()
 		if f.unconfirmed != nil {
-			err = f.commitBatch(ctx, f.unconfirmed)
+			err = f.commitBatch(context.WithoutCancel(ctx), f.unconfirmed)
 		}
 	}
 	f.mu.Lock()

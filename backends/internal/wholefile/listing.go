@@ -1,6 +1,7 @@
 package wholefile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -74,8 +75,10 @@ func (f *FS) list(ctx context.Context, dirs []string) error {
 		return err
 	}
 	// Holding commits back ends the race, however busy the writers are.
-	f.committing.Lock()
-	defer f.committing.Unlock()
+	if err := f.committing.Acquire(ctx); err != nil {
+		return err
+	}
+	defer f.committing.Release()
 	_, again := f.listOnce(ctx, overtaken)
 	return errors.Join(err, again)
 }
@@ -264,13 +267,35 @@ func (f *FS) RefreshAll(ctx context.Context) {
 	}
 }
 
+// refresh lists directories again. After a failure, that is left to the background.
 func (f *FS) refresh(ctx context.Context, dirs []*node) error {
-	f.gate.RLock()
-	defer f.gate.RUnlock()
+	f.mu.Lock()
+	for _, dir := range dirs {
+		dir.staleAt = f.tick()
+	}
+	f.mu.Unlock()
+	err := f.relist(ctx, dirs)
+	if err != nil {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		for _, dir := range dirs {
+			f.relistLater(dir)
+		}
+		if ctx.Err() != nil {
+			f.background.Wake()
+		}
+	}
+	return err
+}
+
+func (f *FS) relist(ctx context.Context, dirs []*node) error {
+	if err := f.enter(ctx, oneShare); err != nil {
+		return err
+	}
+	defer f.leave(oneShare)
 	f.mu.Lock()
 	var paths []string
 	for _, dir := range dirs {
-		dir.staleAt = f.tick()
 		switch {
 		case dir.unlinked, dir.entries == nil && dir.fetching == nil:
 		case dir.localOnly:
@@ -283,13 +308,51 @@ func (f *FS) refresh(ctx context.Context, dirs []*node) error {
 	if len(paths) == 0 {
 		return nil
 	}
-	err := f.list(ctx, paths)
-	if err != nil {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		for _, dir := range dirs {
-			f.relistLater(dir)
-		}
+	return f.list(ctx, paths)
+}
+
+// refreshDeferred follows the listings that could not be followed in full before.
+func (f *FS) refreshDeferred(ctx context.Context) error {
+	f.mu.Lock()
+	dirs := slices.Collect(maps.Keys(f.recheck))
+	clear(f.recheck)
+	for _, dir := range dirs {
+		dir.staleAt = f.tick()
 	}
-	return err
+	f.mu.Unlock()
+	if len(dirs) == 0 {
+		return nil
+	}
+	return f.refresh(ctx, dirs)
+}
+
+// CatchUp is that of [remote.Refresher].
+func (f *FS) CatchUp(ctx context.Context) error {
+	if err := f.flush(ctx, false); err != nil {
+		return err
+	}
+	follower, ok := f.driver.(Follower)
+	if !ok {
+		f.RefreshAll(ctx)
+		return cmp.Or(ctx.Err(), f.failing())
+	}
+	if err := f.ask(ctx, f.budget.limit, func(ctx context.Context) error { return storeError(follower.CatchUp(ctx)) }); err != nil {
+		return err
+	}
+	return f.refreshDeferred(ctx)
+}
+
+// StoredVersion is that of [remote.Refresher].
+func (f *FS) StoredVersion(ctx context.Context, id backends.ID) (version string, err error) {
+	err = f.inspect(ctx, id, func(n *node) error {
+		if n.err != nil {
+			return n.err
+		}
+		if n.busy() && !f.dropped {
+			return f.needFlush()
+		}
+		version = n.base
+		return nil
+	})
+	return version, err
 }

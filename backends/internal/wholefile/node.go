@@ -54,6 +54,7 @@ type node struct {
 	sent    int
 	blocks  []block
 	lru     *list.Element
+	usedAt  time.Time
 	charged int64 // its share of FS.cacheBytes
 
 	// savingAt is the last step of a save: making or emptying the file, and then

@@ -106,8 +106,10 @@ func (f *FS) apply(m move) {
 }
 
 func (f *FS) renameStored(ctx context.Context, plan func() (move, error)) error {
-	f.gate.Lock()
-	defer f.gate.Unlock()
+	if err := f.enter(ctx, allShares); err != nil {
+		return err
+	}
+	defer f.leave(allShares)
 	if err := f.flush(ctx, true); err != nil {
 		return err
 	}
