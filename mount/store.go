@@ -25,16 +25,16 @@ var (
 )
 
 func storeKinds() []kind {
-	common := []string{"namespace", "poll", "sync-on-close", "timeout"}
+	common := []string{"namespace", "poll", "sync-on-close", "timeout", "ttl"}
 	postgres := kind{
 		name: "postgres", example: "postgres://user@host/database?namespace=a.b", target: optionalTarget,
-		options: slices.Concat(common, []string{"layout", "schema"}, libpqOptions), pathOptions: libpqFiles, open: openPostgres,
+		options: slices.Concat(common, []string{"layout", "omit-expired", "schema"}, libpqOptions), pathOptions: libpqFiles, open: openPostgres,
 	}
 	postgresql := postgres
 	postgresql.name = "postgresql"
 	return []kind{postgres, postgresql, {
 		name: "langgraph", example: "langgraph:http://localhost:2024?namespace=a.b", target: textTarget,
-		options: append(common, "api-key"), open: openLangGraph,
+		options: append(common, "api-key", "authorization"), open: openLangGraph,
 	}}
 }
 
@@ -48,10 +48,11 @@ func storeOptions(s spec.Spec, at site) (store.Options, error) {
 	if at.state != "" {
 		opts.RescueDir = filepath.Join(at.state, "rescue")
 	}
-	var errs [3]error
+	var errs [4]error
 	opts.SyncOnClose, errs[0] = s.Bool("sync-on-close")
 	opts.Poll, errs[1] = s.Duration("poll")
 	opts.Timeout, errs[2] = s.Duration("timeout")
+	opts.TTL, errs[3] = s.Duration("ttl")
 	return opts, errors.Join(errs[:]...)
 }
 
@@ -73,7 +74,13 @@ func openPostgres(ctx context.Context, s spec.Spec, at site) (backends.Backend, 
 	if len(query) > 0 {
 		target += "?" + strings.ReplaceAll(query.Encode(), "+", "%20")
 	}
-	return store.OpenPostgres(ctx, "postgres:"+target, store.PostgresOptions{Options: opts, Schema: s.Options["schema"], Layout: s.Options["layout"]})
+	omitExpired, err := s.Bool("omit-expired")
+	if err != nil {
+		return nil, err
+	}
+	return store.OpenPostgres(ctx, "postgres:"+target, store.PostgresOptions{
+		Options: opts, Schema: s.Options["schema"], Layout: s.Options["layout"], OmitExpired: omitExpired,
+	})
 }
 
 func openLangGraph(ctx context.Context, s spec.Spec, at site) (backends.Backend, error) {
@@ -85,5 +92,11 @@ func openLangGraph(ctx context.Context, s spec.Spec, at site) (backends.Backend,
 	if !given {
 		key = cmp.Or(os.Getenv("LANGGRAPH_API_KEY"), os.Getenv("LANGSMITH_API_KEY"), os.Getenv("LANGCHAIN_API_KEY"))
 	}
-	return store.OpenLangGraph(ctx, s.Target, store.LangGraphOptions{Options: opts, APIKey: strings.TrimSpace(key)})
+	authorization, given := s.Options["authorization"]
+	if !given {
+		authorization = os.Getenv("DEEPMOUNT_LANGGRAPH_AUTHORIZATION")
+	}
+	return store.OpenLangGraph(ctx, s.Target, store.LangGraphOptions{
+		Options: opts, APIKey: strings.TrimSpace(key), Authorization: strings.TrimSpace(authorization),
+	})
 }

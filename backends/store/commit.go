@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"syscall"
@@ -22,15 +23,10 @@ type commit struct {
 	// found has each item that was read as it was first seen, and left each that
 	// was written. Nil is no item.
 	found, left map[address]*item
-	queued      map[address]*queuedWrite
+	queued      map[address]*write
 	// blocked has the new directories whose name another writer's file has. Their
 	// entries wait until that file has been moved aside.
 	blocked []string
-}
-
-type queuedWrite struct {
-	write
-	change int
 }
 
 func (d *driver) Commit(ctx context.Context, changes []wholefile.Change) ([]wholefile.Result, error) {
@@ -48,7 +44,7 @@ func (d *driver) Commit(ctx context.Context, changes []wholefile.Change) ([]whol
 		err := d.table.update(ctx, slices.Sorted(maps.Keys(namespaces)), func(ctx context.Context, tx txn) error {
 			c = &commit{
 				driver: d, txn: tx, results: make([]wholefile.Result, len(changes)),
-				left: map[address]*item{}, queued: map[address]*queuedWrite{},
+				left: map[address]*item{}, queued: map[address]*write{},
 			}
 			return c.run(ctx, slices.Collect(maps.Keys(addresses)), changes)
 		})
@@ -82,6 +78,9 @@ func (c *commit) run(ctx context.Context, addresses []address, changes []wholefi
 			refusal, err = c.rename(ctx, i, change)
 		case wholefile.Exchange:
 			refusal, err = c.exchange(ctx, i, change)
+		}
+		if refused, ok := errors.AsType[refusedMove](err); ok && change.Op == wholefile.Rename {
+			refusal, err = refused.error, nil
 		}
 		if err != nil {
 			return err
@@ -117,7 +116,7 @@ func (c *commit) queue(i int, a address, value any, h *head) {
 	} else if fresh && value == nil {
 		return
 	}
-	c.queued[a] = &queuedWrite{write{address: a, value: value, fresh: fresh}, i}
+	c.queued[a] = &write{address: a, value: value, fresh: fresh, change: i}
 	c.left[a] = nil
 	if value != nil {
 		c.left[a] = &item{address: a, head: h}
@@ -137,12 +136,8 @@ func (c *commit) send(ctx context.Context) error {
 	if len(c.queued) == 0 {
 		return nil
 	}
-	queued := slices.SortedFunc(maps.Values(c.queued), func(a, b *queuedWrite) int { return a.change - b.change })
-	writes := make([]*write, len(queued))
-	for i, q := range queued {
-		writes[i] = &q.write
-	}
-	if err := c.txn.write(ctx, writes); err != nil {
+	queued := slices.SortedFunc(maps.Values(c.queued), func(a, b *write) int { return a.change - b.change })
+	if err := c.txn.write(ctx, queued); err != nil {
 		return err
 	}
 	for _, q := range queued {

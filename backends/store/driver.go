@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/internal/wholefile"
 )
 
@@ -21,32 +21,28 @@ type driver struct {
 	timeout time.Duration
 
 	// turn is held over each scan and commit, so that the index sees them in order.
-	turn chan struct{}
+	turn pace.Lock
 	// behind is true if the index has not taken in the last scan. turn guards it.
 	behind bool
 	// firstScan and lastScan are how long those took. turn guards them.
 	firstScan, lastScan time.Duration
 	// scanError is the outcome of the last poll.
 	scanError atomic.Pointer[error]
-	// rescan asks for a scan, and announce for the adapter to hear of changed directories.
-	rescan, announce chan struct{}
-	stop             context.CancelFunc
-	running          sync.WaitGroup
+	// rescan is woken for a scan, and announce for fs to hear of changed directories.
+	rescan, announce *pace.Job
+	// announcing is held from taking those directories until fs has heard of them.
+	announcing   pace.Lock
+	fs           *wholefile.FS
+	stopWatching func()
 }
 
 var (
 	_ wholefile.Driver   = (*driver)(nil)
 	_ wholefile.Searcher = (*driver)(nil)
 	_ wholefile.Checker  = (*driver)(nil)
+	_ wholefile.Follower = (*driver)(nil)
 	_ backends.Reporter  = (*driver)(nil)
 )
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
 
 // fill fetches the heads that places lack.
 func (d *driver) fill(ctx context.Context, lists ...[]place) error {
@@ -68,7 +64,7 @@ func (d *driver) fill(ctx context.Context, lists ...[]place) error {
 	}
 	found := byAddress(items)
 	d.index.learnAll(wanted, found)
-	signal(d.announce)
+	d.announce.Wake()
 	for _, places := range lists {
 		for i, p := range places {
 			if lacks(p) {
@@ -122,7 +118,7 @@ func (d *driver) Read(ctx context.Context, path string) (wholefile.Entry, []byte
 }
 
 func (d *driver) Search(ctx context.Context, dir string, q backends.Query) ([]wholefile.Match, error) {
-	if _, err := d.sync(ctx); err != nil {
+	if err := d.syncNow(ctx); err != nil {
 		return nil, err
 	}
 	var places []place
@@ -170,7 +166,11 @@ func (d *driver) Check(path string, typ backends.Mode) error {
 		if a.key == "/" && !typ.IsDir() {
 			return backends.Errorf(syscall.EPERM, "the top of this route holds only namespaces; make %s in one of its directories", path[1:])
 		}
-		if err := d.table.checkNamespace(a.namespace); err != nil {
+		err := d.table.checkNamespace(a.namespace)
+		if err == nil && a.key == "/" {
+			err = d.table.checkReadable(a.namespace)
+		}
+		if err != nil {
 			return backends.Errorf(syscall.EINVAL, "%q cannot be a namespace: %w", a.namespace, err)
 		}
 	}
@@ -189,24 +189,27 @@ func (d *driver) Report() backends.Report {
 	if d.scope != "" {
 		details["namespace"] = string(d.scope)
 	}
-	return backends.Report{Warnings: d.index.warnings(), Details: details}
+	warnings := d.index.warnings()
+	if err := d.table.checkReadable(string(d.scope)); err != nil {
+		warnings = append(warnings, badNamespace(string(d.scope), err).Error())
+	}
+	return backends.Report{Warnings: warnings, Details: details}
 }
 
 func (d *driver) Close() error {
-	d.stop()
-	d.running.Wait()
+	d.stopWatching()
+	d.rescan.Stop()
+	d.announce.Stop()
 	d.table.close()
 	return nil
 }
 
 // inTurn runs do once no scan or commit is under way.
 func (d *driver) inTurn(ctx context.Context, do func() error) error {
-	select {
-	case d.turn <- struct{}{}:
-	case <-ctx.Done():
-		return fmt.Errorf("the store does not answer: %w", ctx.Err())
+	if err := d.turn.Acquire(ctx); err != nil {
+		return fmt.Errorf("the store does not answer: %w", err)
 	}
-	defer signal(d.announce)
-	defer func() { <-d.turn }()
+	defer d.announce.Wake()
+	defer d.turn.Release()
 	return do()
 }

@@ -7,15 +7,19 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/pace"
+	"github.com/deepmount/deepmount/backends/internal/web"
 )
 
 // LangGraphOptions say how to reach a LangGraph Server.
@@ -23,6 +27,8 @@ type LangGraphOptions struct {
 	Options
 	// APIKey is sent as x-api-key, unless it is empty.
 	APIKey string
+	// Authorization is sent as that header, such as "Bearer TOKEN", unless it is empty.
+	Authorization string
 }
 
 const (
@@ -38,15 +44,18 @@ type langgraph struct {
 	api   *api
 	scope scope
 	poll  time.Duration
+	// lastScan is how long that took, and 0 before the first.
+	lastScan atomic.Int64
 }
 
-// OpenLangGraph opens the store of the LangGraph Server at an http or https URL.
+// OpenLangGraph opens the store of the LangGraph Server at an http or https URL. All
+// backends of a process on one server share an HTTP client.
 func OpenLangGraph(ctx context.Context, url string, opts LangGraphOptions) (backends.Backend, error) {
-	api, err := newAPI(url, opts.APIKey, opts.timeout())
+	api, err := newAPI(url, opts)
 	if err != nil {
 		return nil, err
 	}
-	return open(ctx, "langgraph", &langgraph{api, scope(opts.Namespace), cmp.Or(opts.Poll, 400*time.Millisecond)}, opts.Options)
+	return open(ctx, "langgraph", &langgraph{api: api, scope: scope(opts.Namespace), poll: cmp.Or(opts.Poll, 400*time.Millisecond)}, opts.Options)
 }
 
 // decodeItem makes an item of a value. Its stamp does not depend on how the
@@ -99,29 +108,40 @@ func (l *langgraph) heads(ctx context.Context, namespace string, keep func(*item
 // each calls keep with every item of one namespace, or of all, and returns those
 // that it keeps.
 func (l *langgraph) each(ctx context.Context, namespace string, keep func(*item) bool) ([]*item, error) {
-	kept := map[address]*item{}
-	err := l.api.search(ctx, namespace, func(w wireItem) error {
-		// A search takes in child namespaces, and on some servers longer labels.
-		a := w.address()
-		if namespace != "" && a.namespace != namespace {
-			return nil
-		}
+	var kept []*item
+	err := l.api.search(ctx, namespace, func(a address, w wireItem) error {
 		it, err := decodeItem(a, w.Value, w.updated())
 		if err == nil && keep(it) {
-			kept[a] = it
+			kept = append(kept, it)
 		}
 		return err
 	})
-	return slices.Collect(maps.Values(kept)), err
+	return kept, err
 }
 
 func everyItem(*item) bool { return true }
 
+// metas returns the scope's metadata. The first scan settles where that is kept.
+func (l *langgraph) metas(ctx context.Context) ([]*item, error) {
+	namespace := metaPrefix + string(l.scope)
+	metas, err := l.heads(ctx, namespace, everyItem)
+	if web.Status(err) != http.StatusForbidden || l.lastScan.Load() != 0 {
+		return metas, err
+	}
+	if !strings.Contains(string(l.scope), ".") {
+		return nil, fmt.Errorf("the server refuses the namespace %s, which is for modes, links and directories; allow it, or mount one of two labels, such as %s.files", namespace, l.scope)
+	}
+	l.api.metaInside = true
+	return l.heads(ctx, namespace, everyItem)
+}
+
 func (l *langgraph) scan(ctx context.Context, _ bool) (scan, error) {
+	began := time.Now()
+	defer func() { l.lastScan.Store(max(1, int64(time.Since(began)))) }()
 	items, err := l.heads(ctx, string(l.scope), everyItem)
 	if err == nil && l.scope != "" {
 		var metas []*item
-		metas, err = l.heads(ctx, metaPrefix+string(l.scope), everyItem)
+		metas, err = l.metas(ctx)
 		items = append(items, metas...)
 	}
 	deleted := func(ctx context.Context, known map[address]struct{}) ([]address, error) {
@@ -192,94 +212,43 @@ func (l *langgraph) update(ctx context.Context, _ []string, do func(context.Cont
 	return do(context.WithoutCancel(ctx), langgraphTxn{l})
 }
 
-func (l *langgraph) watch(context.Context, func())         {}
-func (l *langgraph) interval() time.Duration               { return l.poll }
-func (l *langgraph) checkNamespace(namespace string) error { return checkNamespace(namespace) }
-func (l *langgraph) details() map[string]string            { return map[string]string{"changes": "polled"} }
-func (l *langgraph) close()                                { l.api.client.CloseIdleConnections() }
-
-// langgraphTxn makes each change at once, and locks nothing.
-type langgraphTxn struct{ *langgraph }
-
-func (t langgraphTxn) get(ctx context.Context, addresses []address) ([]*item, error) {
-	if len(addresses) < manyItems {
-		return t.langgraph.get(ctx, addresses, false)
-	}
-	wanted, namespaces := map[address]bool{}, map[string]bool{}
-	for _, a := range addresses {
-		wanted[a], namespaces[a.namespace] = true, true
-	}
-	var all []*item
-	for namespace := range namespaces {
-		items, err := t.heads(ctx, namespace, func(it *item) bool { return wanted[it.address] })
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, items...)
-	}
-	return all, nil
-}
-
-func (t langgraphTxn) below(ctx context.Context, under address) ([]*item, error) {
-	return t.heads(ctx, under.namespace, func(it *item) bool { return strings.HasPrefix(it.key, under.key) })
-}
-
-// write puts before it deletes, so that a failure half way loses nothing.
-func (t langgraphTxn) write(ctx context.Context, writes []*write) error {
-	err := forEach(ctx, writes, func(ctx context.Context, w *write) error {
-		if w.value == nil {
+// drop deletes the files before their metadata, so that none is left with wrong modes.
+func (l *langgraph) drop(ctx context.Context) error {
+	for _, namespace := range []string{string(l.scope), metaPrefix + string(l.scope)} {
+		var all []address
+		err := l.api.search(ctx, namespace, func(a address, _ wireItem) error {
+			all = append(all, a)
 			return nil
-		}
-		value, err := json.Marshal(w.value)
+		})
 		if err != nil {
 			return err
 		}
-		it, err := t.put(ctx, w.address, value)
-		if errno := refusal(err); errno != 0 {
-			w.refusal = backends.Errorf(errno, "%w", err)
-			return nil
+		if err := forEach(ctx, all, l.api.delete); err != nil {
+			return err
 		}
-		if err == nil {
-			w.stamp, w.version = it.stamp, it.version
-		}
-		return err
-	})
-	if err != nil {
-		return err
 	}
-	return forEach(ctx, writes, func(ctx context.Context, w *write) error {
-		if w.value != nil {
-			return nil
-		}
-		return t.api.delete(ctx, w.address)
-	})
+	return nil
 }
 
-func (t langgraphTxn) put(ctx context.Context, a address, value []byte) (*item, error) {
-	if err := t.api.put(ctx, a, value); err != nil {
-		return nil, err
-	}
-	return decodeItem(a, value, time.Time{})
+// watch pauses longer after a slow scan, and takes turns with the server's other routes.
+func (l *langgraph) watch(changed func()) (stop func()) {
+	job := pace.NewJob(func(ctx context.Context) {
+		for {
+			if err := pace.Sleep(ctx, max(l.poll, min(3*time.Duration(l.lastScan.Load()), longestScan))); err != nil {
+				return
+			}
+			if err := l.api.polling.Acquire(ctx); err != nil {
+				return
+			}
+			time.AfterFunc(pollGap, l.api.polling.Release)
+			changed()
+		}
+	})
+	job.Wake()
+	return job.Stop
 }
 
-func (t langgraphTxn) move(ctx context.Context, from, to address, keys []string) (map[string]uint64, error) {
-	var mu sync.Mutex
-	stamps := map[string]uint64{}
-	err := forEach(ctx, keys, func(ctx context.Context, key string) error {
-		w, err := t.api.get(ctx, address{from.namespace, key})
-		if w == nil {
-			return cmp.Or(err, fmt.Errorf("the item %q was deleted while it was being renamed", key))
-		}
-		it, err := t.put(ctx, address{to.namespace, to.key + key[len(from.key):]}, w.Value)
-		if err == nil {
-			mu.Lock()
-			defer mu.Unlock()
-			stamps[it.key] = it.stamp
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return stamps, forEach(ctx, keys, func(ctx context.Context, key string) error { return t.api.delete(ctx, address{from.namespace, key}) })
-}
+func (l *langgraph) checkNamespace(namespace string) error { return checkNamespace(namespace) }
+func (l *langgraph) checkReadable(string) error            { return nil }
+func (l *langgraph) details() map[string]string            { return map[string]string{"changes": "polled"} }
+func (l *langgraph) close()                                { l.api.release() }

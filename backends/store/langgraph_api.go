@@ -10,27 +10,61 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
+	"unicode"
 
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/internal/web"
 )
 
 const (
-	// pageSize is how many items a search asks for. A server may give fewer.
-	pageSize = 1000
 	// longestCall limits one request with its retries, however slowly it flows.
 	longestCall = 2 * time.Minute
+	// maxConnections and pollGap limit what all routes together ask of one server.
+	maxConnections = 32
+	pollGap        = 20 * time.Millisecond
 )
 
-// api is the store part of the LangGraph Server API. Every call can be repeated.
-type api struct {
+// A server is what the routes to one LangGraph Server share.
+type server struct {
 	client *http.Client
-	base   *url.URL
-	key    string
+	// polling is held for pollGap by each route that begins a poll.
+	polling pace.Lock
 }
 
-func newAPI(rawURL, key string, timeout time.Duration) (*api, error) {
+type serverKey struct {
+	origin  string
+	timeout time.Duration
+}
+
+var servers registry[serverKey, *server]
+
+func newServer(timeout time.Duration) *server {
+	client := web.NewClient(timeout, timeout)
+	transport, _ := client.Transport.(*http.Transport)
+	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost = maxConnections, maxConnections
+	return &server{client, pace.NewLock()}
+}
+
+func (s *server) close() { s.client.CloseIdleConnections() }
+
+// api is the store part of the LangGraph Server API, for one route. Every call can be repeated.
+type api struct {
+	*server
+	release func()
+	base    *url.URL
+	opts    LangGraphOptions
+
+	// stored has the server's names for namespaces, as far as they are known.
+	stored sync.Map
+	// metaInside keeps metadata below a namespace's first label, for a server that
+	// refuses any other. It is settled before the route opens.
+	metaInside bool
+}
+
+func newAPI(rawURL string, opts LangGraphOptions) (*api, error) {
 	base, err := url.Parse(rawURL)
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
 		return nil, errors.New("a LangGraph Server needs an http or https URL, as in langgraph:http://localhost:2024")
@@ -38,7 +72,22 @@ func newAPI(rawURL, key string, timeout time.Duration) (*api, error) {
 	if base.RawQuery != "" {
 		return nil, errors.New("a LangGraph Server's URL takes no query; write one ? and then & between options")
 	}
-	return &api{base: base, key: key, client: web.NewClient(timeout, timeout)}, nil
+	if strings.ContainsFunc(opts.Authorization+opts.APIKey, unicode.IsControl) {
+		return nil, errors.New("the authorization or the API key holds a line break or another control character; remove it")
+	}
+	key := serverKey{base.Scheme + "://" + base.Host, opts.timeout()}
+	shared, release, err := servers.acquire(key, func() (*server, error) { return newServer(key.timeout), nil })
+	return &api{server: shared, release: release, base: base, opts: opts}, err
+}
+
+// spell returns the namespace to ask the server for.
+func (a *api) spell(namespace string) string {
+	described, isMeta := strings.CutPrefix(namespace, metaPrefix)
+	if !isMeta || !a.metaInside {
+		return namespace
+	}
+	first, rest, _ := strings.Cut(described, ".")
+	return first + "." + metaPrefix + rest
 }
 
 // wireItem is an item as the API has it.
@@ -47,10 +96,11 @@ type wireItem struct {
 	Key       string          `json:"key"`
 	Value     json.RawMessage `json:"value,omitempty"`
 	Updated   string          `json:"updated_at,omitempty"`
+	Minutes   int             `json:"ttl,omitempty"`
 }
 
-func toWire(a address, value []byte) wireItem {
-	return wireItem{Namespace: strings.Split(a.namespace, "."), Key: a.key, Value: value}
+func (a *api) toWire(at address) wireItem {
+	return wireItem{Namespace: strings.Split(a.spell(at.namespace), "."), Key: at.key}
 }
 
 // address keeps a label with a dot in it from passing for two: with a slash
@@ -102,8 +152,11 @@ func (a *api) call(ctx context.Context, method, path string, query url.Values, i
 			return nil, err
 		}
 		req.Header.Set("Content-Type", "application/json")
-		if a.key != "" {
-			req.Header.Set("X-Api-Key", a.key)
+		if a.opts.APIKey != "" {
+			req.Header.Set("X-Api-Key", a.opts.APIKey)
+		}
+		if a.opts.Authorization != "" {
+			req.Header.Set("Authorization", a.opts.Authorization)
 		}
 		resp, err := a.client.Do(req)
 		if errors.Is(err, context.DeadlineExceeded) {
@@ -123,12 +176,15 @@ func (a *api) call(ctx context.Context, method, path string, query url.Values, i
 		return errors.New(server + " cannot be reached: " + err.Error()) // its errno is not about a file
 	}
 	_ = resp.Body.Close()
+	_, token, _ := strings.Cut(a.opts.Authorization, " ")
+	secrets := []string{a.opts.Authorization, token, a.opts.APIKey}
 	switch {
 	case resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden:
-		return fmt.Errorf("%s answered %s %s with %w; check the key, which comes from the option api-key or LANGGRAPH_API_KEY",
-			server, method, path, web.Failure(resp, answer, a.key))
+		return fmt.Errorf("%s answered %s %s with %w; check the key, which comes from the option api-key or LANGGRAPH_API_KEY, "+
+			"or the option authorization",
+			server, method, path, web.Failure(resp, answer, secrets...))
 	case resp.StatusCode/100 != 2:
-		return fmt.Errorf("%s answered %s %s with %w", server, method, path, web.Failure(resp, answer, a.key))
+		return fmt.Errorf("%s answered %s %s with %w", server, method, path, web.Failure(resp, answer, secrets...))
 	case out != nil && json.Unmarshal(answer, out) != nil:
 		return fmt.Errorf("%s did not answer %s %s as a store does; check the URL", server, method, path)
 	}
@@ -137,7 +193,7 @@ func (a *api) call(ctx context.Context, method, path string, query url.Values, i
 
 // get returns nil for an item that is not there.
 func (a *api) get(ctx context.Context, at address) (found *wireItem, err error) {
-	query := url.Values{"namespace": {at.namespace}, "key": {at.key}, "refresh_ttl": {"false"}}
+	query := url.Values{"namespace": {a.spell(at.namespace)}, "key": {at.key}, "refresh_ttl": {"false"}}
 	err = a.call(ctx, http.MethodGet, "/store/items", query, nil, &found)
 	if err != nil {
 		return nil, ignoreNotFound(err)
@@ -153,38 +209,11 @@ func ignoreNotFound(err error) error {
 }
 
 func (a *api) put(ctx context.Context, at address, value []byte) error {
-	return a.call(ctx, http.MethodPut, "/store/items", nil, toWire(at, value), nil)
+	w := a.toWire(at)
+	w.Value, w.Minutes = value, a.opts.minutesToLive(at)
+	return a.call(ctx, http.MethodPut, "/store/items", nil, w, nil)
 }
 
 func (a *api) delete(ctx context.Context, at address) error {
-	return ignoreNotFound(a.call(ctx, http.MethodDelete, "/store/items", nil, toWire(at, nil), nil))
-}
-
-// search calls each with the items in and below a namespace, or with all.
-func (a *api) search(ctx context.Context, namespace string, each func(wireItem) error) error {
-	prefix := []string{}
-	if namespace != "" {
-		prefix = strings.Split(namespace, ".")
-	}
-	for offset := 0; ; {
-		var page struct {
-			Items *[]wireItem `json:"items"`
-		}
-		query := map[string]any{"namespace_prefix": prefix, "limit": pageSize, "offset": offset, "refresh_ttl": false}
-		if err := a.call(ctx, http.MethodPost, "/store/items/search", nil, query, &page); err != nil {
-			return err
-		}
-		if page.Items == nil {
-			return fmt.Errorf("the server at %s answered a search without items; check the URL", a.base.Host)
-		}
-		if len(*page.Items) == 0 {
-			return nil
-		}
-		for _, w := range *page.Items {
-			if err := each(w); err != nil {
-				return err
-			}
-		}
-		offset += len(*page.Items)
-	}
+	return ignoreNotFound(a.call(ctx, http.MethodDelete, "/store/items", nil, a.toWire(at), nil))
 }

@@ -20,6 +20,8 @@ type layout struct {
 	expires  bool   // it has expires_at, which early Python tables lack
 	ttl      bool   // it has ttl_minutes
 	writable bool
+	// hidesExpired is false where stock readers get such a row until it is swept.
+	hidesExpired bool
 }
 
 // The columns of each language's table. Its setup() finds the table, and adds
@@ -34,10 +36,10 @@ var columns = map[string]string{
 }
 
 // findLayout inspects the table, after creating it if need be.
-func findLayout(ctx context.Context, pool *pgxpool.Pool, opts PostgresOptions) (layout, error) {
-	create, ok := columns[cmp.Or(opts.Layout, "python")]
+func findLayout(ctx context.Context, pool *pgxpool.Pool, opts layoutKey) (layout, error) {
+	create, ok := columns[cmp.Or(opts.layout, "python")]
 	if !ok {
-		return layout{}, fmt.Errorf("there is no layout %q; use python or js", opts.Layout)
+		return layout{}, fmt.Errorf("there is no layout %q; use python or js", opts.layout)
 	}
 	var encoding string
 	if err := pool.QueryRow(ctx, `SELECT current_setting('server_encoding')`).Scan(&encoding); err != nil {
@@ -47,12 +49,12 @@ func findLayout(ctx context.Context, pool *pgxpool.Pool, opts PostgresOptions) (
 		return layout{}, fmt.Errorf("the database's encoding is %s, which cannot hold every file; use a UTF8 database", encoding)
 	}
 	name := "store"
-	if opts.Schema != "" {
-		name = pgx.Identifier{opts.Schema, "store"}.Sanitize()
+	if opts.schema != "" {
+		name = pgx.Identifier{opts.schema, "store"}.Sanitize()
 	}
 	l, err := inspect(ctx, pool, name)
 	if errors.Is(err, pgx.ErrNoRows) {
-		if opts.ReadOnly {
+		if opts.readOnly {
 			return l, fmt.Errorf("the database has no table %s, and a read-only route makes none; check the database and the option schema", name)
 		}
 		err = pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
@@ -65,8 +67,8 @@ func findLayout(ctx context.Context, pool *pgxpool.Pool, opts PostgresOptions) (
 		}
 		l, err = inspect(ctx, pool, name)
 	}
-	if err == nil && opts.Layout != "" && opts.Layout != l.name {
-		err = fmt.Errorf("the table %s has the %s layout, not %s; leave the option layout out", l.table, l.name, opts.Layout)
+	if err == nil && opts.layout != "" && opts.layout != l.name {
+		err = fmt.Errorf("the table %s has the %s layout, not %s; leave the option layout out", l.table, l.name, opts.layout)
 	}
 	return l, err
 }
@@ -112,11 +114,18 @@ func (l layout) checkNamespace(namespace string) error {
 	return checkNamespace(namespace)
 }
 
-// sql fills in a statement's {table}, {namespace} column and {expires} time, and
-// {live}, the test that a row has not expired. Values are always parameters.
+func (l layout) checkReadable(namespace string) error {
+	if i := strings.IndexAny(namespace, `_%\`); l.name == "js" && i >= 0 {
+		return fmt.Errorf("a JS store refuses labels with %q, so no agent can read it; use - instead", namespace[i])
+	}
+	return nil
+}
+
+// sql fills in a statement's {table}, {namespace} column and {expires}, the time from
+// which a row is hidden, and {live}, the test that it is not. Values are always parameters.
 func (l layout) sql(statement string) string {
 	expires := "NULL::timestamptz"
-	if l.expires {
+	if l.hidesExpired {
 		expires = "expires_at"
 	}
 	return strings.NewReplacer(

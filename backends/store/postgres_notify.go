@@ -70,15 +70,59 @@ func (p *postgres) notes(namespaces []string, removed map[string]bool) []string 
 	}
 	notes := make([]string, len(namespaces))
 	for i, namespace := range namespaces {
-		notes[i] = p.sender + " " + formatVersion(p.hash(namespace)) + string(words)
+		notes[i] = p.sender + " " + p.topic(namespace) + string(words)
 	}
 	return notes
 }
 
-func (p *postgres) watch(ctx context.Context, changed func()) {
+// topic is what a notification says of a namespace. A route without one hears all.
+func (p *postgres) topic(namespace string) string {
+	if namespace == "" {
+		return ""
+	}
+	return formatVersion(p.hash(namespace))
+}
+
+func (db *database) subscribe(route *postgres) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	topic := route.topic(string(route.scope))
+	if db.listeners[topic] == nil {
+		db.listeners[topic] = map[*postgres]struct{}{}
+	}
+	db.listeners[topic][route] = struct{}{}
+	db.startListening.Do(db.listener.Wake)
+}
+
+func (db *database) unsubscribe(route *postgres) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	topic := route.topic(string(route.scope))
+	delete(db.listeners[topic], route)
+	if len(db.listeners[topic]) == 0 {
+		delete(db.listeners, topic)
+	}
+}
+
+// deliver wakes the routes that a notification concerns, but for its sender.
+func (db *database) deliver(sender, topic string, hints []string) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	for _, topic := range []string{topic, ""} {
+		for route := range db.listeners[topic] {
+			if route.sender != sender {
+				route.hints.add(hints)
+				route.changed()
+			}
+		}
+	}
+}
+
+func (db *database) keepListening(ctx context.Context) {
 	for failures := 1; ; failures++ {
-		err := p.listen(ctx, changed)
-		if wasListening := p.listening.Swap(false); wasListening {
+		err := db.listen(ctx)
+		wasListening := db.listening.Swap(false)
+		if wasListening {
 			failures = 1
 		}
 		if err == nil || pace.Sleep(ctx, pace.Backoff(failures)) != nil {
@@ -87,9 +131,10 @@ func (p *postgres) watch(ctx context.Context, changed func()) {
 	}
 }
 
-// listen follows other daemons' commits. It returns nil if there is no way to.
-func (p *postgres) listen(ctx context.Context, changed func()) error {
-	conn, err := pgx.ConnectConfig(ctx, p.pool.Config().ConnConfig)
+// listen follows the commits of other routes, in any daemon. It returns nil if there
+// is no way to.
+func (db *database) listen(ctx context.Context) error {
+	conn, err := pgx.ConnectConfig(ctx, db.pool.Config().ConnConfig)
 	if err != nil {
 		return err
 	}
@@ -106,16 +151,14 @@ func (p *postgres) listen(ctx context.Context, changed func()) error {
 	if _, err := conn.Exec(ctx, `LISTEN `+channel); err != nil {
 		return err
 	}
-	p.listening.Store(true)
+	db.listening.Store(true)
 	for {
 		note, err := conn.WaitForNotification(ctx)
 		if err != nil {
 			return err
 		}
-		words := strings.Fields(note.Payload)
-		if len(words) >= 2 && words[0] != p.sender && (p.scope == "" || words[1] == formatVersion(p.hash(string(p.scope)))) {
-			p.hints.add(words[2:])
-			changed()
+		if words := strings.Fields(note.Payload); len(words) >= 2 {
+			db.deliver(words[0], words[1], words[2:])
 		}
 	}
 }

@@ -22,11 +22,14 @@ const (
 	searchBudget = 64 << 20
 )
 
-// scanSQL counts the rows of the scope, and returns those written by transactions
+// snapshotSQL tells which transactions have ended, and whether the time $1 has come.
+const snapshotSQL = `SELECT txid_current_snapshot()::text, coalesce($1::timestamptz <= now(), false)`
+
+// scanSQL counts and sums up the rows of the scope, and returns those written by transactions
 // from $2 on, or all. Of a small value it also tells if it is plainly no file.
 // Large values are not touched, so the cost is that of walking the keys.
 const scanSQL = `
-	SELECT txid_current_snapshot()::text, count(*), min(expires),
+	SELECT txid_current_snapshot()::text, count(*), ` + digestSQL + `, min(expires),
 		array_agg({namespace}) FILTER (WHERE recent), array_agg(key) FILTER (WHERE recent), array_agg(xid::text::bigint) FILTER (WHERE recent),
 		array_agg(CASE WHEN starts_with({namespace}, $3) THEN value::text
 			WHEN pg_column_size(value) > 500 THEN '' WHEN value ? 'content' THEN '' ELSE '{}' END) FILTER (WHERE recent)
@@ -79,8 +82,14 @@ func (p *postgres) unlisted(ctx context.Context, known map[address]struct{}) ([]
 }
 
 // scan first asks whether any transaction in the cluster has ended since the last
-// scan. While none has, that is all that polling costs.
+// scan. While none has, that is all it costs.
 func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
+	// While the database is away, the poll alone keeps trying it.
+	if p.poll != nil {
+		if err := p.poll.failure(); err != nil {
+			return found, err
+		}
+	}
 	found.deleted = func(ctx context.Context, known map[address]struct{}) ([]address, error) {
 		return p.deleted(ctx, known, found.total)
 	}
@@ -89,7 +98,7 @@ func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
 		if !all {
 			var snapshot string
 			var due bool
-			err := conn.QueryRow(ctx, `SELECT txid_current_snapshot()::text, coalesce($1::timestamptz <= now(), false)`, p.expiry).Scan(&snapshot, &due)
+			err := conn.QueryRow(ctx, snapshotSQL, p.expiry).Scan(&snapshot, &due)
 			found.idle = err == nil && snapshot == p.snapshot && !due
 			if err != nil || found.idle {
 				return err
@@ -102,7 +111,8 @@ func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
 		var expiry *time.Time
 		var spelled, keys, values []string
 		var stamps []int64
-		err := conn.QueryRow(ctx, p.sql(scanSQL), p.namespaces(), since, p.spell(metaPrefix)).Scan(&snapshot, &found.total, &expiry, &spelled, &keys, &stamps, &values)
+		var digest int64
+		err := conn.QueryRow(ctx, p.sql(scanSQL), p.namespaces(), since, p.spell(metaPrefix)).Scan(&snapshot, &found.total, &digest, &expiry, &spelled, &keys, &stamps, &values)
 		if err != nil {
 			return err
 		}
@@ -120,6 +130,7 @@ func (p *postgres) scan(ctx context.Context, all bool) (found scan, err error) {
 			found.items[i] = it
 		}
 		p.snapshot, p.expiry = snapshot, expiry
+		p.digest.Store(digest)
 		return nil
 	})
 	return found, err

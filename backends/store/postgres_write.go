@@ -25,25 +25,37 @@ func (t postgresTxn) below(ctx context.Context, under address) ([]*item, error) 
 	return t.heads(ctx, t.conn, noContent, "FOR UPDATE", t.selectBelow(under))
 }
 
-// putSQL returns the statement that puts the items in $1, $2 and $3. One that
-// exists keeps its time to live, which starts again. A fresh one only takes the
-// place of a row that has expired.
+// putSQL returns the statement that puts the items in $1, $2 and $3, to live for the
+// minutes in $4. Where that is 0, one that exists keeps its time to live, which starts
+// again if the table has it. A fresh one only takes the place of a hidden row.
 func (t postgresTxn) putSQL(fresh bool) string {
+	columns, values := "{namespace}, key, value", "namespace, key, value::jsonb"
 	set, where := "value = excluded.value, updated_at = now()", "true"
+	if t.expires {
+		columns, values = columns+", expires_at", values+", now() + nullif(minutes, 0) * interval '1 minute'"
+	}
+	if t.ttl {
+		columns, values = columns+", ttl_minutes", values+", nullif(minutes, 0)"
+	}
+	// A time that has passed is not kept, or the next sweep would take what was just written.
+	const kept = "CASE WHEN s.expires_at > now() THEN s.expires_at END"
 	switch {
-	case fresh && !t.expires:
+	case fresh && !t.hidesExpired:
 		where = "false"
 	case fresh:
-		set, where = set+", created_at = now(), expires_at = NULL", "s.expires_at <= now()"
+		set, where = set+", created_at = now(), expires_at = excluded.expires_at", "s.expires_at <= now()"
 		if t.ttl {
-			set += ", ttl_minutes = NULL"
+			set += ", ttl_minutes = excluded.ttl_minutes"
 		}
 	case t.ttl:
-		set += ", expires_at = coalesce(now() + s.ttl_minutes * interval '1 minute', s.expires_at)"
+		set += ", ttl_minutes = coalesce(excluded.ttl_minutes, s.ttl_minutes)" +
+			", expires_at = coalesce(excluded.expires_at, now() + s.ttl_minutes * interval '1 minute', " + kept + ")"
+	case t.expires:
+		set += ", expires_at = coalesce(excluded.expires_at, " + kept + ")"
 	}
 	return t.sql(`
-		INSERT INTO {table} AS s ({namespace}, key, value)
-		SELECT namespace, key, value::jsonb FROM unnest($1::text[], $2::text[], $3::text[]) AS given(namespace, key, value)
+		INSERT INTO {table} AS s (` + columns + `)
+		SELECT ` + values + ` FROM unnest($1::text[], $2::text[], $3::text[], $4::int[]) AS given(namespace, key, value, minutes)
 		ON CONFLICT ({namespace}, key) DO UPDATE SET ` + set + ` WHERE ` + where + `
 		RETURNING {namespace}, key, xmin::text::bigint, jsonb_hash_extended(value, 0)`)
 }
@@ -87,6 +99,7 @@ var unescapeSeparators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u
 // queuePuts adds one statement for the first few writes, and returns how many.
 func (t postgresTxn) queuePuts(batch *pgx.Batch, fresh bool, writes []*write) (int, error) {
 	var namespaces, keys, values []string
+	var minutes []int
 	awaited := map[address]*write{}
 	for size := 0; size < statementSize && len(keys) < len(writes); {
 		w := writes[len(keys)]
@@ -95,9 +108,10 @@ func (t postgresTxn) queuePuts(batch *pgx.Batch, fresh bool, writes []*write) (i
 			return 0, err
 		}
 		namespaces, keys, values = append(namespaces, t.spell(w.namespace)), append(keys, w.key), append(values, unescapeSeparators.Replace(string(value)))
+		minutes = append(minutes, t.opts.minutesToLive(w.address))
 		awaited[w.address], size = w, size+len(value)
 	}
-	batch.Queue(t.putSQL(fresh), namespaces, keys, values).Query(func(rows pgx.Rows) error {
+	batch.Queue(t.putSQL(fresh), namespaces, keys, values, minutes).Query(func(rows pgx.Rows) error {
 		var a address
 		var stamp, hash int64
 		done, err := pgx.ForEachRow(rows, []any{&a.namespace, &a.key, &stamp, &hash}, func() error {
@@ -113,8 +127,19 @@ func (t postgresTxn) queuePuts(batch *pgx.Batch, fresh bool, writes []*write) (i
 	return len(keys), nil
 }
 
-// move deletes and inserts, as the key of a row that has embeddings cannot be updated.
-func (t postgresTxn) move(ctx context.Context, from, to address, keys []string) (map[string]uint64, error) {
+func (t postgresTxn) move(ctx context.Context, from, to address, items []address) (map[address]uint64, error) {
+	stamps := map[address]uint64{}
+	for namespace, keys := range t.byNamespace(items) {
+		source := address{t.spell(namespace), from.key}
+		if err := t.moveKeys(ctx, source, moved(source, from, to), keys, stamps); err != nil {
+			return nil, err
+		}
+	}
+	return stamps, nil
+}
+
+// moveKeys deletes and inserts, as the key of a row that has embeddings cannot be updated.
+func (t postgresTxn) moveKeys(ctx context.Context, from, to address, keys []string, stamps map[address]uint64) error {
 	for _, key := range keys {
 		t.removed[key] = true
 	}
@@ -133,14 +158,13 @@ func (t postgresTxn) move(ctx context.Context, from, to address, keys []string) 
 		ON CONFLICT ({namespace}, key) DO UPDATE SET (`+list+`) = (excluded.`+strings.Join(kept, ", excluded.")+`)
 		RETURNING key, xmin::text::bigint`), t.spell(from.namespace), keys, from.key, t.spell(to.namespace), to.key)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	stamps := map[string]uint64{}
 	var key string
 	var stamp int64
 	_, err = pgx.ForEachRow(rows, []any{&key, &stamp}, func() error {
-		stamps[key] = uint64(stamp)
+		stamps[address{to.namespace, key}] = uint64(stamp)
 		return nil
 	})
-	return stamps, err
+	return err
 }

@@ -58,6 +58,7 @@ func (c *commit) itemsOf(ctx context.Context, path string) (items []*item, dir b
 	return items, dir, nil
 }
 
+// moved returns where an item goes when the path at from is renamed to to.
 func moved(a, from, to address) address {
 	to.key += strings.TrimPrefix(a.key, from.key)
 	if a.isMeta() {
@@ -90,28 +91,19 @@ func (c *commit) move(ctx context.Context, i int, items, old []*item, from, to a
 	if err := c.send(ctx); err != nil {
 		return nil, err
 	}
+	sources := make([]address, len(items))
+	for j, it := range items {
+		sources[j] = it.address
+	}
+	stamps, err := c.txn.move(ctx, from, to, sources)
+	if err != nil {
+		return nil, err
+	}
 	var arrived []*item
-	for _, ends := range [][2]address{{from, to}, {from.sidecar(), to.sidecar()}} {
-		var keys []string
-		for _, it := range items {
-			if it.namespace == ends[0].namespace {
-				keys = append(keys, it.key)
-			}
-		}
-		if len(keys) == 0 {
-			continue
-		}
-		stamps, err := c.txn.move(ctx, ends[0], ends[1], keys)
-		if err != nil {
-			return nil, err
-		}
-		for _, it := range items {
-			if it.namespace == ends[0].namespace {
-				a := moved(it.address, from, to)
-				c.left[it.address], c.left[a] = nil, &item{address: a, stamp: stamps[a.key], head: it.head}
-				arrived = append(arrived, c.left[a])
-			}
-		}
+	for _, it := range items {
+		a := moved(it.address, from, to)
+		c.left[it.address], c.left[a] = nil, &item{address: a, stamp: stamps[a], head: it.head}
+		arrived = append(arrived, c.left[a])
 	}
 	overwritten := byAddress(arrived)
 	for _, it := range old {

@@ -7,10 +7,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"syscall"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/internal/wholefile"
+	"github.com/deepmount/deepmount/internal/host/remote"
 )
 
 // maxFileSize is the size beyond which a file fails with EFBIG.
@@ -32,28 +35,85 @@ type Options struct {
 	Poll time.Duration
 	// Timeout is how long the store may take to answer. Zero means 10 s.
 	Timeout time.Duration
+	// TTL is the time to live of each file that is written, in whole minutes. With
+	// zero, a file on PostgreSQL keeps the one that it has, and over HTTP it loses it.
+	TTL time.Duration
 	// RescueDir is where Close saves the files that it could not commit.
 	RescueDir string
 }
 
-func (o Options) timeout() time.Duration { return cmp.Or(o.Timeout, 10*time.Second) }
+const defaultTimeout = 10 * time.Second
+
+func (o Options) timeout() time.Duration { return cmp.Or(o.Timeout, defaultTimeout) }
+
+// minutesToLive returns 0 for none. Metadata has none: stock readers renew only the
+// file, and a directory or a symlink is never written again.
+func (o Options) minutesToLive(a address) int {
+	if a.isMeta() {
+		return 0
+	}
+	return int(o.TTL / time.Minute)
+}
+
+func (o Options) check(t table) error {
+	if o.TTL < 0 || o.TTL%time.Minute != 0 {
+		return fmt.Errorf("the time to live is %s, and a store counts in whole minutes; write it like ttl=90m", o.TTL)
+	}
+	if o.Namespace == "" {
+		return nil
+	}
+	return badNamespace(o.Namespace, t.checkNamespace(o.Namespace))
+}
+
+func badNamespace(namespace string, why error) error {
+	if why == nil {
+		return nil
+	}
+	return fmt.Errorf("bad namespace %q: %w", namespace, why)
+}
+
+// backend is a route on a store.
+type backend struct {
+	*wholefile.FS
+	driver *driver
+}
+
+var (
+	_ remote.Refresher = backend{}
+	_ remote.Dropper   = backend{}
+)
+
+// Drop implements [remote.Dropper].
+func (b backend) Drop(ctx context.Context) error {
+	if b.driver.scope == "" {
+		return backends.Errorf(syscall.EINVAL, "a route without the option namespace shows all of them, and is never deleted")
+	}
+	return b.Discard(ctx, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, longestScan)
+		defer cancel()
+		return b.driver.table.drop(ctx)
+	})
+}
 
 // open reads a table's keys, and returns the backend that owns it from then on.
 func open(ctx context.Context, kind string, t table, opts Options) (backends.Backend, error) {
-	if opts.Namespace != "" {
-		if err := t.checkNamespace(opts.Namespace); err != nil {
-			t.close()
-			return nil, fmt.Errorf("bad namespace %q: %w", opts.Namespace, err)
-		}
+	if err := opts.check(t); err != nil {
+		t.close()
+		return nil, err
 	}
 	d := &driver{
 		table: t, scope: scope(opts.Namespace), index: newIndex(scope(opts.Namespace)), timeout: opts.timeout(), behind: true,
-		turn: make(chan struct{}, 1), rescan: make(chan struct{}, 1), announce: make(chan struct{}, 1),
+		turn: pace.NewLock(), announcing: pace.NewLock(),
 	}
 	ctx, cancel := context.WithTimeout(ctx, longestScan)
 	defer cancel()
 	began := time.Now()
-	if err := d.catchUp(ctx); err != nil {
+	err := d.scan(ctx)
+	// What is there already must stay within reach. Report warns of it.
+	if err == nil && len(d.index.items) == 0 {
+		err = badNamespace(opts.Namespace, t.checkReadable(opts.Namespace))
+	}
+	if err != nil {
 		t.close()
 		return nil, err
 	}
@@ -69,5 +129,5 @@ func open(ctx context.Context, kind string, t table, opts Options) (backends.Bac
 		_ = fs.Close() // nothing is pending
 		return nil, err
 	}
-	return fs, nil
+	return backend{fs, d}, nil
 }

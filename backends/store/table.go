@@ -2,13 +2,12 @@ package store
 
 import (
 	"context"
-	"time"
 
 	"github.com/deepmount/deepmount/backends"
 )
 
-// A table is a LangGraph Store, seen as items. It leaves out those that have
-// expired or are beyond its scope. Its errors hold no secret.
+// A table is a LangGraph Store, seen as items. It leaves out those that stock
+// readers do not get, and those beyond its scope. Its errors hold no secret.
 type table interface {
 	// scan returns every item if all is set. Otherwise it may return only those
 	// written since the last scan. Heads may be missing. No update overlaps it.
@@ -20,12 +19,14 @@ type table interface {
 	search(ctx context.Context, under address, q backends.Query) ([]*item, error)
 	// update runs do, maybe more than once, as one transaction if the store has them.
 	update(ctx context.Context, namespaces []string, do func(context.Context, txn) error) error
-	// watch calls changed when it hears of a change, until ctx ends.
-	watch(ctx context.Context, changed func())
-	// interval is the pause between scans.
-	interval() time.Duration
+	// drop deletes every item of the scope, which is one namespace.
+	drop(ctx context.Context) error
+	// watch calls changed, which does not wait, whenever a scan is due.
+	watch(changed func()) (stop func())
 	// checkNamespace refuses a namespace that this kind of store cannot hold.
 	checkNamespace(namespace string) error
+	// checkReadable refuses one that it can hold, but that stock readers cannot ask for.
+	checkReadable(namespace string) error
 	details() map[string]string
 	close()
 }
@@ -48,12 +49,16 @@ type txn interface {
 	get(ctx context.Context, addresses []address) ([]*item, error)
 	// below returns, with heads, the items whose key starts as under's does.
 	below(ctx context.Context, under address) ([]*item, error)
-	// write makes changes to different items, in any order.
+	// write makes changes to different items, in any order. After a refusal it leaves
+	// out the other writes of that change, as far as they could lose something.
 	write(ctx context.Context, writes []*write) error
-	// move gives items, whose keys start with from's, to's namespace and the start
-	// of its key. It returns their new stamps by new key.
-	move(ctx context.Context, from, to address, keys []string) (map[string]uint64, error)
+	// move gives items, whose keys start with from's, the addresses that [moved] says,
+	// and returns their stamps there. If it fails with a [refusedMove], it has moved none.
+	move(ctx context.Context, from, to address, items []address) (map[address]uint64, error)
 }
+
+// refusedMove is the errno with which a store would not take an item at its new address.
+type refusedMove struct{ error }
 
 // write is a put, or a deletion if value is nil.
 type write struct {
@@ -61,6 +66,8 @@ type write struct {
 	value any
 	// fresh is true if there was no such item.
 	fresh bool
+	// change tells which writes belong together.
+	change int
 
 	// The table sets these.
 	stamp   uint64

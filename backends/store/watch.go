@@ -11,51 +11,55 @@ import (
 
 // start has the backend follow what others write, until Close.
 func (d *driver) start(fs *wholefile.FS) {
-	ctx, stop := context.WithCancel(context.Background())
-	d.stop = stop
-	d.running.Go(func() { d.table.watch(ctx, func() { signal(d.rescan) }) })
-	d.running.Go(func() { d.poll(ctx, fs) })
-	d.running.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-d.announce:
-			}
-			if dirs := d.index.takeChanged(); len(dirs) > 0 {
-				fs.Refresh(ctx, dirs...)
-			}
-		}
-	})
+	d.fs = fs
+	d.announce = pace.NewJob(func(ctx context.Context) { _ = d.announceChanges(ctx) }) // which fails only at Close
+	d.rescan = pace.NewJob(d.follow)
+	d.stopWatching = d.table.watch(d.rescan.Wake)
 }
 
-// poll scans at intervals, and whenever another daemon says so. After a slow scan
-// it rests longer, so that a large store is not kept busy.
-func (d *driver) poll(ctx context.Context, fs *wholefile.FS) {
-	var took time.Duration
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-d.rescan:
-		case <-time.After(max(d.table.interval(), 2*took)):
-		}
-		var err error
-		took, err = d.sync(ctx)
-		d.scanError.Store(&err)
-		if err != nil {
-			took = 0
-			fs.Suspect()
-		} else if pace.Sleep(ctx, min(took/2, time.Second)) != nil {
-			return
-		}
+func (d *driver) announceChanges(ctx context.Context) error {
+	if err := d.announcing.Acquire(ctx); err != nil {
+		return err
 	}
+	defer d.announcing.Release()
+	if dirs := d.index.takeChanged(); len(dirs) > 0 {
+		d.fs.Refresh(ctx, dirs...)
+	}
+	return ctx.Err()
+}
+
+// follow scans, and then rests, so that a large store is not kept busy.
+func (d *driver) follow(ctx context.Context) {
+	took, err := d.sync(ctx)
+	d.scanError.Store(&err)
+	if err != nil {
+		d.fs.Suspect()
+		return
+	}
+	_ = pace.Sleep(ctx, min(took/2, time.Second)) // Close cuts it short
+}
+
+// CatchUp implements [wholefile.Follower].
+func (d *driver) CatchUp(ctx context.Context) error {
+	if err := d.syncNow(ctx); err != nil {
+		return err
+	}
+	return d.announceChanges(ctx)
+}
+
+// syncNow is sync for a caller who may leave half way. The background then finishes.
+func (d *driver) syncNow(ctx context.Context) error {
+	_, err := d.sync(ctx)
+	if err != nil {
+		d.rescan.Wake()
+	}
+	return err
 }
 
 // Ping also fails while polls do, so that a route never goes blind unnoticed.
 func (d *driver) Ping(ctx context.Context) error {
 	if err := d.scanError.Load(); err != nil && *err != nil {
-		signal(d.rescan)
+		d.rescan.Wake()
 		return *err
 	}
 	_, err := d.table.get(ctx, []address{{cmp.Or(string(d.scope), "deepmount"), "/"}}, false)
@@ -69,7 +73,7 @@ func (d *driver) sync(ctx context.Context) (took time.Duration, err error) {
 		ctx, cancel := context.WithTimeout(ctx, d.timeout+min(2*max(d.firstScan, d.lastScan), longestScan))
 		defer cancel()
 		began := time.Now()
-		err := d.catchUp(ctx)
+		err := d.scan(ctx)
 		took = time.Since(began)
 		d.lastScan = took
 		return err
@@ -77,14 +81,15 @@ func (d *driver) sync(ctx context.Context) (took time.Duration, err error) {
 	return took, err
 }
 
-// catchUp is one scan, for a caller whose turn it is.
-func (d *driver) catchUp(ctx context.Context) error {
+// scan is for a caller whose turn it is.
+func (d *driver) scan(ctx context.Context) error {
 	found, err := d.table.scan(ctx, d.behind)
 	if err != nil || found.idle {
 		return err
 	}
 	d.behind = true
-	if known := d.index.observeAll(found.items); known != found.total {
+	known := d.index.observeAll(found.items)
+	if known != found.total {
 		gone, err := found.deleted(ctx, d.index.addresses())
 		if err != nil {
 			return err

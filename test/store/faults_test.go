@@ -29,6 +29,7 @@ type relay struct {
 	port     int
 	hold     sync.RWMutex
 	received atomic.Int64 // bytes from the server
+	requests atomic.Int64 // small ones, each of which arrives in one piece
 }
 
 func startRelay(t *testing.T, c *postgres.Cluster) *relay {
@@ -48,19 +49,19 @@ func startRelay(t *testing.T, c *postgres.Cluster) *relay {
 				_ = client.Close()
 				continue
 			}
-			go r.pass(server, client, new(atomic.Int64))
-			go r.pass(client, server, &r.received)
+			go r.pass(server, client, func(int) { r.requests.Add(1) })
+			go r.pass(client, server, func(n int) { r.received.Add(int64(n)) })
 		}
 	}()
 	return r
 }
 
-func (r *relay) pass(to io.WriteCloser, from io.Reader, count *atomic.Int64) {
+func (r *relay) pass(to io.WriteCloser, from io.Reader, count func(bytes int)) {
 	defer func() { _ = to.Close() }()
 	for buf := make([]byte, 32<<10); ; {
 		n, err := from.Read(buf)
 		r.hold.RLock()
-		count.Add(int64(n))
+		count(n)
 		r.hold.RUnlock()
 		if _, failed := to.Write(buf[:n]); err != nil || failed != nil {
 			return

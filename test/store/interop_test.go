@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/store"
 	"github.com/deepmount/deepmount/internal/testkit/pathtest"
 	"github.com/deepmount/deepmount/test/internal/postgres"
 )
@@ -162,7 +163,7 @@ func TestOtherRowsAreLeftAlone(t *testing.T) {
 	pathtest.Eventually(t, "the file that the directory hid", "x", reads(tree, "/d"))
 }
 
-func TestExpiry(t *testing.T) {
+func TestExpiredItemsAreHiddenOnRequest(t *testing.T) {
 	t.Parallel()
 	url := cluster.get(t).Database(t)
 	seed(t, url, "n", map[string]string{"/past": `{"content": "x"}`, "/soon": `{"content": "x"}`, "/later": `{"content": "x"}`})
@@ -171,7 +172,9 @@ func TestExpiry(t *testing.T) {
 	}
 	expire("/past", "-1 s")
 	expire("/later", "1 hour")
-	tree := open(t, url, "n")
+	opts := in("n")
+	opts.OmitExpired = true
+	tree := pathtest.New(t, connect(t, url, opts))
 	pathtest.Equal(t, "the files", tree.Names("/"), []string{"later", "soon"})
 	tree.Write("/past", "born again")
 	tree.Save("/later", "rewritten")
@@ -179,6 +182,56 @@ func TestExpiry(t *testing.T) {
 		[]string{"/later true", "/past none", "/soon none"})
 	expire("/soon", "1 s")
 	pathtest.Eventually(t, "the file that expires", missing, reads(tree, "/soon"))
+}
+
+func TestAnExpiredItemShowsAsItDoesToTheAgent(t *testing.T) {
+	t.Parallel()
+	for language, want := range map[string]string{"python": "remember me\nappended", "js": "appended"} {
+		url := cluster.get(t).Database(t)
+		agent := startStock(t, language, url, "n")
+		agent.do("write", "/old.md", "remember me\n")
+		query(t, url, `UPDATE store SET expires_at = now() - interval '1 s' RETURNING key`)
+		tree := open(t, url, "n")
+		pathtest.Equal(t, language+": files", len(tree.Names("/")), len(agent.do("ls", "/")))
+		if language == "js" {
+			tree.Write("/old.md", "")
+		}
+		_, err := tree.Append(t.Context(), tree.Attr("/old.md").ID, []byte("appended"))
+		check(t, err)
+		tree.Flush()
+		pathtest.Equal(t, language+": content", agent.download("/old.md"), want)
+		pathtest.Equal(t, language+": for the next sweep", len(query(t, url, `SELECT key FROM store WHERE expires_at <= now()`)), 0)
+	}
+}
+
+func TestTheOptionTTLGivesFilesATimeToLive(t *testing.T) {
+	t.Parallel()
+	for _, layout := range []string{"python", "js"} {
+		url, opts := cluster.get(t).Database(t), in("n")
+		opts.Layout, opts.TTL = layout, 2*time.Hour
+		tree := pathtest.New(t, connect(t, url, opts))
+		tree.Save("/d/new", "x")
+		tree.Save("/rewritten", "x")
+		query(t, url, `UPDATE store SET expires_at = now() + '1 min' WHERE key = '/rewritten' RETURNING key`)
+		tree.Save("/rewritten", "y")
+		pathtest.Equal(t, layout, query(t, url, `SELECT key FROM store WHERE expires_at BETWEEN now() + '110 min' AND now() + '2 hours' ORDER BY key`),
+			[]string{"/d/new", "/rewritten"})
+	}
+}
+
+func TestAJSStoreStartsNoNamespaceThatJSCannotRead(t *testing.T) {
+	t.Parallel()
+	url, opts := cluster.get(t).Database(t), in("users.user_1")
+	opts.Layout = "js"
+	if _, err := store.OpenPostgres(t.Context(), url, opts); err == nil || !strings.Contains(err.Error(), "'_'") {
+		t.Errorf("a new namespace: %v", err)
+	}
+	pathtest.Equal(t, "a new directory at the top", backends.Errno(open(t, url, "").TryWrite("/100%/f", "")), syscall.EINVAL)
+
+	query(t, url, `INSERT INTO store (namespace_path, key, value) VALUES ('users:user_1', '/f', '{"content": "kept"}') RETURNING key`)
+	tree := pathtest.New(t, connect(t, url, opts))
+	pathtest.Equal(t, "what was stored before", tree.Read("/f"), "kept")
+	pathtest.Equal(t, "a warning", strings.Contains(strings.Join(tree.Report().Warnings, ""), "no agent can read it"), true)
 }
 
 func TestNamespacesAreIsolated(t *testing.T) {

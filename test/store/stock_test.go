@@ -100,7 +100,10 @@ const graph = `from langgraph.graph import START, MessagesState, StateGraph
 graph = StateGraph(MessagesState).add_node("idle", lambda state: {}).add_edge(START, "idle").compile()
 `
 
-func startDevServer() (*server, error) {
+func startDevServer() (*server, error) { return startServer("") }
+
+// startServer takes further members for langgraph.json, each after a comma.
+func startServer(settings string, env ...string) (*server, error) {
 	port, err := postgres.FreePort()
 	if err != nil {
 		return nil, err
@@ -109,7 +112,7 @@ func startDevServer() (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	for name, text := range map[string]string{"graph.py": graph, "langgraph.json": `{"dependencies": ["."], "graphs": {"idle": "./graph.py:graph"}}`} {
+	for name, text := range map[string]string{"graph.py": graph, "langgraph.json": `{"dependencies": ["."], "graphs": {"idle": "./graph.py:graph"}` + settings + "}"} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			return nil, err
 		}
@@ -117,14 +120,14 @@ func startDevServer() (*server, error) {
 	s := &server{url: "http://127.0.0.1:" + strconv.Itoa(port), dir: dir}
 	s.cmd = exec.Command(installed("py/bin/langgraph"), "dev", "--no-browser", "--no-reload", "--host", "127.0.0.1", "--port", strconv.Itoa(port))
 	var log bytes.Buffer
-	s.cmd.Dir, s.cmd.Env, s.cmd.Stdout, s.cmd.Stderr = dir, append(quietEnv(dir), "LOG_LEVEL=ERROR"), &log, &log
+	s.cmd.Dir, s.cmd.Env, s.cmd.Stdout, s.cmd.Stderr = dir, slices.Concat(quietEnv(dir), []string{"LOG_LEVEL=ERROR", "PYTHONDONTWRITEBYTECODE=1"}, env), &log, &log
 	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := s.cmd.Start(); err != nil {
 		return nil, fmt.Errorf("%w; run test/store/setup.sh", err)
 	}
 	for deadline := time.Now().Add(3 * time.Minute); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		resp, err := http.Post(s.url+"/store/items/search", "application/json", strings.NewReader(`{"namespace_prefix": []}`))
-		if err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK {
+		if err == nil && resp.Body.Close() == nil && (resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusUnauthorized) {
 			return s, nil
 		}
 	}

@@ -63,7 +63,7 @@ var (
 	escapeOpt  = strings.NewReplacer("%", "%25", "&", "%26", "?", "%3F", "\x00", "%00")
 
 	urlPassword  = regexp.MustCompile(`(?s)(//[^/:]*:).*@`)
-	secretOption = regexp.MustCompile(`(?i)([?&\s][\w.-]*(?:password|secret|token|key)=)[^&]*`)
+	secretOption = regexp.MustCompile(`(?i)([?&\s][\w.-]*(?:password|secret|token|key|authorization)=)[^&]*`)
 )
 
 // Text returns the SPEC in full, secrets included.
