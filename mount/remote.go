@@ -24,11 +24,20 @@ import (
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
-func remoteKinds() []kind {
-	return []kind{
-		remoteKind("modal", newModal), remoteKind("daytona", daytona.New), remoteKind("deno", deno.New),
-		remoteKind("e2b", e2b.New), remoteKind("langsmith", langsmith.New), remoteKind("agentcore", newAgentCore),
+// providers are the vendors of remote sandboxes.
+var providers = []struct {
+	name string
+	new  func() (sandbox.Provider, error)
+}{
+	{"modal", newModal}, {"daytona", daytona.New}, {"deno", deno.New},
+	{"e2b", e2b.New}, {"langsmith", langsmith.New}, {"agentcore", newAgentCore},
+}
+
+func remoteKinds() (all []kind) {
+	for _, p := range providers {
+		all = append(all, remoteKind(p.name, p.new))
 	}
+	return all
 }
 
 func remoteKind(name string, newProvider func() (sandbox.Provider, error)) kind {
@@ -90,6 +99,28 @@ func sandboxOptions(s spec.Spec, at site) (sandbox.Options, error) {
 // sandboxState returns the directory in which a route notes the sandbox it created.
 func sandboxState(state string, m spec.Match) string {
 	return filepath.Join(state, "sandboxes", fmt.Sprintf("%016x", xxh3.HashString(m.String())))
+}
+
+// destroyNotedSandboxes ends every sandbox that is noted in the state directory of a
+// workspace, which is not open.
+func destroyNotedSandboxes(ctx context.Context, state string) error {
+	top := filepath.Join(state, "sandboxes")
+	dirs, _ := os.ReadDir(top) // There is none if no route was ever a sandbox.
+	var errs []error
+	for _, dir := range dirs {
+		noted := filepath.Join(top, dir.Name())
+		for _, p := range providers {
+			if !remote.IsNoted(noted, p.name) {
+				continue
+			}
+			provider, err := p.new()
+			if err == nil {
+				err = sandbox.Destroy(ctx, provider, sandbox.Options{StateDir: noted})
+			}
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // abandonSandboxes keeps a failed start from destroying what an earlier mount left.

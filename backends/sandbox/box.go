@@ -40,7 +40,7 @@ type box struct {
 	scratch  string // a directory in the sandbox that is ours alone
 	calls    chan struct{}
 
-	changing sync.Mutex // held while a script with a change number runs; taken before mu
+	changing pace.Lock // held while a script with a change number runs; taken before mu
 	changes  uint64
 
 	mu       sync.Mutex
@@ -52,7 +52,7 @@ type box struct {
 func newBox(p Provider, id string, lifetime time.Duration, deadline time.Time) *box {
 	return &box{
 		provider: p, id: id, lifetime: lifetime, deadline: deadline,
-		scratch: "/tmp/" + tempName(), calls: make(chan struct{}, maxCalls),
+		scratch: "/tmp/" + tempName(), calls: make(chan struct{}, maxCalls), changing: pace.NewLock(),
 	}
 }
 
@@ -215,8 +215,10 @@ func (b *box) ask(ctx context.Context, s *script) ([][]byte, error) { return b.s
 
 // change runs a script that takes effect at most once, however often it is sent.
 func (b *box) change(ctx context.Context, s *script) ([][]byte, error) {
-	b.changing.Lock()
-	defer b.changing.Unlock()
+	if err := b.changing.Acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer b.changing.Release()
 	b.changes++
 	s.change = b.changes
 	sections, err := b.ask(ctx, s)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/internal/wholefile"
 	"github.com/deepmount/deepmount/internal/tree"
 )
@@ -25,7 +26,7 @@ const (
 
 // Executor implements remote.Sandbox.
 func (b *backend) Executor(ctx context.Context, workspace backends.Backend, dirs ...string) (backends.Executor, error) {
-	c := &copier{backend: b, workspace: workspace, turn: make(chan struct{}, 1), copied: map[string]tree.Stamp{}}
+	c := &copier{backend: b, workspace: workspace, turn: pace.NewLock(), copied: map[string]tree.Stamp{}}
 	for _, dir := range dirs {
 		dir = path.Clean(dir)
 		if !path.IsAbs(dir) || dir == "/" {
@@ -65,18 +66,16 @@ type copier struct {
 	workspace backends.Backend
 	dirs      []string
 
-	turn   chan struct{}         // held while copying
+	turn   pace.Lock             // held while copying
 	copied map[string]tree.Stamp // by path
 }
 
 func (c *copier) Execute(ctx context.Context, command backends.Command) (int, error) {
-	select {
-	case c.turn <- struct{}{}:
-	case <-ctx.Done():
-		return 0, ctx.Err()
+	if err := c.turn.Acquire(ctx); err != nil {
+		return 0, err
 	}
 	err := c.copy(ctx)
-	<-c.turn
+	c.turn.Release()
 	if err != nil {
 		return 0, fmt.Errorf("the command was not run, as copying into the sandbox failed: %w", err)
 	}

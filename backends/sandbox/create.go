@@ -18,11 +18,11 @@ func create(ctx context.Context, p Provider, o Options, recordFile string) (remo
 	if recordFile == "" {
 		return ask(ctx, p, name, o)
 	}
-	nameFile := recordFile + ".asked"
+	nameFile := recordFile + remote.AskedSuffix
 	if err := destroyUnclaimed(ctx, p, o.Image, nameFile); err != nil {
 		return remote.Record{}, err
 	}
-	if err := (remote.Record{ID: name}).Write(nameFile); err != nil {
+	if err := (remote.Record{ID: name, Image: o.Image}).Write(nameFile); err != nil {
 		return remote.Record{}, err
 	}
 	r, err := ask(ctx, p, name, o)
@@ -67,7 +67,7 @@ func destroyUnclaimed(ctx context.Context, p Provider, image, nameFile string) e
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	err = persist(ctx, isPassing, func() error {
-		id, err := namer.Named(ctx, asked.ID, image)
+		id, err := namer.Named(ctx, asked.ID, cmp.Or(asked.Image, image))
 		if err != nil || id == "" {
 			return err
 		}
@@ -75,6 +75,40 @@ func destroyUnclaimed(ctx context.Context, p Provider, image, nameFile string) e
 	})
 	if err != nil && isPassing(err) {
 		return fmt.Errorf("cannot end the sandbox %s, which an earlier mount asked for (%w); try again, or delete %s", asked.ID, err, nameFile)
+	}
+	return nil
+}
+
+// Destroy ends the sandbox that an earlier [Open] created and noted in o.StateDir,
+// without waking it, and removes the note. If there is none, it does nothing. It takes
+// p over, as Open does.
+func Destroy(ctx context.Context, p Provider, o Options) (err error) {
+	defer func() { err = errors.Join(err, p.Close()) }()
+	if o.StateDir == "" {
+		return nil
+	}
+	recordFile := remote.RecordFile(o.StateDir, p.Kind())
+	r, err := remote.ReadRecord(recordFile)
+	if err != nil {
+		return err
+	}
+	if r.ID != "" {
+		if err := destroy(ctx, p, r.ID); err != nil {
+			return err
+		}
+	}
+	if err := destroyUnclaimed(ctx, p, o.Image, recordFile+remote.AskedSuffix); err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(recordFile), os.RemoveAll(recordFile+remote.AskedSuffix))
+}
+
+func destroy(ctx context.Context, p Provider, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := persist(ctx, isPassing, func() error { return p.Destroy(ctx, id) })
+	if err != nil && !errors.Is(err, ErrGone) {
+		return fmt.Errorf("%s:%s is still running, as it could not be destroyed: %w", p.Kind(), id, err)
 	}
 	return nil
 }

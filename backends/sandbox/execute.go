@@ -10,10 +10,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/internal/format"
 )
 
@@ -23,7 +25,9 @@ const (
 	// maxRun stands for no limit, which not every provider can be asked for.
 	maxRun = 24 * time.Hour
 	// tick is the unit in which job.sh counts time.
-	tick                = 200 * time.Millisecond
+	tick = 200 * time.Millisecond
+	// stopGrace is how long a caller who leaves waits to hear that the command was stopped.
+	stopGrace           = 5 * time.Second
 	firstPoll, lastPoll = 250 * time.Millisecond, 2 * time.Second
 )
 
@@ -53,15 +57,52 @@ func (b *backend) Execute(ctx context.Context, c backends.Command) (int, error) 
 	if err := b.Sync(ctx, backends.All); err != nil {
 		return 0, fmt.Errorf("the command was not run, as pending writes could not be stored and must first succeed or be deleted: %w", err)
 	}
-	defer b.RefreshAll(context.WithoutCancel(ctx))
-
-	var status int
-	err := persist(ctx, func(err error) bool { return errors.Is(err, errNotStarted) }, func() (err error) {
-		j := &job{box: b.box, Command: c, dir: b.box.scratch + "/" + rand.Text()}
-		status, err = j.run(ctx)
-		return err
+	// Stopping a command goes on after its caller has left, but passes on no more output.
+	var output outlet
+	defer output.close()
+	c.Stdout, c.Stderr = output.to(c.Stdout), output.to(c.Stderr)
+	return pace.Detach(ctx, stopGrace, func(awaited context.Context) (status int, err error) {
+		defer b.RefreshAll(awaited)
+		err = persist(ctx, func(err error) bool { return errors.Is(err, errNotStarted) }, func() (err error) {
+			j := &job{box: b.box, Command: c, dir: b.box.scratch + "/" + rand.Text()}
+			status, err = j.run(ctx)
+			return err
+		})
+		return status, err
 	})
-	return status, err
+}
+
+// outlet passes writes on until it is closed.
+type outlet struct {
+	mu     sync.Mutex
+	closed bool
+}
+
+type outletWriter struct {
+	*outlet
+	w io.Writer
+}
+
+func (o *outlet) to(w io.Writer) io.Writer {
+	if w == nil {
+		w = io.Discard
+	}
+	return outletWriter{o, w}
+}
+
+func (o *outlet) close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.closed = true
+}
+
+func (o outletWriter) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.closed {
+		return len(p), nil
+	}
+	return o.w.Write(p)
 }
 
 // alignPaths makes the route's path in the workspace lead to its directory in the sandbox.
@@ -199,7 +240,7 @@ func (j *job) write(p progress) (fresh bool, err error) {
 		data := p.output[i][min(j.written[i]-p.from[i], int64(len(p.output[i]))):]
 		j.written[i] += int64(len(data))
 		fresh = fresh || len(data) > 0
-		if w != nil && len(data) > 0 {
+		if len(data) > 0 {
 			if _, err := w.Write(data); err != nil {
 				return fresh, err
 			}
@@ -221,7 +262,7 @@ func (j *job) finish(ctx context.Context, p progress, stopped, lost error) (int,
 		j.follow(ctx, "stop")
 		return 0, j.box.failure(fmt.Errorf("the command may have run in part, and was not repeated: %v",
 			cmp.Or(lost, errors.New("its record in the sandbox's /tmp is missing or could not be written"))))
-	case p.is("cut") && j.Stderr != nil:
+	case p.is("cut"):
 		_, err = fmt.Fprintf(j.Stderr, "\ndeepmount: output was dropped, beyond %d MiB or for want of space in the sandbox\n", maxOutput>>20)
 	}
 	return status, err

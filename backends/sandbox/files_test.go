@@ -121,8 +121,8 @@ func TestListingIsOneCall(t *testing.T) {
 			equal(t, e.Name+" is a link", a.Mode.IsSymlink(), e.Name == "dangling")
 		}
 		equal(t, "entries", len(entries), 1001)
-		// Modal starts a process in one trip and reads its output in another.
-		equal(t, "round trips", s.Trips()-before, map[bool]int{false: 1, true: 2}[s.Kind == "modal"])
+		// Modal starts a process in one trip and reads its output in another, and LangSmith opens a socket first.
+		equal(t, "round trips", s.Trips()-before, map[bool]int{false: 1, true: 2}[s.Kind == "modal" || s.Kind == "langsmith"])
 	})
 }
 

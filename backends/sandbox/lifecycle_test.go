@@ -86,7 +86,7 @@ func TestLifecycleCallsRideOutFaults(t *testing.T) {
 
 func TestProvidersOtherBehaviours(t *testing.T) {
 	t.Parallel()
-	for _, kind := range []string{"modal", "daytona", "deno", "e2b", "agentcore"} {
+	for _, kind := range []string{"modal", "daytona", "deno", "e2b", "langsmith", "agentcore"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, standin.Start(t, kind, standin.Options{Alternate: true}), sandbox.Options{})

@@ -22,6 +22,7 @@ import (
 	"github.com/deepmount/deepmount/backends/internal/pace"
 	"github.com/deepmount/deepmount/backends/internal/wholefile"
 	"github.com/deepmount/deepmount/internal/host/remote"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -143,7 +144,7 @@ func (b *backend) acquire(ctx context.Context, p Provider, o Options) (err error
 		if err := os.MkdirAll(o.StateDir, 0o700); err != nil {
 			return err
 		}
-		b.origin, b.recordFile = resumed, filepath.Join(o.StateDir, p.Kind()+".json")
+		b.origin, b.recordFile = resumed, remote.RecordFile(o.StateDir, p.Kind())
 		r, err = remote.ReadRecord(b.recordFile)
 		if err != nil {
 			return err
@@ -181,7 +182,7 @@ func (b *backend) prepare(ctx context.Context, dir string) error {
 		if strings.HasPrefix(outcomes[0].complaints, "the image") {
 			return fmt.Errorf("%s: %s; use one with the GNU or BusyBox utilities", b.box, outcomes[0].complaints)
 		}
-		return fmt.Errorf("%s: cannot use %s (%w); choose a directory that the sandbox's user may write to, such as one in /tmp", b.box, dir, err)
+		return fmt.Errorf("%s: cannot use %s (%w); choose a directory that the sandbox's user may write to, such as one in /tmp or, to outlast a stop, in its home directory", b.box, dir, err)
 	}
 	b.root = string(outcomes[0].data)
 	b.aligned.Store(path.Clean(dir) == b.path)
@@ -222,6 +223,10 @@ func (b *backend) Report() backends.Report {
 	if !deadline.IsZero() {
 		r.Details["deadline"] = deadline.UTC().Format(time.RFC3339)
 	}
+	if stopper, ok := b.box.provider.(remote.Stopper); ok && tree.Within(b.root, stopper.VolatileDir()) {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("%s loses %s when it stops, as it does once nothing has kept it awake for its lifetime; to keep the files, choose a dir outside %s",
+			b.box, b.root, stopper.VolatileDir()))
+	}
 	if gone != nil {
 		r.Error = gone.Error()
 	}
@@ -252,9 +257,8 @@ func (b *backend) release() error {
 		}
 		return p.Close()
 	default:
-		err := persist(ctx, isPassing, func() error { return p.Destroy(ctx, b.box.id) })
-		if err != nil && !errors.Is(err, ErrGone) {
-			return errors.Join(fmt.Errorf("%s is still running, as it could not be destroyed: %w", b.box, err), p.Close())
+		if err := destroy(ctx, p, b.box.id); err != nil {
+			return errors.Join(err, p.Close())
 		}
 	}
 	if b.recordFile == "" {

@@ -65,9 +65,10 @@ const witnesses = {
     const box = await client.getSandbox(name);
     assert.deepEqual([box.status, box.idle_ttl_seconds], ["ready", 420]);
     await box.write("/tmp/upload", bytes);
-    // This is what run does where there is no WebSocket library.
-    const run = await box._runHttp(script, {});
-    assert.deepEqual([run.exit_code, run.stdout, run.stderr], [3, stdout, stderr]);
+    // The first streams over a WebSocket, and the second is what run does without one.
+    for (const run of [await (await box.run(script, { wait: false })).result, await box._runHttp(script, {})]) {
+      assert.deepEqual([run.exit_code, run.stdout, run.stderr], [3, stdout, stderr]);
+    }
     await client.deleteSandbox(name);
     await assert.rejects(client.getSandbox(name), LangSmithResourceNotFoundError);
   },

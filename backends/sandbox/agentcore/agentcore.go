@@ -16,11 +16,9 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	sdk "github.com/aws/aws-sdk-go-v2/service/bedrockagentcore"
-	"github.com/aws/aws-sdk-go-v2/service/bedrockagentcore/schemas"
 	"github.com/aws/aws-sdk-go-v2/service/bedrockagentcore/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
-	"github.com/aws/smithy-go/transport/http/protocol/restjson1"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/internal/web"
@@ -136,58 +134,6 @@ func (p *provider) Connect(ctx context.Context, id string, _ time.Duration) (tim
 		return time.Time{}, nil
 	}
 	return session.CreatedAt.Add(time.Duration(*session.SessionTimeoutSeconds) * time.Second), nil
-}
-
-// invoke calls a tool and returns the text of its results.
-func (p *provider) invoke(ctx context.Context, tool types.ToolName, arguments types.ToolArguments) (text []byte, failed bool, err error) {
-	request := sdk.InvokeCodeInterpreterInput{Name: tool, Arguments: &arguments}
-	request.CodeInterpreterIdentifier, request.SessionId = split(*p.id.Load())
-	reply, err := p.client.InvokeCodeInterpreter(ctx, &request, func(o *sdk.Options) {
-		// The client's own protocol has one decoder, on which parallel streams would race.
-		o.Protocol = restjson1.New(schemas.AmazonBedrockAgentCore)
-	})
-	if err != nil {
-		return nil, false, classify(err)
-	}
-	stream := reply.GetStream()
-	defer func() { _ = stream.Close() }()
-	results := 0
-	for event := range stream.Events() {
-		if result, ok := event.(*types.CodeInterpreterStreamOutputMemberResult); ok {
-			results++
-			text, failed = appendText(text, result.Value), failed || aws.ToBool(result.Value.IsError)
-		}
-	}
-	// Throttling may come inside the stream. That does not say that nothing ran, so
-	// it is not classified.
-	if err := stream.Err(); err != nil || results == 0 {
-		return nil, false, cmp.Or(err, errors.New("the stream of results was cut"))
-	}
-	return text, failed, nil
-}
-
-func appendText(text []byte, result types.CodeInterpreterResult) []byte {
-	if streams := result.StructuredContent; streams != nil {
-		return append(append(text, aws.ToString(streams.Stdout)...), aws.ToString(streams.Stderr)...)
-	}
-	for _, block := range result.Content {
-		text = append(text, aws.ToString(block.Text)...)
-	}
-	return text
-}
-
-func (p *provider) Run(ctx context.Context, line string) ([]byte, error) {
-	text, _, err := p.invoke(ctx, types.ToolNameExecuteCommand, types.ToolArguments{Command: &line})
-	return text, err
-}
-
-// Upload writes to the session's working directory, the only place it may.
-func (p *provider) Upload(ctx context.Context, name string, data []byte) (string, error) {
-	text, failed, err := p.invoke(ctx, types.ToolNameWriteFiles, types.ToolArguments{Content: []types.InputContentBlock{{Path: &name, Blob: data}}})
-	if failed {
-		err = fmt.Errorf("upload: %.200s", text)
-	}
-	return "./" + name, err
 }
 
 func (p *provider) Named(ctx context.Context, name, interpreter string) (string, error) {

@@ -16,8 +16,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/coder/websocket"
-
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/internal/web"
 	"github.com/deepmount/deepmount/backends/sandbox"
@@ -80,17 +78,6 @@ func (p *provider) url(id string) (string, error) {
 	return p.api(match[1]) + "/sandbox/" + id, nil
 }
 
-func (p *provider) dial(ctx context.Context, url string, header http.Header) (*websocket.Conn, http.Header, error) {
-	conn, resp, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: p.client.HTTP, HTTPHeader: header}) //nolint:bodyclose // Dial closes it.
-	if err == nil {
-		return conn, resp.Header, nil
-	}
-	if resp != nil && resp.Body != nil {
-		err = p.client.Failure(resp)
-	}
-	return nil, nil, err
-}
-
 type settings struct {
 	// StopAt is always set: without it the sandbox would end with the socket.
 	StopAt   int64             `json:"stop_at_ms"`
@@ -115,7 +102,7 @@ func (p *provider) CreateNamed(ctx context.Context, name, image string, lifetime
 	}
 	header := p.client.Header.Clone()
 	header.Set("X-Deno-Sandbox-Config", base64.StdEncoding.EncodeToString(encoded))
-	conn, reply, err := p.dial(ctx, p.api(defaultRegion)+"/sandboxes/create", header)
+	conn, reply, err := p.client.Dial(ctx, p.api(defaultRegion)+"/sandboxes/create", header)
 	if err != nil {
 		return "", time.Time{}, err
 	}
@@ -129,7 +116,7 @@ func (p *provider) Connect(ctx context.Context, id string, lifetime time.Duratio
 		return time.Time{}, err
 	}
 	if old := p.session.Load(); old == nil || old.ended() {
-		conn, _, err := p.dial(ctx, url+"/connect", p.client.Header)
+		conn, _, err := p.client.Dial(ctx, url+"/connect", p.client.Header)
 		if err != nil {
 			return time.Time{}, rest.Gone(err)
 		}

@@ -5,9 +5,11 @@ package e2b
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -23,6 +25,9 @@ const (
 	defaultTemplate = "base"
 	envdPort        = "49983"
 )
+
+// withoutDefaultUser matches the versions of envd before 0.4, which must be told a user.
+var withoutDefaultUser = regexp.MustCompile(`^0\.[0-3]\.`)
 
 type provider struct {
 	client               *rest.Client
@@ -51,9 +56,9 @@ func New() (sandbox.Provider, error) {
 }
 
 type box struct {
-	SandboxID, Domain, EnvdAccessToken, TrafficAccessToken string
-	Metadata                                               map[string]string
-	EndAt                                                  time.Time
+	SandboxID, Domain, EnvdVersion, EnvdAccessToken, TrafficAccessToken string
+	Metadata                                                            map[string]string
+	EndAt                                                               time.Time
 }
 
 func (*provider) Kind() string { return "e2b" }
@@ -113,12 +118,17 @@ func (p *provider) envdOf(b box) *envd {
 	if b.TrafficAccessToken != "" {
 		header.Set("E2b-Traffic-Access-Token", b.TrafficAccessToken)
 	}
+	var user string
+	if withoutDefaultUser.MatchString(b.EnvdVersion) {
+		user = "user"
+		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
+	}
 	domain := cmp.Or(b.Domain, p.domain)
 	host := envdPort + "-" + b.SandboxID
 	if slices.Contains([]string{"e2b.app", "e2b.dev", "e2b.pro"}, domain) {
 		host = "sandbox"
 	}
-	return &envd{p.client.With(header), cmp.Or(p.envdURL, "https://"+host+"."+domain)}
+	return &envd{p.client.With(header), cmp.Or(p.envdURL, "https://"+host+"."+domain), user}
 }
 
 func (p *provider) Run(ctx context.Context, line string) ([]byte, error) {
@@ -127,7 +137,11 @@ func (p *provider) Run(ctx context.Context, line string) ([]byte, error) {
 
 func (p *provider) Upload(ctx context.Context, name string, data []byte) (string, error) {
 	e, path := p.envd.Load(), "/tmp/"+name
-	return path, e.client.Upload(ctx, e.url+"/files?path="+url.QueryEscape(path), "file", name, data, nil)
+	query := url.Values{"path": {path}}
+	if e.user != "" {
+		query.Set("username", e.user)
+	}
+	return path, e.client.Upload(ctx, e.url+"/files?"+query.Encode(), "file", name, data, nil)
 }
 
 func (p *provider) Named(ctx context.Context, name, _ string) (string, error) {

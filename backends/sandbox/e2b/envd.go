@@ -21,6 +21,7 @@ const (
 type envd struct {
 	client *rest.Client
 	url    string
+	user   string // empty for the template's own
 }
 
 type message struct {

@@ -28,7 +28,18 @@ type provider struct {
 	dataPlane atomic.Pointer[string]
 }
 
-var _ remote.Namer = (*provider)(nil)
+var (
+	_ remote.Namer   = (*provider)(nil)
+	_ remote.Stopper = (*provider)(nil)
+)
+
+// variable returns the name under which a setting is given. The SDKs take either prefix.
+func variable(setting string) string {
+	if os.Getenv("LANGSMITH_"+setting) == "" {
+		return "LANGCHAIN_" + setting
+	}
+	return "LANGSMITH_" + setting
+}
 
 // New returns a provider for the account in LANGSMITH_API_KEY. An id is a
 // sandbox's name, and an image a snapshot's.
@@ -37,10 +48,10 @@ func New() (sandbox.Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	if workspace := os.Getenv("LANGSMITH_WORKSPACE_ID"); workspace != "" {
+	if workspace := os.Getenv(variable("WORKSPACE_ID")); workspace != "" {
 		client.Header.Set("X-Tenant-Id", workspace)
 	}
-	api, err := rest.Endpoint("LANGSMITH_ENDPOINT", "https://api.smith.langchain.com")
+	api, err := rest.Endpoint(variable("ENDPOINT"), "https://api.smith.langchain.com")
 	if err != nil {
 		return nil, err
 	}
@@ -103,12 +114,8 @@ func (p *provider) awaitProvisioning(ctx context.Context, name string) (b box, e
 	return b, err
 }
 
-func (p *provider) Run(ctx context.Context, line string) ([]byte, error) {
-	var reply struct{ Stdout, Stderr string }
-	request := map[string]any{"command": line, "timeout": rest.Seconds(ctx), "shell": "/bin/sh"}
-	err := p.client.JSON(ctx, http.MethodPost, *p.dataPlane.Load()+"/execute", request, &reply)
-	return []byte(reply.Stdout + reply.Stderr), err
-}
+// VolatileDir implements [remote.Stopper].
+func (*provider) VolatileDir() string { return "/tmp" }
 
 func (p *provider) Upload(ctx context.Context, name string, data []byte) (string, error) {
 	path := "/tmp/" + name

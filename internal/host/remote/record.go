@@ -19,6 +19,22 @@ type Record struct {
 	ID      string `json:"id"`
 	// Deadline is there for a provider that tells it only once.
 	Deadline time.Time `json:"deadline,omitzero"`
+	// Image is there while the sandbox is known by name alone.
+	Image string `json:"image,omitempty"`
+}
+
+// RecordFile returns where a directory notes a provider's sandbox.
+func RecordFile(stateDir, kind string) string { return filepath.Join(stateDir, kind+".json") }
+
+// AskedSuffix follows that in the name of the file that notes a sandbox by its name,
+// until its id has arrived.
+const AskedSuffix = ".asked"
+
+// IsNoted reports whether a directory has either note for a provider.
+func IsNoted(stateDir, kind string) bool {
+	_, err := os.Stat(RecordFile(stateDir, kind))
+	_, askedErr := os.Stat(RecordFile(stateDir, kind) + AskedSuffix)
+	return err == nil || askedErr == nil
 }
 
 // Noted returns, as KIND:ID, the sandboxes that have a record in a directory.

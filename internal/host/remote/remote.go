@@ -1,4 +1,4 @@
-// Package remote is what a workspace knows of a sandbox backend beyond the
+// Package remote is what a workspace knows of a remote store or sandbox beyond the
 // contract, and the record by which a created sandbox is found again.
 package remote
 
@@ -17,6 +17,7 @@ type Sandbox interface {
 	backends.Executor
 	backends.Finder
 	backends.Reporter
+	Refresher
 
 	// Abandon has Close undo Open and no more: it destroys the sandbox only if that
 	// same Open created it. It is for a workspace that failed to start.
@@ -38,6 +39,11 @@ type Namer interface {
 	// Named returns what Destroy takes for the sandbox of that name and image. If there
 	// is none, either that is empty or Destroy says so.
 	Named(ctx context.Context, name, image string) (id string, err error)
+}
+
+// Stopper is a provider whose sandboxes stop when idle, and then lose one directory.
+type Stopper interface {
+	VolatileDir() string
 }
 
 // NewName returns a random name for a sandbox.

@@ -2,6 +2,7 @@ package standin
 
 import (
 	"bytes"
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -12,7 +13,8 @@ import (
 
 // serveAgentCore has these traps: commands run under a terminal, which merges the
 // streams, turns LF into CRLF and loses the exit status; what they leave running
-// is killed; commands are limited in size and number; uploads take relative paths;
+// is killed; commands are limited in size and number, and in time unless they are tasks;
+// uploads take relative paths;
 // and throttling may come inside a stream that began with status 200.
 func (s *Service) serveAgentCore() {
 	const base = " /code-interpreters/{interpreter}/"
@@ -96,8 +98,8 @@ func (s *Service) agentCoreInvoke(w http.ResponseWriter, r *http.Request, b *Box
 	var request struct {
 		Name      string
 		Arguments struct {
-			Command string
-			Content []struct {
+			Command, TaskID string
+			Content         []struct {
 				Path string
 				Blob []byte
 			}
@@ -113,14 +115,16 @@ func (s *Service) agentCoreInvoke(w http.ResponseWriter, r *http.Request, b *Box
 			failed = failed || strings.HasPrefix(file.Path, "/") || b.write(file.Path, file.Blob) != nil
 		}
 		s.sendEvent(w, none, "event", "result", object{"content": []object{{"type": "text", "text": "writeFiles"}}, "isError": failed})
-	case request.Name == "executeCommand" && len(request.Arguments.Command) <= 60_000:
-		s.agentCoreExecute(w, b, request.Arguments.Command)
+	case request.Name == "getTask":
+		s.agentCoreTask(w, request.Arguments.TaskID)
+	case (request.Name == "executeCommand" || request.Name == "startCommandExecution") && len(request.Arguments.Command) <= 60_000:
+		s.agentCoreExecute(w, b, request.Arguments.Command, request.Name != "executeCommand")
 	default:
 		awsRefuse(w, http.StatusBadRequest, "ValidationException")
 	}
 }
 
-func (s *Service) agentCoreExecute(w http.ResponseWriter, b *Box, command string) {
+func (s *Service) agentCoreExecute(w http.ResponseWriter, b *Box, command string, asTask bool) {
 	fault := s.nextFault()
 	switch fault { //nolint:exhaustive // The others run.
 	case Throttle:
@@ -130,16 +134,48 @@ func (s *Service) agentCoreExecute(w http.ResponseWriter, b *Box, command string
 		s.sendEvent(w, none, "exception", "throttlingException", object{"message": "slow down"})
 		return
 	}
-	var r result
-	if s.options.Alternate {
-		r = b.run(nil, "sh", "-c", command)
-	} else {
-		r = b.run(nil, "sh", "-c", `sh -c "$0" 2>&1; trap '' HUP; kill -HUP 0`, command)
-		r.stdout = bytes.ReplaceAll(append([]byte("\x1b[?2004l\n"), r.stdout...), []byte("\n"), []byte("\r\n"))
+	if asTask {
+		id := newID("task-")
+		s.tasks.Store(id, nil)
+		go func() {
+			r, _ := s.agentCoreRun(b, command, 8*time.Hour)
+			s.tasks.Store(id, agentCoreResult(r, fault))
+		}()
+		s.sendEvent(w, fault, "event", "result", object{"content": []object{}, "structuredContent": object{"taskId": id, "taskStatus": "submitted"}})
+		return
 	}
+	r, late := s.agentCoreRun(b, command, cmp.Or(s.options.LongestCall, 15*time.Minute))
+	if late {
+		s.sendEvent(w, none, "exception", "internalServerException", object{"message": "request timed out"})
+		return
+	}
+	s.sendEvent(w, fault, "event", "result", agentCoreResult(r, fault))
+}
+
+func (s *Service) agentCoreTask(w http.ResponseWriter, id string) {
+	switch result, known := s.tasks.Load(id); {
+	case !known:
+		awsRefuse(w, http.StatusBadRequest, "ValidationException")
+	case result == nil:
+		s.sendEvent(w, none, "event", "result", object{"content": []object{}, "structuredContent": object{"taskStatus": "working"}})
+	default:
+		s.sendEvent(w, none, "event", "result", result.(object))
+	}
+}
+
+func (s *Service) agentCoreRun(b *Box, command string, limit time.Duration) (r result, late bool) {
+	if s.options.Alternate {
+		return b.runFor(limit, nil, "sh", "-c", command)
+	}
+	r, late = b.runFor(limit, nil, "sh", "-c", `sh -c "$0" 2>&1; trap '' HUP; kill -HUP 0`, command)
+	r.stdout = bytes.ReplaceAll(append([]byte("\x1b[?2004l\n"), r.stdout...), []byte("\n"), []byte("\r\n"))
+	return r, late
+}
+
+func agentCoreResult(r result, fault Fault) object {
 	stdout := string(fault.shorten(r.stdout))
-	s.sendEvent(w, fault, "event", "result", object{
+	return object{
 		"content": []object{{"type": "text", "text": stdout}}, "isError": r.status != 0,
-		"structuredContent": object{"stdout": stdout, "stderr": string(r.stderr), "exitCode": r.status},
-	})
+		"structuredContent": object{"stdout": stdout, "stderr": string(r.stderr), "exitCode": r.status, "taskStatus": "completed"},
+	}
 }

@@ -49,6 +49,7 @@ type Box struct {
 	exited  chan struct{}
 	control io.Writer
 	asleep  atomic.Bool
+	waking  sync.Mutex
 	running atomic.Int32
 
 	mu       sync.Mutex

@@ -13,10 +13,14 @@ import (
 // hour at most, one that is paused or gone gives 502, a stream without pings would be
 // closed, zero values are left out of events, and a self-hosted server lacks some of /v2.
 func (s *Service) serveE2B() {
+	envdVersion := "0.5.2"
+	if s.options.Alternate {
+		envdVersion = "0.3.9"
+	}
 	description := func(b *Box) object {
 		_, deadline := b.Life()
 		return object{
-			"sandboxID": b.ID, "templateID": b.Image, "envdVersion": "0.5.2", "envdAccessToken": "token-" + b.ID,
+			"sandboxID": b.ID, "templateID": b.Image, "envdVersion": envdVersion, "envdAccessToken": "token-" + b.ID,
 			"state": "running", "startedAt": b.created, "endAt": deadline, "metadata": object{"name": b.name},
 		}
 	}
@@ -80,10 +84,22 @@ func (s *Service) envd(serve func(http.ResponseWriter, *http.Request, *Box)) htt
 			refuse(w, http.StatusBadGateway, "The sandbox was not found")
 		case r.Header.Get("X-Access-Token") != "token-"+b.ID:
 			refuse(w, http.StatusUnauthorized, "wrong access token")
+		case s.options.Alternate && userOf(r) != "user":
+			refuse(w, http.StatusUnauthorized, "no user specified")
+		case !s.options.Alternate && userOf(r) != "":
+			s.t.Error("a user was named, in place of the template's own")
 		default:
 			serve(w, r, b)
 		}
 	}
+}
+
+func userOf(r *http.Request) string {
+	if r.URL.Path == "/envd/files" {
+		return r.URL.Query().Get("username")
+	}
+	user, _, _ := r.BasicAuth()
+	return user
 }
 
 func (s *Service) envdStart(w http.ResponseWriter, r *http.Request, b *Box) {

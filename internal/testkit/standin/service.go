@@ -36,8 +36,11 @@ type Options struct {
 	// Alternate is the provider's other known behaviour: Modal's V1 sandboxes, Daytona
 	// with a JWT, zsh and a separate call for the toolbox's address, Deno with a personal
 	// token, no extensions and output before the reply, E2B without the /v2 routes to
-	// create and connect, AgentCore without a terminal.
+	// create and connect and with an envd that has no default user, LangSmith without a
+	// WebSocket, AgentCore without a terminal.
 	Alternate bool
+	// LongestCall takes the place of the 15 minutes after which AgentCore ends a call.
+	LongestCall time.Duration
 	// Latency is added to every round trip.
 	Latency time.Duration
 }
@@ -66,6 +69,8 @@ type Service struct {
 	env     map[string]string
 	url     string
 	trips   atomic.Int64
+	tasks   sync.Map // of AgentCore's results, by id; nil while one runs
+	hang    sync.RWMutex
 
 	mu        sync.Mutex
 	boxes     map[string]*Box
@@ -110,6 +115,12 @@ func (s *Service) InjectLifecycle(faults ...Fault) {
 	s.lifecycle = append(s.lifecycle, faults...)
 }
 
+// Hang has no call answered until resume is called.
+func (s *Service) Hang() (resume func()) {
+	s.hang.Lock()
+	return sync.OnceFunc(s.hang.Unlock)
+}
+
 // Injected counts the faults that are still to come.
 func (s *Service) Injected() int {
 	s.mu.Lock()
@@ -118,6 +129,17 @@ func (s *Service) Injected() int {
 }
 
 func (s *Service) nextFault() Fault { return s.next(&s.faults) }
+
+// takeFault takes the next fault if it is that one.
+func (s *Service) takeFault(fault Fault) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.faults) == 0 || s.faults[0] != fault {
+		return false
+	}
+	s.faults = s.faults[1:]
+	return true
+}
 
 func (s *Service) next(queue *[]Fault) Fault {
 	s.mu.Lock()
@@ -174,6 +196,8 @@ func (s *Service) create(id, name, image string, lifetime time.Duration) *Box {
 func (s *Service) trip() {
 	s.trips.Add(1)
 	time.Sleep(s.options.Latency)
+	s.hang.RLock()
+	defer s.hang.RUnlock()
 }
 
 // listen serves routes over HTTP, to requests that admit lets in. A request for

@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/coder/websocket"
+
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/internal/web"
 	"github.com/deepmount/deepmount/backends/sandbox"
@@ -142,6 +144,18 @@ func (c *Client) Do(ctx context.Context, method, url, contentType string, body [
 		return nil, fmt.Errorf("the answer was cut: %w", err)
 	}
 	return reply, nil
+}
+
+// Dial opens a WebSocket, and returns the headers of the answer too.
+func (c *Client) Dial(ctx context.Context, url string, header http.Header) (*websocket.Conn, http.Header, error) {
+	conn, resp, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: c.HTTP, HTTPHeader: header}) //nolint:bodyclose // Dial closes it.
+	if err == nil {
+		return conn, resp.Header, nil
+	}
+	if resp != nil && resp.Body != nil {
+		err = c.Failure(resp)
+	}
+	return nil, nil, err
 }
 
 // Failure returns the error that an unsuccessful answer stands for.
