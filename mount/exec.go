@@ -15,6 +15,7 @@ import (
 	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/internal/host/mounts"
 	"github.com/deepmount/deepmount/internal/host/process"
+	"github.com/deepmount/deepmount/internal/host/project"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -40,6 +41,11 @@ type Exec struct {
 
 	// Copy holds the prefixes that are copied into a route that runs commands.
 	Copy []string `toml:"copy"`
+
+	// Project has the sandbox show the workspace at a project's own path.
+	//
+	// Deprecated: exported only for wiring. It is set by `deepmount run`.
+	Project *project.View `toml:"-"`
 }
 
 const (
@@ -115,7 +121,7 @@ func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backend
 		w.exec.local, err = w.parent.exec.local.(sandboxLender).Another(b, w.config.Dir)
 	case e.Mode == modeSandbox:
 		w.exec.local, err = shell.NewSandbox(b, shell.SandboxOptions{
-			Options: opts, Scratch: filepath.Join(w.config.State, "sandbox"), Network: e.Network, Paths: e.Paths, Hide: w.secretPlaces(),
+			Options: opts, Scratch: filepath.Join(w.config.State, "sandbox"), Network: e.Network, Paths: e.Paths, Hide: w.secretPlaces(), Project: e.Project,
 			NoTmp: !w.policy.Allows(policy.Read|policy.Write, "/tmp/file"), MaxMemory: int64(e.MaxMemory), MaxProcesses: e.MaxProcesses,
 		})
 	default:

@@ -25,6 +25,9 @@ func (s *Size) UnmarshalText(text []byte) error {
 // It is a struct so that a TOML integer is not taken for nanoseconds.
 type Duration struct{ time.Duration }
 
+// MarshalText implements [encoding.TextMarshaler].
+func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Duration) UnmarshalText(text []byte) error {
 	given, err := spec.Clean(string(text))

@@ -3,6 +3,7 @@ package shell
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -29,14 +30,14 @@ var networkEtc = []string{"resolv.conf", "hosts", "gai.conf"}
 
 // identity is who a command is inside the sandbox. On the host it is this user.
 type identity struct {
-	name     string
-	uid, gid int
+	name, home string
+	uid, gid   int
 }
 
 // sandboxUser gives root another id, or tar and its like would try to use
 // powers that the sandbox has taken away.
 func sandboxUser() identity {
-	id := identity{"agent", os.Geteuid(), os.Getegid()}
+	id := identity{"agent", "/tmp", os.Geteuid(), os.Getegid()}
 	if id.uid == 0 {
 		id.uid, id.gid = 1000, 1000
 	} else if u, err := user.Current(); err == nil {
@@ -52,6 +53,9 @@ type etc struct {
 	user    identity
 	network bool
 	points  []point
+	// patterns and files are what it has beside the usual.
+	patterns []string
+	files    map[string]string
 
 	mu      sync.Mutex // guards the rest
 	dir     string
@@ -67,9 +71,9 @@ func (e *etc) current() (string, error) {
 	if e.dir != "" && stamp(e.sources) == e.stamp {
 		return e.dir, nil
 	}
-	patterns := publicEtc
+	patterns := slices.Concat(publicEtc, e.patterns)
 	if e.network {
-		patterns = slices.Concat(publicEtc, networkEtc)
+		patterns = append(patterns, networkEtc...)
 	}
 	var sources []string
 	for _, pattern := range patterns {
@@ -114,13 +118,15 @@ func (e *etc) fill(dir string, sources []string) error {
 		}
 	}
 	hosts, _ := os.ReadFile(dir + "/hosts") // there only with the network
-	for name, content := range map[string]string{
-		"passwd":        fmt.Sprintf("%s:x:%d:%d::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", e.user.name, e.user.uid, e.user.gid),
+	files := map[string]string{
+		"passwd":        fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", e.user.name, e.user.uid, e.user.gid, e.user.home),
 		"group":         fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", e.user.name, e.user.gid),
 		"hosts":         fmt.Sprintf("127.0.0.1 localhost %s\n::1 localhost\n%s", hostname, hosts),
 		"hostname":      hostname + "\n",
 		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-	} {
+	}
+	maps.Copy(files, e.files)
+	for name, content := range files {
 		errs = append(errs, writeFile(dir+"/"+name, []byte(content)))
 	}
 	return errors.Join(errs...)

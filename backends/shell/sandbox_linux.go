@@ -17,6 +17,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/host/process"
+	"github.com/deepmount/deepmount/internal/host/project"
 )
 
 // initScript is process 1 of a sandbox, with which all others end. Its stderr
@@ -81,7 +82,11 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 	if err != nil {
 		return err
 	}
-	s.placeholders, err = newPlaceholders(inner, s.view.points())
+	points := s.view.points()
+	if s.opts.Project != nil { // whose root is not the workspace
+		points = nil
+	}
+	s.placeholders, err = newPlaceholders(inner, points)
 	if err != nil {
 		return err
 	}
@@ -92,6 +97,9 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 		return err
 	}
 	s.etc = &etc{scratch: s.opts.Scratch, user: s.user, network: s.opts.Network, points: s.view.inEtc()}
+	if p := s.opts.Project; p != nil {
+		s.etc.user.home, s.etc.patterns, s.etc.files = p.Home, project.BuildEtc, map[string]string{"gitconfig": p.GitConfig}
+	}
 	if _, err := s.etc.current(); err != nil {
 		return err
 	}
@@ -271,11 +279,15 @@ func (s *sandbox) options(ctx context.Context, c backends.Command) ([]string, er
 	if err != nil {
 		return nil, err
 	}
+	root, top := []string{"--bind", s.opts.Mountpoint, "/"}, "/"
+	if p := s.opts.Project; p != nil {
+		root, top, shown = nil, p.Dir, append(shown, projectOptions(p)...)
+	}
 	args := slices.Concat(
 		s.program.Isolation(s.opts.Network),
 		[]string{"--uid", strconv.Itoa(s.user.uid), "--gid", strconv.Itoa(s.user.gid), "--hostname", hostname, "--seccomp", seccompFD},
-		[]string{"--bind", s.opts.Mountpoint, "/", "--ro-bind", etc, "/etc"}, shown,
-		[]string{"--proc", "/proc", "--dev", "/dev", "--chdir", path.Join("/", c.Dir)}, s.devices.options(),
+		root, []string{"--ro-bind", etc, "/etc"}, shown,
+		[]string{"--proc", "/proc", "--dev", "/dev", "--chdir", path.Join(top, c.Dir)}, s.devices.options(),
 	)
 	if os.Geteuid() == 0 {
 		// Root owns the entries of /proc, and a chmod of one would reach the host.
@@ -284,16 +296,24 @@ func (s *sandbox) options(ctx context.Context, c backends.Command) ([]string, er
 	if s.opts.MaxMemory > 0 && s.program.Has("--size") {
 		args = append(args, "--size", strconv.FormatInt(s.opts.MaxMemory, 10), "--tmpfs", "/dev/shm", "--remount-ro", "/dev")
 	}
-	temp := "/dev/shm"
-	if attr, err := s.stored(ctx, "/tmp"); err == nil && attr.Mode.IsDir() && !s.opts.NoTmp && !s.Info().ReadOnly {
-		temp = "/tmp"
-	}
-	base := []string{"PATH=" + s.view.path, "HOME=" + temp, "TMPDIR=" + temp, "USER=" + s.user.name}
+	home, temp := s.ownDirs(ctx)
+	base := []string{"PATH=" + s.view.path, "HOME=" + home, "TMPDIR=" + temp, "USER=" + s.user.name}
 	for _, pair := range environ(c, append(base, s.opts.Env...)) {
 		name, value, _ := strings.Cut(pair, "=")
 		args = append(args, "--setenv", name, value)
 	}
 	return args, nil
+}
+
+// ownDirs returns a command's HOME and TMPDIR.
+func (s *sandbox) ownDirs(ctx context.Context) (home, temp string) {
+	if s.opts.Project != nil {
+		return s.opts.Project.Home, "/tmp"
+	}
+	if attr, err := s.stored(ctx, "/tmp"); err == nil && attr.Mode.IsDir() && !s.opts.NoTmp && !s.Info().ReadOnly {
+		return "/tmp", "/tmp"
+	}
+	return "/dev/shm", "/dev/shm"
 }
 
 func memoryFile(content []byte) (*os.File, error) {

@@ -5,7 +5,10 @@
 // after they have become another program.
 package shell
 
-import "github.com/deepmount/deepmount/backends"
+import (
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/host/project"
+)
 
 // Backend is a backend that runs commands on its own mount.
 type Backend interface {
@@ -46,6 +49,10 @@ type SandboxOptions struct {
 	//
 	// Deprecated: exported only for wiring. mount.Mount takes it from the policy.
 	NoTmp bool
+	// Project, if set, has the workspace show at a project's own path, not at "/".
+	//
+	// Deprecated: exported only for wiring. It is set by `deepmount run`.
+	Project *project.View
 	// MaxMemory, in bytes, and MaxProcesses, which counts threads too, limit
 	// each command. Zero is no limit.
 	MaxMemory    int64

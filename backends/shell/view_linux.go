@@ -36,7 +36,17 @@ type point struct {
 	path   string
 	typ    backends.Mode
 	target string // the host's real path, or what a symlink holds
+	access access
 }
+
+// access is what a sandbox may do with a path that it is shown.
+type access int
+
+const (
+	readOnly access = iota
+	writable
+	own // a writable directory of the run's, in which nothing is hidden
+)
 
 func newView(opts SandboxOptions) (*view, error) {
 	v := &view{hide: opts.Hide}
@@ -45,8 +55,8 @@ func newView(opts SandboxOptions) (*view, error) {
 	}
 	for _, p := range systemPaths(opts.Network) {
 		if target, err := os.Readlink(p); err == nil && filepath.Dir(p) == "/" && tree.Within(filepath.Join("/", target), "/usr") {
-			v.links = append(v.links, point{p, backends.TypeSymlink, target})
-		} else if err := v.show(p); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			v.links = append(v.links, point{path: p, typ: backends.TypeSymlink, target: target})
+		} else if err := v.show(p, readOnly); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 	}
@@ -54,6 +64,11 @@ func newView(opts SandboxOptions) (*view, error) {
 	for _, p := range slices.Sorted(slices.Values(opts.Paths)) {
 		if err := v.add(filepath.Clean(p), opts.Mountpoint); err != nil {
 			return nil, fmt.Errorf("the host path %s cannot be shown: %w", p, err)
+		}
+	}
+	if opts.Project != nil {
+		if err := v.addProject(opts.Project); err != nil {
+			return nil, err
 		}
 	}
 	v.path = v.searchPath(opts.Paths)
@@ -77,10 +92,10 @@ func (v *view) add(p, mountpoint string) error {
 	case v.shows(p):
 		return nil
 	}
-	return v.show(p)
+	return v.show(p, readOnly)
 }
 
-func (v *view) show(p string) error {
+func (v *view) show(p string, access access) error {
 	real, err := filepath.EvalSymlinks(p)
 	if err != nil {
 		return err
@@ -93,7 +108,7 @@ func (v *view) show(p string) error {
 	if info.IsDir() {
 		typ = backends.TypeDir
 	}
-	v.binds = append(v.binds, point{p, typ, real})
+	v.binds = append(v.binds, point{p, typ, real, access})
 	return nil
 }
 
@@ -148,10 +163,14 @@ func (v *view) options() ([]string, error) {
 	secrets := slices.Sorted(slices.Values(slices.Concat(workspaces, v.hide())))
 	var args []string
 	for _, p := range v.binds {
-		args = append(args, "--ro-bind", p.target, p.path)
+		bind := "--bind"
+		if p.access == readOnly {
+			bind = "--ro-bind"
+		}
+		args = append(args, bind, p.target, p.path)
 		covered := ""
 		for _, secret := range secrets {
-			if !tree.Within(secret, p.target) || covered != "" && tree.Within(secret, covered) {
+			if p.access == own || !tree.Within(secret, p.target) || covered != "" && tree.Within(secret, covered) {
 				continue
 			}
 			at := p.path + strings.TrimPrefix(secret, p.target)

@@ -1,0 +1,44 @@
+package shell
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/host/project"
+)
+
+// addProject adds what a run shows. The sandbox's root is then an empty directory.
+func (v *view) addProject(p *project.View) error {
+	for _, path := range p.ReadOnly {
+		if !v.shows(path) {
+			_ = v.show(path, readOnly) // a toolchain that has just gone is not missed
+		}
+	}
+	for _, path := range p.Writable {
+		if err := v.show(path, writable); err != nil {
+			return fmt.Errorf("the host path %s cannot be shown: %w", path, err)
+		}
+	}
+	for _, m := range p.Mounts() {
+		v.binds = append(v.binds, point{m.Path, backends.TypeDir, m.Source, own})
+	}
+	// Sorted, each is mounted after the one that it lies in.
+	slices.SortStableFunc(v.binds, func(a, b point) int { return strings.Compare(a.path, b.path) })
+	var paths []string
+	for _, b := range v.binds {
+		paths = append(paths, b.path)
+	}
+	return p.Prepare(paths)
+}
+
+// projectOptions follow a run's mounts.
+func projectOptions(p *project.View) []string {
+	if p.GitDir == "" {
+		return nil
+	}
+	// The repository shows at its own path. Here git would take it for new files.
+	second := p.Dir + project.GitRoute
+	return []string{"--tmpfs", second, "--remount-ro", second}
+}

@@ -1,0 +1,79 @@
+package project
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// Run is one line of work on a project, which later commands continue.
+type Run struct {
+	Project
+	// Fork is its name, unless it is the project's main one.
+	Fork    string
+	InPlace bool
+}
+
+var forkName = regexp.MustCompile(`^[\pL\pN][\pL\pN._-]{0,59}$`)
+
+// Run returns a line of work, which need not have begun.
+func (p Project) Run(fork string, inPlace bool) (Run, error) {
+	switch {
+	case fork != "" && inPlace:
+		return Run{}, fmt.Errorf("a fork is staged work, and --in-place stages nothing: drop one of them")
+	case fork != "" && !forkName.MatchString(fork):
+		return Run{}, fmt.Errorf("%q cannot name a fork: use up to 60 letters, digits, dots, dashes and underscores", fork)
+	}
+	return Run{p, fork, inPlace}, nil
+}
+
+// Latest returns the named fork, or without a name, whichever of the staged and
+// the in-place work was run last. It reports whether there is such a run.
+func (p Project) Latest(fork string) (Run, bool) {
+	run, err := p.Run(fork, false)
+	if inPlace := (Run{Project: p, InPlace: true}); fork == "" && inPlace.started().After(run.started()) {
+		run = inPlace
+	}
+	return run, err == nil && !run.started().IsZero()
+}
+
+// Forks returns the names of the project's forks.
+func (p Project) Forks() (names []string) {
+	entries, _ := os.ReadDir(p.runs)
+	for _, e := range entries {
+		if name, ok := strings.CutPrefix(e.Name(), "fork-"); ok {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// State returns the run's state directory. Staged work is found by it, so it must never change.
+func (r Run) State() string {
+	switch {
+	case r.InPlace:
+		return filepath.Join(r.runs, "in-place")
+	case r.Fork != "":
+		return filepath.Join(r.runs, "fork-"+r.Fork)
+	}
+	return filepath.Join(r.runs, "staged")
+}
+
+// Mountpoint is where the run's workspace is mounted while the agent works.
+func (r Run) Mountpoint() string {
+	return filepath.Join(r.runs, "mounts", filepath.Base(r.State()))
+}
+
+// Record is the file that keeps the settings of the run's latest start.
+func (r Run) Record() string { return filepath.Join(r.State(), "run.toml") }
+
+func (r Run) started() time.Time {
+	info, err := os.Stat(r.Record())
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
