@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/deepmount/deepmount/internal/host/process"
 )
 
 // An ordinary user seldom has a cgroup to subdivide, so a limit is held twice.
@@ -64,7 +66,7 @@ func (s *sandbox) watch(ctx context.Context, pid int, ended <-chan struct{}) err
 }
 
 func (s *sandbox) checkTotals(pid int) error {
-	pids, threads := descendants(pid)
+	pids, threads := process.Descendants(pid)
 	if limit := s.opts.MaxProcesses; limit > 0 && threads > limit {
 		return overLimit(fmt.Sprintf("the command was killed: it had over %d processes and threads", limit))
 	}

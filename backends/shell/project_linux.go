@@ -34,11 +34,13 @@ func (v *view) addProject(p *project.View) error {
 }
 
 // projectOptions follow a run's mounts.
-func projectOptions(p *project.View) []string {
-	if p.GitDir == "" {
-		return nil
+func (v *view) projectOptions(p *project.View) (args []string) {
+	for _, link := range v.links {
+		args = append(args, "--symlink", link.target, link.path)
 	}
-	// The repository shows at its own path. Here git would take it for new files.
-	second := p.Dir + project.GitRoute
-	return []string{"--tmpfs", second, "--remount-ro", second}
+	if p.GitDir != "" {
+		// The repository shows at its own path. Here git would take it for new files.
+		args = append(args, "--tmpfs", p.Dir+project.GitRoute, "--remount-ro", p.Dir+project.GitRoute)
+	}
+	return args
 }

@@ -281,7 +281,7 @@ func (s *sandbox) options(ctx context.Context, c backends.Command) ([]string, er
 	}
 	root, top := []string{"--bind", s.opts.Mountpoint, "/"}, "/"
 	if p := s.opts.Project; p != nil {
-		root, top, shown = nil, p.Dir, append(shown, projectOptions(p)...)
+		root, top, shown = nil, p.Dir, append(shown, s.view.projectOptions(p)...)
 	}
 	args := slices.Concat(
 		s.program.Isolation(s.opts.Network),

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/deepmount/deepmount/internal/host/process"
 	"golang.org/x/term"
 
 	"github.com/deepmount/deepmount/backends"
@@ -92,7 +94,7 @@ func spawn(dir string, args []string) (int, error) {
 // killAll goes on until the program ends, as a process may fork while it is found.
 func killAll() {
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
-		pids, _ := descendants(os.Getpid())
+		pids, _ := process.Descendants(os.Getpid())
 		for _, pid := range pids {
 			// All sessions here are the command's own, and a whole group dies at once.
 			if group, err := syscall.Getpgid(pid); err == nil && group != os.Getpid() {

@@ -23,6 +23,8 @@ type Client struct {
 	state.Running
 	// Name is the workspace's directory or URL, for messages.
 	Name string
+	// IsRun says that Mountpoint is a project, whose run the daemon serves.
+	IsRun bool
 
 	base string // of every request's URL
 	// below is the first name under the daemon's directory or URL, which may be a thread.

@@ -16,6 +16,8 @@ type Streams struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	Resizes        <-chan TerminalSize
+	// Started is called if ExecRequest asks for the process id.
+	Started func(pid int)
 }
 
 // Exec runs a command, and returns its exit code. That is 124 beside the error
@@ -51,6 +53,8 @@ func (c *Client) Exec(ctx context.Context, start ExecRequest, streams Streams) (
 			return *line.ExitCode, &tools.Error{Code: line.Code, Message: line.Error}
 		case line.ExitCode != nil:
 			return *line.ExitCode, nil
+		case line.PID != 0:
+			streams.Started(line.PID)
 		case len(line.Stdout) > 0:
 			_, err = streams.Stdout.Write(line.Stdout)
 		case len(line.Stderr) > 0:

@@ -125,6 +125,9 @@ func (s *execSession) serve(ctx context.Context, start ExecRequest) (int, error)
 		Stdout:  outlet{func(p []byte) error { return s.out.send(execOutput{Stdout: p}) }, s.control},
 		Stderr:  sender(func(p []byte) error { return s.out.send(execOutput{Stderr: p}) }),
 	}
+	if start.ReportPID {
+		c.Started = func(pid int) { _ = s.out.send(execOutput{PID: pid}) } // a caller that has left needs none
+	}
 	for _, pair := range start.Env {
 		c.Env = append(c.Env, format.UnescapePath(pair))
 	}

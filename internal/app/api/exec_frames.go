@@ -25,6 +25,8 @@ type ExecRequest struct {
 	Stdin bool `json:"stdin,omitzero"`
 	// Terminal asks for a terminal of this size. All output is then stdout.
 	Terminal *TerminalSize `json:"terminal,omitzero"`
+	// ReportPID asks for a line with the process that the command descends from.
+	ReportPID bool `json:"report_pid,omitzero"`
 }
 
 // TerminalSize is the size of a terminal.
@@ -43,6 +45,7 @@ type execInput struct {
 type execOutput struct {
 	Stdout   []byte `json:"stdout,omitzero"`
 	Stderr   []byte `json:"stderr,omitzero"`
+	PID      int    `json:"pid,omitzero"`
 	ExitCode *int   `json:"exit_code,omitzero"`
 	Failure
 }

@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,7 +50,7 @@ type group struct {
 // groups is the table of all commands.
 func groups() []group {
 	return []group{
-		{"Workspaces", []command{mountCommand(), serveCommand(), unmountCommand(), statusCommand(), threadsCommand()}},
+		{"Workspaces", []command{runCommand(), mountCommand(), serveCommand(), unmountCommand(), statusCommand(), threadsCommand()}},
 		{"The agent's tools", slices.Concat(toolCommands(), execCommands())},
 		{"Debugging a run", slices.Concat(historyCommands(), overlayCommands(), []command{uiCommand()})},
 		{"Upkeep", slices.Concat(doctorCommands(), storeCommands(), []command{completionCommand(), manCommand()})},
@@ -84,6 +85,9 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 // Run runs a command line, and returns the exit status.
 func Run(argv []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	err := dispatch(context.Background(), &env{stdin, stdout, stderr, argv})
+	for _, end := range reviewDaemons {
+		err = cmp.Or(err, end())
+	}
 	if err == nil {
 		return exitDone
 	}

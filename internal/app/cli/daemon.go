@@ -94,6 +94,13 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(api.S
 	defer stop()
 	// Whoever started us may stop reading our output.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	if l.Argv[0] == runName {
+		done, err := s.prepareRun(ctx)
+		if err != nil {
+			return err
+		}
+		defer done()
+	}
 	var orphaned <-chan struct{}
 	if s.Parent != 0 {
 		var err error
@@ -117,7 +124,7 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(api.S
 		defer port.Close()
 	}
 	var server *api.Server
-	w, err := start(ctx, s.Config, l.Argv[0] == "mount", func(d api.Daemon) (err error) {
+	w, err := start(ctx, s.Config, l.Argv[0] != "serve", func(d api.Daemon) (err error) {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}

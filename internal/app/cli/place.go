@@ -18,11 +18,14 @@ const tokenVariable = "DEEPMOUNT_TOKEN" //nolint:gosec // A name, not a token.
 type place struct {
 	dir       string // or URL
 	tokenFile string
+	fork      string
 }
 
 // addWorkspaceFlag declares -C, and returns a function that finds the workspace.
 func addWorkspaceFlag(flags *pflag.FlagSet) func() (*api.Client, error) {
-	return addPlaceFlags(flags).workspace
+	p := addPlaceFlags(flags)
+	flags.StringVar(&p.fork, "fork", "", "work on the fork called `NAME`")
+	return p.workspace
 }
 
 func addPlaceFlags(flags *pflag.FlagSet) *place {
@@ -36,6 +39,15 @@ func isURL(text string) bool { return strings.Contains(text, "://") }
 
 // workspace returns the workspace there, which may be a thread's.
 func (p *place) workspace() (*api.Client, error) {
+	if !isURL(p.dir) {
+		c, err := findRun(p.dir, p.fork)
+		if c != nil || err != nil {
+			return c, err
+		}
+	}
+	if p.fork != "" {
+		return nil, usagef("there is no fork %q here: start one with `deepmount run --fork %[1]s`", p.fork)
+	}
 	c, err := p.daemon()
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/project"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/mount"
 )
@@ -19,7 +20,7 @@ import (
 // launch is all that a workspace is started from. A daemon gets it through a
 // pipe, so that no password shows in its command line.
 type launch struct {
-	Argv       []string // from "mount" or "serve" on
+	Argv       []string // from "mount", "serve" or "run" on
 	Cwd        string
 	ConfigText []byte
 }
@@ -33,7 +34,11 @@ type settings struct {
 	// Level stands in for Config.LogLevel, so that the key is read as the flag is.
 	Level  levelValue       `toml:"log-level"`
 	Listen api.ListenConfig `toml:"listen"`
+	Run    runSettings      `toml:"run"`
 
+	// run and command are set for `deepmount run`.
+	run        project.Run
+	command    []string
 	configFile string
 	routes     []string
 }
@@ -88,7 +93,11 @@ func (l *levelValue) Set(text string) error {
 
 func (l launch) parseFlags(s *settings) ([]string, error) {
 	flags := newFlagSet(l.Argv[0])
-	s.addFlags(flags)
+	if l.Argv[0] == runName {
+		s.addRunFlags(flags)
+	} else {
+		s.addFlags(flags)
+	}
 	err := parseArgs(flags, l.Argv[1:])
 	return flags.Args(), err
 }
@@ -97,6 +106,7 @@ func (l launch) parseFlags(s *settings) ([]string, error) {
 // result are absolute.
 func (l launch) settings() (*settings, error) {
 	first, s := new(settings), new(settings)
+	s.Exec.Network = l.Argv[0] == runName
 	if _, err := l.parseFlags(first); err != nil {
 		return nil, usageError{err}
 	}
@@ -126,8 +136,13 @@ func (l launch) settings() (*settings, error) {
 	if err != nil {
 		return nil, usageError{err}
 	}
-	if len(args) > 0 {
+	if l.Argv[0] == runName {
+		err = s.forRun(l.Cwd, args)
+	} else if len(args) > 0 {
 		s.Dir = args[0]
+	}
+	if err != nil {
+		return nil, err
 	}
 	if spec.Trim(s.Dir) == "" {
 		return nil, usagef("usage: deepmount %s DIR\nSee `deepmount %[1]s --help`.", l.Argv[0])

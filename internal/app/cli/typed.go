@@ -131,6 +131,8 @@ func (s *settings) clean(base string) error {
 		{"listen address", spec.Clean, []*string{&s.Listen.Address}},
 		{"token file", path, []*string{&s.Listen.TokenFile}},
 		{"TLS file", path, []*string{&s.Listen.TLSCert, &s.Listen.TLSKey}},
+		{"run fork", spec.Clean, []*string{&s.Run.Fork}},
+		{"run writable", path, each(s.Run.Writable)},
 		{"history exclude", spec.CleanGlob, each(s.History.Exclude)},
 	} {
 		for _, value := range setting.values {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -79,4 +80,26 @@ func (p Info) Lineage() []uint32 {
 // HasExited reports whether a process is known to be gone.
 func HasExited(pid uint32) bool {
 	return pid != 0 && errors.Is(syscall.Kill(int(pid), 0), syscall.ESRCH)
+}
+
+// Descendants returns the processes below pid, parents first, and the number of
+// their threads.
+func Descendants(pid int) (pids []int, threads int) {
+	pids = []int{pid}
+	for i := 0; i < len(pids); i++ {
+		dir := "/proc/" + strconv.Itoa(pids[i]) + "/task/"
+		tasks, _ := os.ReadDir(dir)
+		if i > 0 {
+			threads += len(tasks)
+		}
+		for _, task := range tasks {
+			children, _ := os.ReadFile(dir + task.Name() + "/children")
+			for field := range strings.FieldsSeq(string(children)) {
+				if child, err := strconv.Atoi(field); err == nil {
+					pids = append(pids, child)
+				}
+			}
+		}
+	}
+	return pids[1:], threads
 }

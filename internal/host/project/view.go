@@ -20,7 +20,7 @@ type View struct {
 	Program string
 	// ReadOnly and Writable are host paths that show as they are.
 	ReadOnly, Writable []string
-	// Caches are host directories that show through the workspace at [View.CacheMountpoint],
+	// Caches are host directories that show through the workspace at [CacheMountpoint],
 	// which has an overlay on each, at [CacheRoute].
 	Caches    []string
 	Env       []string
@@ -80,7 +80,7 @@ func outermost(paths []string) (kept []string) {
 }
 
 // CacheMountpoint is where the workspace of the caches is mounted.
-func (v *View) CacheMountpoint() string { return v.Mountpoint() + ",caches" }
+func CacheMountpoint(runMountpoint string) string { return runMountpoint + ",caches" }
 
 // CacheState is that workspace's state directory.
 func (v *View) CacheState() string { return filepath.Join(v.State(), "caches") }
@@ -98,7 +98,7 @@ func (v *View) Mounts() []Mount {
 		mounts = append(mounts, Mount{v.Mountpoint() + GitRoute, v.GitDir})
 	}
 	for i, cache := range v.Caches {
-		mounts = append(mounts, Mount{filepath.Join(v.CacheMountpoint(), CacheRoute(i)), cache})
+		mounts = append(mounts, Mount{filepath.Join(CacheMountpoint(v.Mountpoint()), CacheRoute(i)), cache})
 	}
 	return mounts
 }

@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/pflag"
+
+	"github.com/deepmount/deepmount/fusefs"
+	"github.com/deepmount/deepmount/internal/app/api"
+	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/host/process"
+	"github.com/deepmount/deepmount/internal/host/project"
+	"github.com/deepmount/deepmount/internal/host/state"
+	"github.com/deepmount/deepmount/internal/tree"
+)
+
+const (
+	runName      = "run"
+	exitNotFound = 127
+)
+
+func runCommand() command {
+	return command{
+		name: runName, args: "[--] COMMAND...", minArgs: 1, maxArgs: -1,
+		summary: "Let a coding agent work on this project, with review and undo",
+		about: `The command sees the project at its own path, your toolchains read-only, and
+nothing else of yours. Its changes are staged: review them with diff, and take them
+with apply. The next run continues them. Paths in flags such as --deny start at the
+top of the project.`,
+		examples: `deepmount run -- claude
+deepmount run --in-place -- codex
+deepmount run --fork try-b --deny read:/.env -- bash`,
+		setup: func(flags *pflag.FlagSet) runFunc {
+			given := new(settings)
+			given.addRunFlags(flags)
+			return func(ctx context.Context, e *env, _ []string) error {
+				l, err := newLaunch(e, given.configFile)
+				if err != nil {
+					return err
+				}
+				l.Argv = hideSecrets(l.Argv)
+				return runAgent(ctx, e, l)
+			}
+		},
+	}
+}
+
+func runAgent(ctx context.Context, e *env, l launch) error {
+	s, err := l.settings()
+	if err != nil {
+		return err
+	}
+	if _, err := exec.LookPath(s.command[0]); err != nil && !strings.ContainsAny(s.command[0], "/ ") {
+		fmt.Fprintf(e.stderr, "deepmount: %s is not on your PATH\n", s.command[0])
+		return exitStatus(exitNotFound)
+	}
+	if err := makeWayFor(ctx, s.run); err != nil {
+		return err
+	}
+	status, err := startDaemon(l)
+	if err != nil {
+		return err
+	}
+	c := runClient(s.run, state.Running{Mountpoint: status.Mountpoint, Socket: status.Socket})
+	announceRun(e.stderr, s)
+	printProblems(e.stderr, status)
+	cwd, _ := tree.FromHost(s.run.Dir, l.Cwd)
+	code, runErr := attend(ctx, e, c, api.ExecRequest{Command: format.EscapePath(agentScript(s.command)), Cwd: nameText(cwd), Timeout: new(s.Exec.Timeout.Seconds())})
+	if runErr != nil {
+		fmt.Fprintln(e.stderr, "deepmount:", runErr)
+	}
+	reportRun(ctx, e.stderr, c, s.run, status.Started)
+	if err := endRun(ctx, c, status); err != nil {
+		return err
+	}
+	return exitStatus(code)
+}
+
+// agentScript has the agent take the shell's place, so that it gets the signals.
+func agentScript(command []string) string {
+	if len(command) == 1 && strings.Contains(command[0], " ") {
+		return command[0]
+	}
+	words := []string{"exec"}
+	for _, word := range command {
+		words = append(words, format.ShellWord(word))
+	}
+	return strings.Join(words, " ")
+}
+
+// attend runs the agent with this process's terminal or streams, and its signals.
+func attend(ctx context.Context, e *env, c *api.Client, start api.ExecRequest) (int, error) {
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2)
+	defer signal.Stop(signals)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	start.ReportPID, start.Stdin = true, !isNull(e.stdin)
+	streams := api.Streams{Stdin: e.stdin, Stdout: e.stdout, Stderr: e.stderr, Started: func(pid int) { go passSignals(ctx, signals, pid) }}
+	tty, typed := asTerminal(e.stdin)
+	if _, shown := asTerminal(e.stdout); typed && shown {
+		restore, err := attachTerminal(ctx, tty, &start, &streams)
+		if err != nil {
+			return exitFailed, err
+		}
+		defer restore()
+	}
+	return c.Exec(ctx, start, streams)
+}
+
+// passSignals sends each signal to the agent, which is the child of its sandbox's
+// first process. Those that a terminal sends go to its commands too.
+func passSignals(ctx context.Context, signals <-chan os.Signal, sandbox int) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case received := <-signals:
+			pids, _ := process.Descendants(sandbox)
+			for i, pid := range pids {
+				if i == 1 || i > 1 && slices.Contains([]os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT}, received) {
+					_ = syscall.Kill(pid, received.(syscall.Signal)) // it may have ended
+				}
+			}
+		}
+	}
+}
+
+// makeWayFor ends a daemon that only serves a review of the run.
+func makeWayFor(ctx context.Context, run project.Run) error {
+	for _, running := range runningAt(run) {
+		c := runClient(run, running)
+		var status api.Status
+		if err := c.Call(ctx, http.MethodGet, "/v1/status", nil, &status); err != nil {
+			return err
+		}
+		if status.Mounted {
+			return fmt.Errorf("an agent is at work on %s already: join it with `deepmount exec`, or start separate work with --fork NAME", run.Dir)
+		}
+		if err := endRun(ctx, c, status); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// endRun returns once all is stored, the daemon has ended and nothing is mounted.
+func endRun(ctx context.Context, c *api.Client, status api.Status) error {
+	ended, goneErr := processEnd(status.PID)
+	err := c.Call(ctx, http.MethodPost, "/v1/unmount", api.UnmountRequest{Force: true}, nil)
+	if _, answered := errors.AsType[*api.Error](err); goneErr == nil && (err == nil || answered) {
+		<-ended
+		return err
+	}
+	return errors.Join(fmt.Errorf("the daemon died; what it had stored is kept, and %s/log may say why", status.State), clearMounts(status.Mountpoint))
+}
+
+// clearMounts takes away what a run's daemon has left by dying.
+func clearMounts(mountpoint string) error {
+	_, err := fusefs.ClearStale(mountpoint)
+	_, cacheErr := fusefs.ClearStale(project.CacheMountpoint(mountpoint))
+	return errors.Join(err, cacheErr)
+}
