@@ -93,6 +93,7 @@ func TestCommandsInAThread(t *testing.T) {
 	for _, command := range []string{"ls", "log", "mcp", "ui", "exec"} {
 		w.Run(command).Fails(t, 1, "-C "+w.Dir+"/THREAD")
 	}
+	w.Run("exec", "--json", "true").Fails(t, 1)
 	harness.Run(t, w.Base, "-C", "ws/typo", "write", "/a", "x").Fails(t, 1, "no such thread", "--add")
 	harness.Run(t, w.Base, "unmount", "ws/t1").Fails(t, 1, "inside a workspace")
 	w.Run("threads", "--delete", "..").Fails(t, 1, "invalid thread")
@@ -132,6 +133,8 @@ func TestCommandsOverTLS(t *testing.T) {
 	sh(`T=bob-1 ann ls`).Fails(t, 1, "not for the thread")
 	sh(`"$DEEPMOUNT" -C $URL status`).Fails(t, 2, "--token-file")
 	sh(`DEEPMOUNT_TOKEN=wrong "$DEEPMOUNT" -C $URL status`).Fails(t, 1, "token is missing or wrong")
+	sh(`URL=${URL/https/http} ann status`).Fails(t, 1, "write https://")
+	sh(`"$DEEPMOUNT" -C ${URL#https://} status`).Fails(t, 1, "write -C "+url)
 	sh(`"$DEEPMOUNT" unmount $URL`).Fails(t, 2, "on its machine")
 	sh(`cp cert.pem old.pem`).OK(t)
 	certify(t, w)
@@ -201,15 +204,16 @@ func TestBadSettingsStartNothing(t *testing.T) {
 	running, url := listening(t, "--no-history")
 	harness.Run(t, running.Base, "-C", url, "--token-file", "tokens", "threads").Fails(t, 1, "--per-thread")
 	for args, words := range map[string]string{
-		"--listen 0":                                         "needs a token",
-		"--token-file tokens":                                "add --listen",
-		"--listen 0 --token-file missing":                    "cannot read the token file",
-		"--listen :0 --token-file tokens":                    "--tls-proxy",
-		"--listen 0 --token-file tokens --tls-cert cert.pem": "give both",
+		"--listen 0":                                                          "needs a token",
+		"--token-file tokens":                                                 "add --listen",
+		"--listen 0 --token-file missing":                                     "cannot read the token file",
+		"--listen 0 --token-file /dev/null":                                   "ordinary file",
+		"--listen :0 --token-file tokens":                                     "--tls-proxy",
+		"--listen 0 --token-file tokens --tls-cert cert.pem":                  "give both",
 		"--listen 0 --token-file tokens --tls-cert cert.pem --tls-key tokens": "cannot use the certificate",
 		"--listen 0 --token-file tokens -r /a/=disk:.":                        "would show the agent",
 		"--token-file tokens --listen " + strings.TrimPrefix(url, "http://"):  "address already in use",
-		"--threads-max-age 1d": "--per-thread",
+		"--threads-max-age 1d":                                                "--per-thread",
 	} {
 		result := harness.Run(t, running.Base, append([]string{"serve", "other"}, strings.Fields(args)...)...)
 		if result.Status == 0 {

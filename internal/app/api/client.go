@@ -84,7 +84,10 @@ func (c *Client) do(request *http.Request) (*http.Response, error) {
 	}
 	defer response.Body.Close()
 	failure := &Error{Status: response.StatusCode, Message: c.Name + " answered " + response.Status}
-	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(failure) // else the status says it
+	err = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(failure) // else the status says it
+	if err != nil && failure.Status == http.StatusBadRequest && c.Socket == "" {
+		failure.Message += ": if the daemon has --tls-cert, write https://"
+	}
 	if failure.Code == codeThreadRequired && request.URL.Path != "/v1/threads" {
 		return nil, c.NeedsThread()
 	}

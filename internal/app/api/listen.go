@@ -116,6 +116,9 @@ func maxConnections() int {
 func (p *Port) Close() { _ = p.listener.Close() }
 
 func (p *Port) loadGrants() (grants, error) {
+	if info, err := os.Stat(p.TokenFile); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("the token file %s is read again and again, so it must be an ordinary file", p.TokenFile)
+	}
 	lines, err := readTokenFile(p.TokenFile)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,6 +72,9 @@ func executeAsTool(ctx context.Context, e *env, c *api.Client, call tools.Execut
 	err := c.CallTool(ctx, "execute", call, &result)
 	if _, answered := errors.AsType[*tools.Error](err); err != nil && !answered {
 		return err
+	}
+	if err != nil {
+		result.ExitCode = cmp.Or(result.ExitCode, exitFailed) // a refused call has none
 	}
 	if _, err := e.stdout.Write(api.EncodeResult(result, err)); err != nil {
 		return err

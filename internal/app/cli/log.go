@@ -164,6 +164,8 @@ func (l *logger) follow(ctx context.Context) error {
 		var step history.Step
 		if err := decoder.Decode(&step); errors.Is(err, io.EOF) {
 			return nil
+		} else if err != nil && l.client.Socket == "" {
+			return fmt.Errorf("the workspace stopped answering, or its --listen-timeout has passed: %w", err)
 		} else if err != nil {
 			return fmt.Errorf("the workspace stopped answering: %w", err)
 		}

@@ -3,7 +3,9 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -34,6 +36,8 @@ func addPlaceFlags(flags *pflag.FlagSet) *place {
 	flags.StringVar(&p.tokenFile, "token-file", "", "for a URL, send the first token in `FILE` (default: $"+tokenVariable+")")
 	return p
 }
+
+var hostAndPort = regexp.MustCompile(`^[^/]+:\d+(/|$)`)
 
 func isURL(text string) bool { return strings.Contains(text, "://") }
 
@@ -71,6 +75,8 @@ func (p *place) daemon() (*api.Client, error) {
 	switch {
 	case stray != nil:
 		return nil, usagef("-C: %w", stray)
+	case hostAndPort.MatchString(cleaned):
+		return nil, fmt.Errorf("%w\nFor a daemon on the network, write -C https://%s", err, cleaned)
 	case cleaned == p.dir || cleaned == "":
 		return nil, err
 	}
