@@ -165,3 +165,19 @@ func TestLimitedTokenMakesThreadsOnlyWithItsOwnLabels(t *testing.T) {
 	}
 	o.expect(caller{token: "ann"}, "DELETE /v1/threads/ann-1", "", 200, "")
 }
+
+func TestStatusAndMetricsDoNotGrowWithTheThreads(t *testing.T) {
+	o := serveTCP(t, serveThreads(t), ListenConfig{}, "admin")
+	shapeAfter := func(threads ...string) (shape string) {
+		for _, id := range threads {
+			o.expect(caller{"admin", id, "user=" + id}, "PUT /v1/files?path=/memories/a", "x", 200, "")
+		}
+		for _, request := range []string{"GET /v1/status", "GET /metrics"} {
+			shape += regexp.MustCompile(`\d[\d.e+-]*`).ReplaceAllString(o.expect(caller{token: "admin"}, request, "", 200, ""), "N")
+		}
+		return shape
+	}
+	if few, more := shapeAfter("a"), shapeAfter("b", "c", "d"); few != more {
+		t.Errorf("one thread:\n%s\nfour:\n%s", few, more)
+	}
+}
