@@ -191,7 +191,7 @@ func (c *child) Open(ctx context.Context) (backends.Backend, error) {
 	}
 	top := w.backend
 	if w.fuse != nil {
-		w.backend = shown{Backend: top, branch: c.branch, parent: parent}
+		w.backend = shown{Backend: top, branch: c.branch, parent: parent, routes: w.routes}
 	}
 	c.furnisher.opened(w, nil)
 	w.tools = w.newTools()

@@ -104,14 +104,12 @@ func (h *Host) assemble(ctx context.Context) error {
 	w := h.base
 	graft := tree.NewGraft(newThreadsDir(h), tree.ThreadIDs)
 	w.children = &children{parent: w, graft: graft, pool: lazy.NewPool(h.budgets.open, h.budgets.idle), dir: backends.Root, path: "/"}
-	w.backend = hostTree{graft}
-	if w.policy != nil {
-		w.backend = guardedHostTree{hostTree{graft}}
-	}
+	top := hostTree{graft, h.templates}
+	w.backend = top
 	if err := h.checkStores(ctx); err != nil {
 		return err
 	}
-	if err := h.prepareExec(ctx); err != nil {
+	if err := h.prepareWrappers(ctx, top); err != nil {
 		return err
 	}
 	records, damaged, err := h.records.Load()
@@ -129,17 +127,25 @@ func (h *Host) assemble(ctx context.Context) error {
 	return nil
 }
 
-// prepareExec starts a sandbox over no files, whose view of this machine each
-// thread's then borrows.
-func (h *Host) prepareExec(ctx context.Context) error {
-	if h.base.config.Exec.Mode != modeSandbox {
-		return nil
-	}
+// prepareWrappers puts the rules and the sandbox over a workspace with no files.
+// The first tells what the mount must ask of threads' rules, and the second has
+// the view of this machine that their sandboxes borrow.
+func (h *Host) prepareWrappers(ctx context.Context, top hostTree) error {
+	w := h.base
 	empty, err := router.New(router.Route{Match: "/", Backend: memory.New(memory.Options{})})
 	if err != nil {
 		return err
 	}
-	_, err = h.base.wrapExec(ctx, empty)
+	guarded, err := w.wrapPolicy(ctx, empty)
+	if err != nil {
+		return err
+	}
+	if guard, ok := backends.As[tree.LookupGuard](guarded); ok && !guard.LookupDecides() {
+		w.backend = guardedHostTree{top}
+	}
+	if w.config.Exec.Mode == modeSandbox {
+		_, err = w.wrapExec(ctx, guarded)
+	}
 	return err
 }
 
@@ -150,9 +156,15 @@ func (h *Host) end() error {
 	stopUpkeep := h.stopUpkeep
 	h.mu.Unlock()
 	stopUpkeep()
+	threads := h.allThreads()
+	for _, t := range threads {
+		t.life.Lock() // waits for a creation or a deletion
+		t.gone = true
+		t.life.Unlock()
+	}
 	err := h.base.children.end()
 	lost := map[string]Discarded{}
-	for _, t := range h.allThreads() {
+	for _, t := range threads {
 		for match, store := range t.takeMemory() {
 			d := discardedOf(match, store)
 			lost[match] = Discarded{match, lost[match].Entries + d.Entries, lost[match].Bytes + d.Bytes}
@@ -212,21 +224,29 @@ func (d threadsDir) List(context.Context, backends.ID) ([]backends.Entry, error)
 func (d threadsDir) Close() error { return d.host.end() }
 
 // hostTree is the directory of threads with their workspaces.
-type hostTree struct{ *tree.Graft }
+type hostTree struct {
+	*tree.Graft
+	templates []template
+}
 
-// Locate names a route the same in every thread. The mount keeps a queue of
-// changes for each route, so a tool's wait for its own also covers the other
-// threads that share the store, and the queues do not grow with the threads.
+// Locate gives a shared route the same name in every thread. The mount keeps a
+// queue of changes for each name, so a tool's wait for its own change then also
+// covers the other threads that show it.
 func (t hostTree) Locate(id backends.ID) backends.Place {
 	place := t.Graft.Locate(id)
 	if id == backends.Root {
 		place.Info.Remote = false
 	}
-	_, route, _ := strings.Cut(strings.TrimPrefix(place.Route, "/"), "/")
-	place.Route = "/" + route
+	_, match, _ := strings.Cut(strings.TrimPrefix(place.Route, "/"), "/")
+	for i := range t.templates {
+		if route := &t.templates[i]; !route.isOwn() && strings.TrimPrefix(route.Match, "/") == match {
+			place.Route = "shared " + route.Match
+		}
+	}
 	return place
 }
 
+// guardedHostTree has the mount ask the rules at each open.
 type guardedHostTree struct{ hostTree }
 
 func (t guardedHostTree) Access(ctx context.Context, id backends.ID, read, write bool) error {

@@ -174,6 +174,10 @@ func (h *Host) checkPathsApart() error {
 	if h.base.mounted {
 		places = append(places, place{c.Dir, "the mountpoint"})
 	}
+	for _, secret := range c.Secrets {
+		path, _ := state.Canonical(secret) // what cannot be resolved cannot be read
+		places = append(places, place{cmp.Or(path, secret), "a secret"})
+	}
 	for _, t := range h.templates {
 		if t.kind.target != pathTarget || t.spec.Target == defaultResults(c) {
 			continue

@@ -7,10 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/remote"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
 )
@@ -23,6 +25,9 @@ func (h *Host) Delete(ctx context.Context, id string) error {
 	t, err := h.find(id)
 	if err != nil {
 		return err
+	}
+	if h.base.config.ReadOnly {
+		return backends.Errorf(syscall.EROFS, "the mount is read-only: mount it for writing to delete a thread")
 	}
 	t.life.Lock()
 	defer t.life.Unlock()
@@ -72,8 +77,7 @@ func (t *thread) ownTemplates() []template {
 		for _, name := range route.names {
 			complete = complete && values[name] != ""
 		}
-		readOnly, _ := route.spec.Bool("ro") // the start has checked it
-		if complete && route.isOwn() && !route.isMemory() && !readOnly {
+		if complete && route.isOwn() && !route.isMemory() && !route.info.ReadOnly {
 			own = append(own, route)
 		}
 	}
@@ -89,13 +93,13 @@ func (t *thread) removeStores(ctx context.Context) error {
 		case route.kind.target == pathTarget:
 			err = t.removePath(route.spec.Target)
 		case !route.createsSandbox():
-			err = t.withStore(ctx, route, func(store backends.Backend) error { return empty(ctx, store) })
+			err = t.withStore(ctx, route, func(store backends.Backend) error { return route.empty(ctx, store) })
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return destroySandboxes(ctx, t.host.records.Dir(t.record.ID))
+	return destroyNotedSandboxes(ctx, t.host.records.Dir(t.record.ID))
 }
 
 // removePath removes what a template gives for the thread, if that is the
@@ -122,8 +126,11 @@ func (t *thread) withStore(ctx context.Context, route template, f func(backends.
 	return errors.Join(f(store), store.Close())
 }
 
-// empty removes all that a store holds.
-func empty(ctx context.Context, store backends.Backend) error {
+// empty removes all that one of the route's stores holds.
+func (t template) empty(ctx context.Context, store backends.Backend) error {
+	if dropper, ok := backends.As[remote.Dropper](store); ok && t.spec.Options["namespace"] != "" {
+		return dropper.Drop(ctx)
+	}
 	return tree.Dir(store, backends.Root, "/").EachChild(ctx, func(n tree.Node) error {
 		return tree.RemoveAll(ctx, store, backends.Root, filepath.Base(n.Path))
 	})
@@ -132,6 +139,9 @@ func empty(ctx context.Context, store backends.Backend) error {
 // startUpkeep finishes the deletions that a crash cut short, and applies the age
 // limit. Without one, it then ends.
 func (h *Host) startUpkeep() {
+	if h.base.config.ReadOnly {
+		return
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	h.mu.Lock()
@@ -161,19 +171,18 @@ func (t *thread) upkeep(ctx context.Context) {
 	if t.gone || ctx.Err() != nil {
 		return
 	}
-	if t.child.Load() != nil && !t.isExpired() {
-		t.noteUse()
-		return
-	}
-	if t.child.Load() != nil {
+	halfDeleted := t.child.Load() == nil
+	if !halfDeleted && t.isExpired() {
 		if err := t.noteOutsideUse(ctx); err != nil {
 			t.fail("cannot tell whether a thread is still used", err)
 			return
 		}
 	}
-	if t.child.Load() == nil || t.isExpired() {
+	if halfDeleted || t.isExpired() {
 		_ = t.delete(ctx) // logged, and tried again the next time
+		return
 	}
+	t.noteUse()
 }
 
 func (t *thread) isExpired() bool {
@@ -201,5 +210,3 @@ func (t *thread) noteOutsideUse(ctx context.Context) error {
 	}
 	return nil
 }
-
-func destroySandboxes(context.Context, string) error { return nil }

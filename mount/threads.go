@@ -65,7 +65,7 @@ type thread struct {
 
 	// life is held to create or delete the thread, and guards gone.
 	life sync.Mutex
-	gone bool
+	gone bool // deleted, or ended with the host
 
 	// The rest outlasts each opening, and belongs to whoever opens or closes it.
 	quota  tree.Quota

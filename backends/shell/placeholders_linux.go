@@ -43,11 +43,8 @@ func newPlaceholders(inner backends.Backend, points []point) (*placeholders, err
 	if _, ok := backends.As[backends.Locator](inner); !ok {
 		return nil, errors.New("it needs to know paths: wrap the backend in a router first")
 	}
-	p := &placeholders{Graft: tree.NewGraft(inner, tree.PlaceholderIDs), store: inner, byPath: map[string]*placeholder{}, names: map[string]bool{}}
+	p := &placeholders{Graft: tree.NewGraft(inner, tree.PlaceholderIDs), store: tree.Innermost(inner), byPath: map[string]*placeholder{}, names: map[string]bool{}}
 	p.Reserved = p.reserved
-	for w, ok := inner.(backends.Wrapper); ok; w, ok = p.store.(backends.Wrapper) {
-		p.store = w.Unwrap()
-	}
 	for _, pt := range points {
 		p.add(pt, false)
 	}

@@ -13,6 +13,17 @@ type wrapper struct{ backends.Backend }
 
 func (w wrapper) Unwrap() backends.Backend { return w.Backend }
 
+// Innermost returns the backend below all wrappers, which in a workspace is the router.
+func Innermost(b backends.Backend) backends.Backend {
+	for {
+		w, ok := b.(backends.Wrapper)
+		if !ok {
+			return b
+		}
+		b = w.Unwrap()
+	}
+}
+
 type readOnly struct {
 	wrapper
 	immutable
