@@ -29,7 +29,7 @@ func TestIdleThreadsAreClosed(t *testing.T) {
 	harness.Sh(t, d.Base, "echo late >disk/a/late").OK(t)
 	equal(t, "the files", d.Sh("cat a/disk/late a/bolt/file a/note"), "late\nstored\nsecond")
 	d.awaitOpen(0)
-	contains(t, d.Run("unmount", "--json").OK(t), `"entries": 1`)
+	contains(t, d.Run("unmount", "--json").OK(t), `"entries":1,`)
 	d.AwaitExit()
 }
 
