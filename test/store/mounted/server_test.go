@@ -1,0 +1,78 @@
+//go:build linux
+
+package mounted_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/deepmount/deepmount/internal/testkit/pathtest"
+	"github.com/deepmount/deepmount/test/internal/harness"
+)
+
+func TestAuthorizationIsSentAndNeverShown(t *testing.T) {
+	t.Parallel()
+	const token = "t0ken-7f3a"
+	var revoked atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if given := r.Header.Get("Authorization"); given != "Bearer "+token || revoked.Load() {
+			http.Error(w, "unknown token "+strings.TrimPrefix(given, "Bearer "), http.StatusUnauthorized)
+			return
+		}
+		_, _ = io.WriteString(w, `{"items": []}`)
+	}))
+	t.Cleanup(server.Close)
+	for option, env := range map[string][]string{
+		"&authorization=Bearer%20" + token: nil,
+		"":                                 {"DEEPMOUNT_LANGGRAPH_AUTHORIZATION=Bearer " + token},
+	} {
+		revoked.Store(false)
+		w := harness.New(t, "-r", "/db/=langgraph:"+server.URL+"?namespace=n&api-key"+option)
+		w.Env = env
+		w.Start()
+		revoked.Store(true)
+		status := func() string { return harness.Run(t, w.Base, "status", "--json", w.Dir).Stdout }
+		pathtest.Eventually(t, "the refusal in the status", true, func() bool { return strings.Contains(status(), "unknown token") })
+		shown := status() + harness.Sh(t, w.Base, fmt.Sprintf("cat /proc/%d/cmdline", w.PID())).OK(t)
+		w.Unmount()
+		shown += harness.Sh(t, w.State, `find . -type f -exec cat {} +`).OK(t) + w.TryStart().Stderr
+		pathtest.Equal(t, "the token shows", strings.Contains(shown, token), false)
+	}
+}
+
+func TestCtrlCFreesAReaderOfAHungRoute(t *testing.T) {
+	t.Parallel()
+	var asked, answering atomic.Bool
+	const item = `{"namespace": ["n"], "key": "/f", "value": {"content": "text"}}`
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		query, _ := io.ReadAll(r.Body)
+		switch {
+		case strings.Contains(string(query), `["n"],"offset":0`):
+			_, _ = io.WriteString(w, `{"items": [`+item+`]}`)
+		case r.Method == http.MethodPost:
+			_, _ = io.WriteString(w, `{"items": []}`)
+		case answering.Load():
+			_, _ = io.WriteString(w, item)
+		default:
+			asked.Store(true)
+			<-r.Context().Done()
+		}
+	}))
+	t.Cleanup(server.Close)
+	w := harness.Mount(t, "-r", "/db/=langgraph:"+server.URL+"?namespace=n&api-key&timeout=1h")
+	reader := exec.Command("sh", "-c", `exec cat "$0"`, w.Path("db/f"))
+	harness.Check(t, reader.Start())
+	pathtest.Eventually(t, "the request that hangs", true, asked.Load)
+	pathtest.Equal(t, "another route", w.Sh("echo other >f; cat f"), "other\n")
+	harness.Check(t, reader.Process.Signal(syscall.SIGINT))
+	pathtest.Equal(t, "the reader's end", fmt.Sprint(reader.Wait()), "signal: interrupt")
+	answering.Store(true)
+	pathtest.Equal(t, "the file", w.Sh("cat db/f"), "text")
+}
