@@ -18,6 +18,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/host/process"
 	"github.com/deepmount/deepmount/internal/host/project"
+	"github.com/deepmount/deepmount/internal/host/proxy"
 )
 
 // initScript is process 1 of a sandbox, with which all others end. Its stderr
@@ -43,6 +44,7 @@ type sandbox struct {
 	etc     *etc
 	devices devices
 	user    identity
+	hosts   proxy.Rules
 	// borrowed is true if the scratch directory is another sandbox's.
 	borrowed bool
 }
@@ -54,6 +56,7 @@ type sandbox struct {
 // directories on which the host's are mounted. inner must be or wrap a
 // [backends.Locator]. If a sandbox cannot start here, the error says why.
 func NewSandbox(inner backends.Backend, opts SandboxOptions) (Backend, error) {
+	opts.Network = opts.Network && len(opts.AllowHosts) == 0
 	s := &sandbox{runner: newRunner(), opts: opts, user: sandboxUser()}
 	if err := s.prepare(inner); err != nil {
 		return nil, fmt.Errorf("the sandbox cannot start: %w", errors.Join(err, s.clean()))
@@ -69,6 +72,10 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 		return errors.New("it needs a scratch directory")
 	}
 	if err := checkEnv(s.opts.Env); err != nil {
+		return err
+	}
+	s.hosts, err = proxy.ParseRules(s.opts.AllowHosts)
+	if err != nil {
 		return err
 	}
 	s.program, err = process.FindBubblewrap()
@@ -145,11 +152,16 @@ func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) 
 	if err := s.collision(ctx); err != nil {
 		return 0, fmt.Errorf("the sandbox cannot start: %w", err)
 	}
+	g, err := s.openGateway()
+	if err != nil {
+		return 0, err
+	}
+	defer g.close(c.Stderr)
 	st, err := openStreams(c)
 	if err != nil {
 		return 0, err
 	}
-	code, err := s.run(ctx, b, c, st)
+	code, err := s.run(ctx, b, c, st, g)
 	st.close()
 	if over, ok := errors.AsType[overLimit](err); ok {
 		if c.Stderr != nil {
@@ -160,8 +172,8 @@ func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) 
 	return code, err
 }
 
-func (s *sandbox) run(ctx context.Context, b *batch, c backends.Command, st *streams) (int, error) {
-	l, err := s.launch(ctx, b, c, st)
+func (s *sandbox) run(ctx context.Context, b *batch, c backends.Command, st *streams, g *gateway) (int, error) {
+	l, err := s.launch(ctx, b, c, st, g)
 	if err != nil {
 		return 0, err
 	}
@@ -201,7 +213,7 @@ func awaitStatus(l *leader) int {
 	return exitCode(l.cmd.ProcessState.Sys().(syscall.WaitStatus))
 }
 
-func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *streams) (*leader, error) {
+func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *streams, g *gateway) (*leader, error) {
 	options, err := s.options(ctx, c)
 	if err != nil {
 		return nil, err
@@ -219,7 +231,7 @@ func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *
 	}
 	defer filter.Close()
 
-	script := initScript
+	script := g.script + initScript
 	switch {
 	case c.Stdin == nil:
 		script = "exec </dev/null; " + script
@@ -231,7 +243,7 @@ func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *
 		return &exec.Cmd{
 			Path: s.program.Path, Env: []string{},
 			Args:  slices.Concat([]string{"bwrap", "--args", argsFD, "/bin/sh", "-c", script, "init"}, shellArgs(c)),
-			Stdin: st.stdin, Stdout: st.stdout, Stderr: control, ExtraFiles: []*os.File{st.stderr, args, filter},
+			Stdin: st.stdin, Stdout: st.stdout, Stderr: control, ExtraFiles: append([]*os.File{st.stderr, args, filter}, g.files...),
 		}
 	})
 }
@@ -298,7 +310,7 @@ func (s *sandbox) options(ctx context.Context, c backends.Command) ([]string, er
 	}
 	home, temp := s.ownDirs(ctx)
 	base := []string{"PATH=" + s.view.path, "HOME=" + home, "TMPDIR=" + temp, "USER=" + s.user.name}
-	for _, pair := range environ(c, append(base, s.opts.Env...)) {
+	for _, pair := range environ(c, slices.Concat(base, s.opts.Env, proxyEnv(s.hosts))) {
 		name, value, _ := strings.Cut(pair, "=")
 		args = append(args, "--setenv", name, value)
 	}

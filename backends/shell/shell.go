@@ -6,6 +6,8 @@
 package shell
 
 import (
+	"log/slog"
+
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/host/project"
 )
@@ -36,6 +38,13 @@ type SandboxOptions struct {
 	Scratch string
 	// Network shares the host's network. Without it there is only a private loopback.
 	Network bool
+	// AllowHosts, unless it is empty, takes the place of Network: commands reach those
+	// hosts and no others, through a proxy. Each is HOST[:PORT], where HOST is a name,
+	// *.DOMAIN, *, an address or a range of them. An address that is not public must be
+	// listed itself, also if a listed name leads to it.
+	AllowHosts []string
+	// Log, if set, is told of the connections that are refused.
+	Log *slog.Logger
 	// Paths are host paths to show read-only, beside the system directories.
 	Paths []string
 	// Hide, if set, is asked before each command for host paths, without

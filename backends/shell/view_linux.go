@@ -53,7 +53,7 @@ func newView(opts SandboxOptions) (*view, error) {
 	if v.hide == nil {
 		v.hide = func() []string { return nil }
 	}
-	for _, p := range systemPaths(opts.Network) {
+	for _, p := range systemPaths(opts.Network || len(opts.AllowHosts) > 0) {
 		if target, err := os.Readlink(p); err == nil && filepath.Dir(p) == "/" && tree.Within(filepath.Join("/", target), "/usr") {
 			v.links = append(v.links, point{path: p, typ: backends.TypeSymlink, target: target})
 		} else if err := v.show(p, readOnly); err != nil && !errors.Is(err, fs.ErrNotExist) {
