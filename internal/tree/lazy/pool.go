@@ -36,7 +36,7 @@ type Source interface {
 }
 
 // Pool bounds how many of its trees are open. It starts to close the least
-// recently used at three quarters of the bound, so that an opener seldom waits.
+// recently used at half of the bound, so that an opener seldom waits.
 type Pool struct {
 	limit int
 	idle  time.Duration
@@ -234,7 +234,7 @@ func (t *Tree) close() (err error) {
 }
 
 // surplus is how many trees should be closed to make room.
-func (p *Pool) surplus() int { return len(p.active) - p.leaving - p.limit*3/4 }
+func (p *Pool) surplus() int { return len(p.active) - p.leaving - p.limit/2 }
 
 // sweep starts to close what is idle or surplus, and sets the time of the next sweep.
 func (p *Pool) sweep() {
