@@ -201,8 +201,8 @@ func (c *child) Open(ctx context.Context) (backends.Backend, error) {
 
 // Drain stores what is pending, and has the kernel forget the workspace. It
 // would keep its nodes, and the names that it found missing, for ever.
-func (c *child) Drain() error {
-	if err := c.tree.Sync(context.Background(), backends.All); err != nil {
+func (c *child) Drain(ctx context.Context) error {
+	if err := c.tree.Sync(ctx, backends.All); err != nil {
 		return err
 	}
 	held := c.branch.Referenced()
@@ -214,7 +214,7 @@ func (c *child) Drain() error {
 	}
 	c.announce(backends.Removed)
 	// The kernel's FORGETs follow. What an open file or a watcher holds, it keeps.
-	for pause := 100 * time.Microsecond; pause < 500*time.Millisecond; pause *= 2 {
+	for pause := 100 * time.Microsecond; pause < 500*time.Millisecond && ctx.Err() == nil; pause *= 2 {
 		left := c.branch.Referenced()
 		if left == 0 {
 			return nil
@@ -222,7 +222,10 @@ func (c *child) Drain() error {
 		if left < held {
 			held, pause = left, time.Millisecond
 		}
-		time.Sleep(pause)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
 	}
 	return errReferenced
 }

@@ -19,7 +19,7 @@ func (source) Open(context.Context) (backends.Backend, error) {
 }
 func (source) Close() error { return nil }
 
-func (s source) Drain() error {
+func (s source) Drain(context.Context) error {
 	select {
 	case err := <-s.unstored:
 		return err

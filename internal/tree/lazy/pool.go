@@ -15,6 +15,8 @@ import (
 const (
 	// patience is how long a call waits for room in a full pool.
 	patience = 30 * time.Second
+	// minRest keeps a tree from being closed between two calls of one process.
+	minRest = 10 * time.Millisecond
 	// retryPause spares a tree that could not be closed the next few attempts.
 	retryPause = 2 * time.Second
 )
@@ -30,8 +32,9 @@ var (
 type Source interface {
 	Open(ctx context.Context) (backends.Backend, error)
 	// Drain prepares to close: it stores what is pending, and has caches give
-	// their references back. If it fails, the tree stays open.
-	Drain() error
+	// their references back. If it fails, the tree stays open. ctx ends when the
+	// tree is wanted again.
+	Drain(ctx context.Context) error
 	Close() error
 }
 
@@ -90,6 +93,9 @@ func (t *Tree) use(ctx context.Context, duringDrain bool) (backends.Backend, err
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t.uses++
+	if t.state == draining {
+		t.stopDrain()
+	}
 	usable := func() bool { return t.state == open || t.state == draining && duringDrain }
 	if usable() {
 		return t.backend, nil
@@ -249,14 +255,16 @@ func (p *Pool) sweep() {
 	for _, t := range unused {
 		wait := max(t.used.Add(p.idle).Sub(now), t.refused.Add(p.idle).Sub(now))
 		if p.surplus() > 0 {
-			wait = min(wait, t.refused.Add(retryPause).Sub(now))
+			wait = min(wait, max(t.used.Add(minRest).Sub(now), t.refused.Add(retryPause).Sub(now)))
 		}
 		if wait > 0 {
 			next = min(next, wait)
 			continue
 		}
+		ctx, cancel := context.WithCancel(context.Background())
+		t.stopDrain = cancel
 		t.set(draining)
-		go t.retire(t.used)
+		go t.retire(ctx)
 	}
 	if p.timer != nil {
 		p.timer.Stop()
@@ -272,13 +280,17 @@ func (p *Pool) sweep() {
 
 // retire closes a draining tree, unless it is wanted again or still referenced.
 // It takes the pool's lock itself.
-func (t *Tree) retire(lastUsed time.Time) {
-	err := t.source.Drain()
+func (t *Tree) retire(ctx context.Context) {
+	err := t.source.Drain(ctx)
 	p := t.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err != nil || t.uses > 0 || !t.used.Equal(lastUsed) || t.refs.Load() > 0 {
-		t.refused = time.Now()
+	wanted := ctx.Err() != nil
+	t.stopDrain()
+	if wanted || err != nil || t.refs.Load() > 0 {
+		if !wanted {
+			t.refused = time.Now()
+		}
 		t.set(open)
 		p.sweep()
 		return

@@ -26,11 +26,12 @@ type Tree struct {
 	peeks sync.WaitGroup
 
 	// The rest is guarded by the pool's lock.
-	state   state
-	backend backends.Backend
-	uses    int
-	used    time.Time
-	refused time.Time // when it last could not be closed
+	state     state
+	backend   backends.Backend
+	uses      int
+	used      time.Time
+	refused   time.Time // when it last could not be closed
+	stopDrain context.CancelFunc
 }
 
 var (
