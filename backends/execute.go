@@ -18,8 +18,10 @@ type Executor interface {
 
 // Command is a shell command to run.
 type Command struct {
-	// Script is given to sh -c. If it is empty, a shell reads from Stdin.
+	// Script is given to the shell's -c. If it is empty, the shell reads from Stdin.
 	Script string
+	// Shell is that shell's path. By default it is bash where there is one, or else sh.
+	Shell string
 	// Dir is the workspace path to start in; empty is the executor's default.
 	Dir string
 	// Env holds NAME=VALUE pairs to add to the executor's environment.

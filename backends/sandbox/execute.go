@@ -41,7 +41,7 @@ func (b *backend) Execute(ctx context.Context, c backends.Command) (int, error) 
 		return 0, backends.Errorf(syscall.ENOTSUP, "a remote sandbox takes no standard input; put it in a file on the route")
 	}
 	c.Dir = cmp.Or(c.Dir, b.path)
-	for _, text := range append([]string{c.Script, c.Dir}, c.Env...) {
+	for _, text := range append([]string{c.Script, c.Dir, c.Shell}, c.Env...) {
 		if strings.ContainsRune(text, 0) {
 			return 0, backends.Errorf(syscall.EINVAL, "a command, its directory and its environment cannot hold a NUL byte")
 		}
@@ -177,7 +177,7 @@ func (j *job) start(ctx context.Context) progress {
 	defer cancel()
 	once := func(ctx context.Context, send func() error) error { return persist(ctx, never, send) }
 	ticks := itoa(int64((limit+time.Second)/tick) + 1)
-	return j.report(ctx, once, [2]int64{}, "run", append([]string{ticks, j.Dir, j.Script}, j.Env...)...)
+	return j.report(ctx, once, [2]int64{}, "run", append([]string{ticks, j.Dir, j.Shell, j.Script}, j.Env...)...)
 }
 
 func (j *job) run(ctx context.Context) (int, error) {

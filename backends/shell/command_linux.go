@@ -2,6 +2,7 @@ package shell
 
 import (
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -58,21 +59,32 @@ func terminal(c backends.Command) *os.File {
 
 // shellArgs returns the program that runs a command, and its arguments.
 func shellArgs(c backends.Command) []string {
+	shell := c.Shell
+	if shell == "" {
+		shell = defaultShell()
+	}
+	args := []string{shell}
+	if path.Base(shell) == "bash" {
+		args = append(args, "--norc") // a person too wants the agent's view, and not their own profile
+	}
 	switch {
 	case len(c.Script) > maxArg:
-		args := []string{"/bin/sh", "-c", `IFS=; eval "unset IFS; set --; $*"`, "/bin/sh"}
+		args = append(args, "-c", `IFS=; eval "unset IFS; set --; $*"`, shell)
 		for part := range slices.Chunk([]byte(c.Script), maxArg) {
 			args = append(args, string(part))
 		}
-		return args
 	case c.Script != "":
-		return []string{"/bin/sh", "-c", "--", c.Script}
+		args = append(args, "-c", "--", c.Script)
 	}
-	// A person wants line editing, but the agent's view and not their own profile.
-	if _, err := os.Stat("/bin/bash"); err == nil && terminal(c) != nil {
-		return []string{"/bin/bash", "--norc"}
+	return args
+}
+
+// defaultShell prefers bash, which is what models write for.
+func defaultShell() string {
+	if _, err := os.Stat("/bin/bash"); err == nil {
+		return "/bin/bash"
 	}
-	return []string{"/bin/sh"}
+	return "/bin/sh"
 }
 
 // environ returns a command's environment, in which a later entry wins.

@@ -21,7 +21,7 @@ type host struct {
 	env        []string
 }
 
-// NewHost returns inner with an executor that runs /bin/sh on the host, in the
+// NewHost returns inner with an executor that runs a shell on the host, in the
 // mount. It isolates nothing. A process that a command leaves in the background
 // lives until Stop, or until this process ends.
 //

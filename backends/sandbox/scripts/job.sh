@@ -40,10 +40,10 @@ guard() {
 	kill "$keeper1" "$keeper2"
 }
 
-# run TICKS DIR SCRIPT [NAME=VALUE...]
+# run TICKS DIR SHELL SCRIPT [NAME=VALUE...]
 run() (
-	limit=$1 dir=$2 script=$3
-	shift 3
+	limit=$1 dir=$2 shell=${3:-$(command -v bash || echo /bin/sh)} script=$4
+	shift 4
 	mkdir -pm 700 "$scratch" && mkdir "$job" || exit
 	echo $$ >"$job/runner"
 	cd "$dir" 2>/dev/null || {
@@ -59,7 +59,7 @@ run() (
 	guard "$limit" &
 	(
 		exec $(command -v setsid) sh -c 'echo $$ >"$0" && exec env "$@"' "$job/pid" \
-			"$@" "DEEPMOUNT_JOB=${job##*/}" /bin/sh -c "$script"
+			"$@" "DEEPMOUNT_JOB=${job##*/}" "$shell" -c "$script"
 	) >"$job/pipe1" 2>"$job/pipe2"
 	echo $? >"$job/exit"
 	wait $keeper1 $keeper2
