@@ -14,7 +14,8 @@ import (
 // Policy holds the permission rules.
 type Policy struct {
 	// Rules are like "deny read,write:/secrets/**" or "allow read:/docs/**". The
-	// first that matches decides.
+	// first that matches decides. One that starts with "ask" denies all but the
+	// API's calls that a person has approved.
 	Rules []string `toml:"rules"`
 	// Default decides where no rule does. It is "allow", if empty, or "deny".
 	Default string `toml:"default"`
@@ -32,13 +33,14 @@ func (p Policy) compile() (*policy.Policy, error) {
 			return nil, fmt.Errorf("policy rule: %w", err)
 		}
 		verb, rest, _ := strings.Cut(text, " ")
-		if verb != "allow" && verb != "deny" {
-			return nil, fmt.Errorf(`rule %q must start with allow or deny: write it like "deny read,write:/secrets/**"`, text)
+		if verb != "allow" && verb != "deny" && verb != "ask" {
+			return nil, fmt.Errorf(`rule %q must start with allow or deny, or with ask: write it like "deny read,write:/secrets/**"`, text)
 		}
 		rule, err := policy.ParseRule(verb == "allow", rest)
 		if err != nil {
 			return nil, err
 		}
+		rule.Ask = verb == "ask"
 		rules[i] = rule
 	}
 	return policy.Compile(rules, p.Default == "deny")

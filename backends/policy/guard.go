@@ -32,7 +32,9 @@ type guard struct {
 	opts    Options
 	// locks keeps a path's meaning fixed from a check to the change it permits.
 	// Without it, a file could be made in a directory just found fit to move.
-	locks tree.PathLocks
+	locks *tree.PathLocks
+	// approved is the guard for approved calls, if a rule asks.
+	approved *guard
 }
 
 var (
@@ -57,7 +59,12 @@ func New(inner backends.Backend, p *Policy, opts Options) (backends.Backend, err
 	if opts.Alias == nil {
 		opts.Alias = func(path string) string { return path }
 	}
-	return &guard{Backend: inner, policy: p, locator: locator, opts: opts}, nil
+	g := &guard{Backend: inner, policy: p, locator: locator, opts: opts, locks: new(tree.PathLocks)}
+	if p.approved != nil {
+		approved := *g
+		approved.policy, g.approved = p.approved, &approved
+	}
+	return g, nil
 }
 
 func (g *guard) Unwrap() backends.Backend { return g.Backend }
@@ -111,6 +118,9 @@ func (g *guard) check(ctx context.Context, op Op, id backends.ID) error {
 
 // deny refuses a call on a path that the rules do not allow.
 func (g *guard) deny(ctx context.Context, op Op, path string) error {
+	if g.approvalOpens(op, path) {
+		return g.ask(ctx, op, path)
+	}
 	why := "no rule allows it, and the default policy is deny"
 	if rule := g.policy.decider(op, g.opts.Alias(path)); rule != nil {
 		why = fmt.Sprintf("the rule %q forbids it", rule.Rule)
@@ -126,6 +136,7 @@ func (g *guard) refuse(ctx context.Context, op Op, path, why string) error {
 }
 
 func (g *guard) Access(ctx context.Context, id backends.ID, read, write bool) error {
+	g = g.as(ctx)
 	if write {
 		if err := g.check(ctx, Write, id); err != nil {
 			return err
@@ -141,14 +152,15 @@ func (g *guard) Access(ctx context.Context, id backends.ID, read, write bool) er
 	return g.check(ctx, Read, id)
 }
 
-// LookupDecides holds if no rule tells reading from writing.
+// LookupDecides holds if no rule tells reading from writing, or one caller from another.
 func (g *guard) LookupDecides() bool {
-	return !slices.ContainsFunc(g.policy.rules, func(rule compiled) bool { return rule.Ops != Read|Write })
+	return !slices.ContainsFunc(g.policy.rules, func(rule compiled) bool { return rule.Ops != Read|Write || rule.Ask })
 }
 
 // AccessBelow fails with EACCES if a directory or anything in it is unlisted or
 // may not be written, so that a recursive delete can refuse before it starts.
 func (g *guard) AccessBelow(ctx context.Context, dir backends.ID) error {
+	g = g.as(ctx)
 	if err := g.check(ctx, Write, dir); err != nil {
 		return err
 	}
@@ -159,7 +171,12 @@ func (g *guard) AccessBelow(ctx context.Context, dir backends.ID) error {
 	top := paths[0]
 	return g.walk(ctx, dir, func(rel string, _ backends.ID, e backends.Entry) (bool, error) {
 		at := tree.Join(top, rel)
-		if !g.allows(Write, at) || !g.listed(at, e.Type) {
+		removable := func(g *guard) bool { return g.allows(Write, at) && g.listed(at, e.Type) }
+		switch {
+		case removable(g):
+		case g.approved != nil && removable(g.approved):
+			return false, g.ask(ctx, Write, top)
+		default:
 			return false, g.refuse(ctx, Write, top, "the rules protect something in it")
 		}
 		return !g.allowsTree(Write, at) || !g.allowsTree(Read, at), nil

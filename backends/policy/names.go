@@ -13,6 +13,7 @@ import (
 
 // Create also makes the directories on the way to what may be written.
 func (g *guard) Create(ctx context.Context, dir backends.ID, name string, n backends.Node) (backends.Attr, error) {
+	g = g.as(ctx)
 	content, release, err := tree.Receive(ctx, g.Backend, dir, name, n.Content)
 	if err != nil {
 		return backends.Attr{}, err
@@ -47,6 +48,7 @@ func (g *guard) mayPlace(ctx context.Context, at string, mode backends.Mode) err
 
 // Link gives a node only names that have the same rights as those it has.
 func (g *guard) Link(ctx context.Context, id, dir backends.ID, name string) (backends.Attr, error) {
+	g = g.as(ctx)
 	attr, err := g.Stat(ctx, id)
 	if err != nil {
 		return backends.Attr{}, err
@@ -88,6 +90,7 @@ func (g *guard) Rmdir(ctx context.Context, dir backends.ID, name string) error {
 }
 
 func (g *guard) remove(ctx context.Context, s slot, call func(context.Context, backends.ID, string) error) error {
+	g = g.as(ctx)
 	held, err := g.lock(ctx, s)
 	if err != nil {
 		return err
@@ -100,6 +103,7 @@ func (g *guard) remove(ctx context.Context, s slot, call func(context.Context, b
 }
 
 func (g *guard) Rename(ctx context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
+	g = g.as(ctx)
 	source, target := slot{dir, name}, slot{newDir, newName}
 	held, err := g.lock(ctx, source, target)
 	if err != nil {
@@ -148,7 +152,11 @@ func (g *guard) mayMove(ctx context.Context, s slot, from, to string) error {
 	return g.walk(ctx, attr.ID, func(rel string, dir backends.ID, e backends.Entry) (bool, error) {
 		old, moved := tree.Join(from, rel), tree.Join(to, rel)
 		ok, err := g.mayCarry(ctx, dir, e, old, moved)
-		if err == nil && !ok {
+		switch {
+		case err != nil || ok:
+		case g.approvalOpens(Write, old) || g.approvalOpens(Write, moved) || g.approvalOpens(Read, old):
+			err = g.ask(ctx, Write, from)
+		default:
 			// The path is left out, as it may be one that is not to be seen.
 			err = g.refuse(ctx, Write, from, "the rules forbid moving something in it to "+to)
 		}

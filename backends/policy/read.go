@@ -11,6 +11,7 @@ import (
 
 // Lookup finds what may be read or written, and the directories on the way there.
 func (g *guard) Lookup(ctx context.Context, dir backends.ID, name string) (backends.Attr, error) {
+	g = g.as(ctx)
 	path, err := g.entry(dir, name)
 	if err != nil {
 		return backends.Attr{}, err
@@ -19,6 +20,11 @@ func (g *guard) Lookup(ctx context.Context, dir backends.ID, name string) (backe
 		return g.Backend.Lookup(ctx, dir, name)
 	}
 	leads := g.leads(Read, path) || g.leads(Write, path)
+	for _, op := range []Op{Read, Write} {
+		if !leads && g.approvalOpens(op, path) {
+			return backends.Attr{}, g.ask(ctx, op, path)
+		}
+	}
 	if !leads && g.policy.decider(Read, g.opts.Alias(path)) != nil {
 		return backends.Attr{}, g.deny(ctx, Read, path)
 	}
@@ -45,24 +51,33 @@ func (g *guard) listing(ctx context.Context, dir backends.ID) (string, error) {
 }
 
 func (g *guard) List(ctx context.Context, dir backends.ID) ([]backends.Entry, error) {
+	g = g.as(ctx)
 	path, err := g.listing(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
 	entries, err := g.Backend.List(ctx, dir)
-	if g.allowsTree(Read, path) {
-		return entries, err
+	if err != nil {
+		return nil, err
 	}
-	return slices.DeleteFunc(entries, func(e backends.Entry) bool { return !g.listed(tree.Join(path, e.Name), e.Type) }), err
+	if g.allowsTree(Read, path) {
+		return entries, nil
+	}
+	if g.asksFirst(ctx) && slices.ContainsFunc(entries, func(e backends.Entry) bool { return g.withholds(tree.Join(path, e.Name), e.Type) }) {
+		return nil, g.ask(ctx, Read, path)
+	}
+	return slices.DeleteFunc(entries, func(e backends.Entry) bool { return !g.listed(tree.Join(path, e.Name), e.Type) }), nil
 }
 
 func (g *guard) Find(ctx context.Context, dir backends.ID, q backends.Query) ([]backends.Found, error) {
+	g = g.as(ctx)
 	path, err := g.listing(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
 	finder, ok := backends.As[backends.Finder](g.Backend)
-	if !ok {
+	// A Finder's answer depends on content, so asking because of it would give that away.
+	if !ok || g.asksFirst(ctx) && !g.allowsTree(Read, path) {
 		return nil, syscall.ENOTSUP
 	}
 	found, err := finder.Find(ctx, dir, q)
@@ -70,6 +85,7 @@ func (g *guard) Find(ctx context.Context, dir backends.ID, q backends.Query) ([]
 }
 
 func (g *guard) Readlink(ctx context.Context, id backends.ID) (string, error) {
+	g = g.as(ctx)
 	if err := g.check(ctx, Read, id); err != nil {
 		return "", err
 	}
@@ -77,6 +93,7 @@ func (g *guard) Readlink(ctx context.Context, id backends.ID) (string, error) {
 }
 
 func (g *guard) ReadAt(ctx context.Context, id backends.ID, p []byte, off int64) (int, error) {
+	g = g.as(ctx)
 	if err := g.check(ctx, Read, id); err != nil {
 		return 0, err
 	}
@@ -84,6 +101,7 @@ func (g *guard) ReadAt(ctx context.Context, id backends.ID, p []byte, off int64)
 }
 
 func (g *guard) NextData(ctx context.Context, id backends.ID, off int64) (start, end int64, err error) {
+	g = g.as(ctx)
 	if err := g.check(ctx, Read, id); err != nil {
 		return 0, 0, err
 	}
@@ -93,6 +111,7 @@ func (g *guard) NextData(ctx context.Context, id backends.ID, off int64) (start,
 // Xattrs shows none for a node that may not be read. That is no refusal, since
 // the kernel asks before each write, and ls for each entry.
 func (g *guard) Xattrs(ctx context.Context, id backends.ID) (map[string]string, error) {
+	g = g.as(ctx)
 	if !g.readable(id) {
 		_, err := g.paths(id)
 		return nil, err

@@ -33,6 +33,8 @@ type Rule struct {
 	Ops   Op
 	// Glob starts with "/" or "**". Its wildcards match dotfiles too.
 	Glob string
+	// Ask makes a rule that denies allow the API's calls that a person has approved.
+	Ask bool
 }
 
 // ParseRule reads OPS:GLOB, where OPS is read, write or read,write, or for
@@ -60,6 +62,9 @@ var opNames = map[string]Op{"read": Read, "r": Read, "write": Write, "w": Write,
 func (r Rule) String() string {
 	if r.Allow {
 		return fmt.Sprintf("allow %s:%s", r.Ops, r.Glob)
+	}
+	if r.Ask {
+		return fmt.Sprintf("ask %s:%s", r.Ops, r.Glob)
 	}
 	return fmt.Sprintf("deny %s:%s", r.Ops, r.Glob)
 }
@@ -115,6 +120,7 @@ func isList(glob string) bool {
 type Policy struct {
 	rules       []compiled
 	defaultDeny bool
+	approved    *Policy // with the rules that ask as rules that allow; nil if none asks
 }
 
 type compiled struct {
@@ -125,20 +131,30 @@ type compiled struct {
 // Compile checks the rules. A path that none of them matches is allowed, unless
 // defaultDeny is set. If nothing can be denied, the Policy is nil.
 func Compile(rules []Rule, defaultDeny bool) (*Policy, error) {
-	p := &Policy{defaultDeny: defaultDeny}
+	p, approved := &Policy{defaultDeny: defaultDeny}, &Policy{defaultDeny: defaultDeny}
 	denies := defaultDeny
 	for _, rule := range rules {
-		pattern, err := rule.compile()
-		if err != nil {
+		if err := p.add(rule); err != nil {
 			return nil, err
 		}
-		p.rules = append(p.rules, compiled{rule, pattern})
 		denies = denies || !rule.Allow
+		if rule.Ask {
+			rule.Allow, p.approved = true, approved
+		}
+		if err := approved.add(rule); err != nil {
+			return nil, err
+		}
 	}
 	if !denies {
 		return nil, nil
 	}
 	return p, nil
+}
+
+func (p *Policy) add(rule Rule) error {
+	pattern, err := rule.compile()
+	p.rules = append(p.rules, compiled{rule, pattern})
+	return err
 }
 
 // Allows reports whether all of ops are allowed on an absolute workspace path.

@@ -8,6 +8,7 @@ import (
 )
 
 func (g *guard) SetAttr(ctx context.Context, id backends.ID, u backends.Update) (backends.Attr, error) {
+	g = g.as(ctx)
 	if err := g.check(ctx, Write, id); err != nil {
 		return backends.Attr{}, err
 	}
@@ -15,6 +16,7 @@ func (g *guard) SetAttr(ctx context.Context, id backends.ID, u backends.Update) 
 }
 
 func (g *guard) WriteAt(ctx context.Context, id backends.ID, p []byte, off int64) (int, error) {
+	g = g.as(ctx)
 	if err := g.check(ctx, Write, id); err != nil {
 		return 0, err
 	}
@@ -22,6 +24,7 @@ func (g *guard) WriteAt(ctx context.Context, id backends.ID, p []byte, off int64
 }
 
 func (g *guard) Append(ctx context.Context, id backends.ID, p []byte) (int64, error) {
+	g = g.as(ctx)
 	if err := g.check(ctx, Write, id); err != nil {
 		return 0, err
 	}
@@ -29,6 +32,7 @@ func (g *guard) Append(ctx context.Context, id backends.ID, p []byte) (int64, er
 }
 
 func (g *guard) Replace(ctx context.Context, id backends.ID, content io.Reader, version uint64) (backends.Attr, error) {
+	g = g.as(ctx)
 	if err := g.check(ctx, Write, id); err != nil {
 		return backends.Attr{}, err
 	}
@@ -36,6 +40,7 @@ func (g *guard) Replace(ctx context.Context, id backends.ID, content io.Reader, 
 }
 
 func (g *guard) Allocate(ctx context.Context, id backends.ID, mode backends.AllocateMode, off, length int64) error {
+	g = g.as(ctx)
 	if err := g.check(ctx, Write, id); err != nil {
 		return err
 	}
@@ -43,6 +48,7 @@ func (g *guard) Allocate(ctx context.Context, id backends.ID, mode backends.Allo
 }
 
 func (g *guard) SetXattr(ctx context.Context, id backends.ID, name string, value []byte) error {
+	g = g.as(ctx)
 	if err := g.check(ctx, Write, id); err != nil {
 		return err
 	}

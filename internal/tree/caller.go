@@ -1,0 +1,32 @@
+package tree
+
+import (
+	"context"
+	"errors"
+)
+
+// Caller is what the layers need to know of who makes a call. The zero value
+// holds for the kernel, and so for every command.
+type Caller struct {
+	// PlainPaths marks an agent whose framework matches its own rules against a
+	// path as it is spelled, and can ask a person. It gets one name for each file.
+	PlainPaths bool
+	// Approved says that a person has agreed, so the call passes "ask" rules.
+	Approved bool
+}
+
+// ErrNeedsApproval is wrapped by a refusal that [Caller.Approved] would lift.
+var ErrNeedsApproval = errors.New("a person has to approve it")
+
+type callerKey struct{}
+
+// WithCaller returns a context whose calls are made by c.
+func WithCaller(ctx context.Context, c Caller) context.Context {
+	return context.WithValue(ctx, callerKey{}, c)
+}
+
+// CallerOf returns who makes a context's calls.
+func CallerOf(ctx context.Context) Caller {
+	c, _ := ctx.Value(callerKey{}).(Caller)
+	return c
+}
