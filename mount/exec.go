@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,6 +29,9 @@ type Exec struct {
 	// Timeout and MaxOutput are the tool's defaults; zero is 2 minutes and 100,000 bytes.
 	Timeout   Duration `toml:"timeout"`
 	MaxOutput Size     `toml:"max-output"`
+	// Shell is the absolute path of the shell that runs commands. By default it is
+	// bash where there is one, or else sh.
+	Shell string `toml:"shell"`
 	// Env adds to a command's environment: NAME=VALUE, or NAME for this process's value.
 	Env []string `toml:"env"`
 
@@ -94,6 +98,14 @@ func (w *Workspace) checkExec() error {
 		return errors.New("only a remote sandbox needs routes copied in: give its prefix to --exec, or drop --exec-copy")
 	case e.isLocal() && !w.mounted:
 		return fmt.Errorf("--exec %s runs commands in the mount, and serve has none: use deepmount mount, or a remote sandbox's prefix", e.Mode)
+	case e.Shell != "" && !filepath.IsAbs(e.Shell):
+		return fmt.Errorf("--exec-shell is %q: give an absolute path, such as /bin/sh", e.Shell)
+	case e.Shell != "" && e.isLocal():
+		_, err := exec.LookPath(e.Shell)
+		if err != nil {
+			return fmt.Errorf("--exec-shell is %q, which is no program on this machine: %w", e.Shell, errors.Unwrap(err))
+		}
+		return nil
 	case e.Mode == "" || e.isLocal():
 		return nil
 	}
@@ -183,7 +195,7 @@ func (r routeExecutor) Execute(ctx context.Context, c backends.Command) (int, er
 
 // grantExecute gives the tools their executor, once the workspace is mounted.
 func (w *Workspace) grantExecute(opts *tools.Options) {
-	opts.Executor = w.exec.executor
+	opts.Executor, opts.Shell = w.exec.executor, w.config.Exec.Shell
 	opts.ExecuteTimeout, opts.MaxOutputBytes = w.config.Exec.Timeout.Duration, int(w.config.Exec.MaxOutput)
 }
 

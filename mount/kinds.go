@@ -11,6 +11,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/format/text"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
 )
@@ -21,10 +22,10 @@ type kind struct {
 	// example is a whole SPEC, for messages.
 	example string
 	target  target
-	// options are those that it takes besides "ro". Of them, pathOptions name
+	// options are those that it takes besides "ro" and "encoding". Of them, pathOptions name
 	// files on this machine.
 	options, pathOptions []string
-	// open gets a SPEC with known options only, absolute paths, and no "ro".
+	// open gets a SPEC with known options only, absolute paths, and neither of those two.
 	open func(context.Context, spec.Spec, site) (backends.Backend, error)
 }
 
@@ -71,7 +72,10 @@ func parseSpec(text, base string) (kind, spec.Spec, error) {
 	case k.target == pathTarget:
 		s.Target = state.Resolve(base, s.Target)
 	}
-	known := append([]string{"ro"}, k.options...)
+	if _, err := encodingIn(s); err != nil {
+		return k, s, err
+	}
+	known := append([]string{"ro", "encoding"}, k.options...)
 	for _, key := range slices.Sorted(maps.Keys(s.Options)) {
 		if !slices.Contains(known, key) {
 			return k, s, fmt.Errorf("%s has no option %q. %s", k.name, key, format.Hint(key, known))
@@ -81,6 +85,14 @@ func parseSpec(text, base string) (kind, spec.Spec, error) {
 		}
 	}
 	return k, s, nil
+}
+
+// encodingIn returns the encoding that the tools take a route's text to be in.
+func encodingIn(s spec.Spec) (text.Encoding, error) {
+	if name, given := s.Options["encoding"]; given {
+		return text.Lookup(name)
+	}
+	return text.Encoding{}, nil
 }
 
 func kindOf(s spec.Spec) (kind, error) {
@@ -134,11 +146,16 @@ func openSpec(ctx context.Context, text string, at site) (backends.Backend, erro
 	if err != nil {
 		return nil, err
 	}
+	encoding, _ := encodingIn(s) // parseSpec has checked it
 	delete(s.Options, "ro")
+	delete(s.Options, "encoding")
 	at.readOnly = at.readOnly || ro
 	b, err := k.open(ctx, s, at)
-	if err != nil || !at.readOnly {
-		return b, err
+	if err != nil {
+		return nil, err
 	}
-	return tree.ReadOnly(b), nil
+	if at.readOnly {
+		b = tree.ReadOnly(b)
+	}
+	return tree.WithEncoding(b, encoding), nil
 }

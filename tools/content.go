@@ -117,7 +117,20 @@ func (t *Toolbox) open(ctx context.Context, n *node) (content io.Reader, done fu
 
 // plain reads a file with no regard for other writers.
 func (t *Toolbox) plain(ctx context.Context, attr backends.Attr) io.Reader {
-	return io.LimitReader(tree.NewReader(ctx, t.b, attr.ID), attr.Size)
+	return cancellable{ctx, io.LimitReader(tree.NewReader(ctx, t.b, attr.ID), attr.Size)}
+}
+
+// cancellable ends with its context, which a local store never looks at.
+type cancellable struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (c cancellable) Read(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.r.Read(p)
 }
 
 // longReader reads a file that takes more than one call.
@@ -132,9 +145,6 @@ type longReader struct {
 }
 
 func (r *longReader) Read(p []byte) (int, error) {
-	if err := r.ctx.Err(); err != nil {
-		return 0, err
-	}
 	n, err := r.rest.Read(p)
 	if r.shared || len(r.state.writer) > 0 || r.state.rewrites.Load() != r.rewrites {
 		now, err := r.b.Stat(r.ctx, r.attr.ID)

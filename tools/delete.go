@@ -2,6 +2,7 @@ package tools
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"syscall"
 
@@ -56,7 +57,7 @@ func (t *Toolbox) walk(ctx context.Context, top node, w tree.Walker) error {
 		if n.ID != 0 {
 			secret = t.checkRules(ctx, n, mayRead) != nil
 		}
-		if secret && n.Path != top.Path {
+		if secret && n.Path != top.Path && !errors.Is(err, tree.ErrNeedsApproval) {
 			dir, _ := tree.Split(n.Path)
 			return failAs(syscall.EACCES, "%s: permission denied: it holds entries that the permission rules protect", t.show(dir))
 		}

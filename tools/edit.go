@@ -3,7 +3,6 @@ package tools
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"strconv"
 	"strings"
 	"syscall"
@@ -27,6 +26,7 @@ type EditArgs struct {
 	OldString  string  `json:"old_string" jsonschema:"The exact text to replace, as read_file shows it, without line numbers."`
 	NewString  string  `json:"new_string" jsonschema:"The text to put in its place."`
 	ReplaceAll bool    `json:"replace_all,omitzero" jsonschema:"Replace every occurrence. Otherwise there has to be exactly one."`
+	Encoding   string  `json:"encoding,omitzero" jsonschema:"The file's encoding if it is not UTF-8, such as latin-1, gbk or shift_jis. It stays in that."`
 	Version    string  `json:"version,omitzero" jsonschema:"A version from read_file. The call fails if the file has changed since."`
 	Dialect    Dialect `json:"dialect,omitzero" jsonschema:"With js, a byte-for-byte match comes first, and an empty old_string fills an empty file."`
 }
@@ -63,6 +63,10 @@ func (t *Toolbox) edit(ctx context.Context, n node, args EditArgs, final bool) (
 	if err := t.checkFile(ctx, n, mayRead|mayWrite); err != nil {
 		return EditResult{}, err
 	}
+	encoding, err := t.encodingOf(args.Encoding, n.ID, "")
+	if err != nil {
+		return EditResult{}, err
+	}
 	unlock, err := t.lock(ctx, &n)
 	if err != nil {
 		return EditResult{}, err
@@ -78,7 +82,7 @@ func (t *Toolbox) edit(ctx context.Context, n node, args EditArgs, final bool) (
 	if args.Version != "" && args.Version != version(n.Attr, xxh3.Hash(data)) {
 		return EditResult{}, t.stale(n.Path)
 	}
-	data, count, err := substitute(data, args)
+	data, count, err := substitute(data, encoding.Of(data), args)
 	if err != nil {
 		// What was read may have been half of another writer's work.
 		if now, statErr := t.b.Stat(ctx, n.ID); !final && statErr == nil && now.Version != n.Version {
@@ -98,28 +102,33 @@ func tooLargeToEdit(path string) error {
 }
 
 // substitute returns a file's bytes after an edit, and the number of matches.
-func substitute(data []byte, args EditArgs) ([]byte, int, error) {
+func substitute(data []byte, encoding text.Encoding, args EditArgs) ([]byte, int, error) {
 	if args.OldString == "" {
 		if args.Dialect == JavaScript && len(data) == 0 {
-			return []byte(args.NewString), 1, nil
+			filled, err := encoding.Encode([]byte(args.NewString))
+			return filled, 1, unencodable(args.FilePath, err)
 		}
 		return nil, 0, fail(CodeInvalidArgument, "old_string cannot be empty: give the exact text to replace, or use write_file or append")
 	}
-	doc, ok := text.Parse(data)
-	if !ok {
-		return nil, 0, fail(CodeNotText, "%s: the file is neither UTF-8 nor UTF-16 text, and an edit could damage it; convert it first, as with iconv", args.FilePath)
+	doc, err := encoding.Parse(data)
+	if err != nil {
+		return nil, 0, notText(args.FilePath, err)
 	}
 	edit := doc.Find(args.OldString, args.NewString, args.Dialect == JavaScript)
 	switch {
 	case edit.Count == 0:
-		return nil, 0, fail(CodeNoMatch, "%s: old_string was not found in the file; %s", args.FilePath, missHint(doc, args))
+		return nil, 0, fail(CodeNoMatch, "%s: old_string was not found in the file; %s", args.FilePath, missHint(doc, args.OldString))
 	case edit.Count > 1 && !args.ReplaceAll:
 		return nil, 0, fail(CodeMultipleMatches, "%s: old_string has multiple matches: it appears %d times, on lines %s; add the text around the one you mean, or set replace_all",
 			args.FilePath, edit.Count, lineList(edit))
 	case len(data)+edit.Count*(len(args.NewString)-len(args.OldString)) > maxEdit:
 		return nil, 0, tooLargeToEdit(args.FilePath)
 	}
-	return edit.Apply(), edit.Count, nil
+	if err := encoding.CheckAddition(data, args.NewString); err != nil {
+		return nil, 0, notText(args.FilePath, err)
+	}
+	edited, err := edit.Apply()
+	return edited, edit.Count, unencodable(args.FilePath, err)
 }
 
 func lineList(edit *text.Edit) string {
@@ -131,15 +140,4 @@ func lineList(edit *text.Edit) string {
 		lines = append(lines, "and more")
 	}
 	return strings.Join(lines, ", ")
-}
-
-// missHint guesses why old_string does not match.
-func missHint(doc *text.Document, args EditArgs) string {
-	if trimmed, ok := strings.CutSuffix(args.OldString, "\n"); ok && trimmed != "" && doc.HasSuffix(trimmed) {
-		return "it ends with a newline, but the file does not, so leave that out"
-	}
-	if line := doc.FindLoosely(args.OldString); line > 0 {
-		return fmt.Sprintf("the text at line %d differs from it only in white space, so copy that exactly", line)
-	}
-	return "read the file again and copy the text exactly"
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Code says for programs what went wrong.
@@ -32,6 +33,7 @@ const (
 	CodeBusy             Code = "busy"
 	CodeUnsupported      Code = "unsupported"
 	CodeCancelled        Code = "cancelled"
+	CodeApprovalRequired Code = "approval_required"
 	CodeIO               Code = "io_error"
 )
 
@@ -80,6 +82,8 @@ func explain(err error, subject string) *Error {
 	switch {
 	case errors.Is(err, context.Canceled):
 		meaning = Error{Code: CodeCancelled, Message: "the call was cancelled"}
+	case errors.Is(err, tree.ErrNeedsApproval):
+		meaning = Error{Code: CodeApprovalRequired, Message: err.Error()}
 	case !known:
 		meaning = Error{Code: CodeIO, Message: err.Error()}
 	case err.Error() == errno.Error() || errno == syscall.ENOENT:

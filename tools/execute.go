@@ -5,28 +5,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/format/text"
 )
 
 const (
 	exitTimeout = 124
 	maxOutput   = 64 << 20
+	maxChanged  = 100
 	maxSettle   = 10 * time.Second
 	maxTimeout  = 365 * 24 * time.Hour
 )
 
 // ExecuteArgs are the arguments of execute.
 type ExecuteArgs struct {
-	Command        string   `json:"command" jsonschema:"The command for /bin/sh. Its standard input is closed."`
+	Command        string   `json:"command" jsonschema:"The shell command, for bash where there is one. Its standard input is closed."`
 	Timeout        *float64 `json:"timeout,omitzero" jsonschema:"Seconds until the command and its children are ended; 120 unless configured otherwise, and 0 for no limit."`
 	Cwd            string   `json:"cwd,omitzero" jsonschema:"The directory to start in; by default the top of the workspace."`
 	MaxOutputBytes int      `json:"max_output_bytes,omitzero" jsonschema:"The most output to return; 100,000 unless configured otherwise, and at most 64 MiB."`
@@ -34,9 +32,43 @@ type ExecuteArgs struct {
 
 // ExecuteResult is the result of execute.
 type ExecuteResult struct {
-	Output    string `json:"output" jsonschema:"Standard output, then each line of standard error after [stderr], then the exit code if it is not 0."`
-	ExitCode  int    `json:"exit_code" jsonschema:"124 after a timeout, and 1 if the command could not be run."`
-	Truncated bool   `json:"truncated" jsonschema:"Output was cut at the limit."`
+	Output    string        `json:"output" jsonschema:"Standard output, then each line of standard error after [stderr], then the exit code if it is not 0."`
+	ExitCode  int           `json:"exit_code" jsonschema:"124 after a timeout, and 1 if the command could not be run."`
+	Truncated bool          `json:"truncated" jsonschema:"The middle of the output was left out, to fit the limit."`
+	Changed   *ChangedFiles `json:"changed,omitzero" jsonschema:"What the command changed in the workspace. Unset if nothing, or if no history is kept."`
+}
+
+// ChangedFiles lists what a command changed.
+type ChangedFiles struct {
+	Files []ChangedFile `json:"files" jsonschema:"The first 100."`
+	Total int           `json:"total"`
+}
+
+// ChangedFile is one path that a command changed.
+type ChangedFile struct {
+	Path   string `json:"path"`
+	Change string `json:"change" jsonschema:"created, modified, removed, moved or exchanged."`
+	To     string `json:"to,omitzero" jsonschema:"The new path of what was moved."`
+}
+
+// changeLister is a [Step] that knows what its call has changed so far.
+type changeLister interface {
+	Changed(limit int) (files []ChangedFile, total int)
+}
+
+func (t *Toolbox) changedBy(step Step) *ChangedFiles {
+	lister, ok := step.(changeLister)
+	if !ok {
+		return nil
+	}
+	files, total := lister.Changed(maxChanged)
+	if total == 0 {
+		return nil
+	}
+	for i := range files {
+		files[i].Path, files[i].To = t.show(files[i].Path), t.show(files[i].To)
+	}
+	return &ChangedFiles{files, total}
 }
 
 // CanExecute reports whether the workspace grants execute.
@@ -114,6 +146,7 @@ func (t *Toolbox) execute(ctx context.Context, c backends.Command, cwd []string,
 	}
 	stdout, stderr := &capture{limit: limit}, &capture{limit: limit}
 	c.Stdout, c.Stderr = stdout.beside(c.Stdout), stderr.beside(c.Stderr)
+	c.Shell = cmp.Or(c.Shell, t.opts.Shell)
 	started := c.Started
 	c.Started = func(pid int) {
 		step.Started(pid)
@@ -127,6 +160,7 @@ func (t *Toolbox) execute(ctx context.Context, c backends.Command, cwd []string,
 	if err := t.settle(ctx); err != nil {
 		result.Output = addParagraph(result.Output, "Warning: the workspace's changes are not all safely stored yet: "+err.Error())
 	}
+	result.Changed = t.changedBy(step)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 		result.ExitCode, err = exitTimeout, errTimedOut
@@ -158,11 +192,14 @@ func (t *Toolbox) settle(ctx context.Context) error {
 
 // workingDir returns a directory's path without symlinks.
 func (t *Toolbox) workingDir(ctx context.Context, path string) (string, error) {
-	tr, err := t.find(ctx, path, follow)
+	tr, err := t.trace(ctx, path, follow)
 	if err != nil {
 		return "", err
 	}
 	defer tr.release()
+	if !tr.exists() {
+		return "", syscall.ENOENT
+	}
 	if !tr.last().Mode.IsDir() {
 		return "", syscall.ENOTDIR
 	}
@@ -175,55 +212,4 @@ func addParagraph(output, paragraph string) string {
 		return paragraph
 	}
 	return output + "\n\n" + paragraph
-}
-
-// capture keeps the start of a stream.
-type capture struct {
-	limit int
-
-	mu      sync.Mutex
-	head    []byte
-	dropped bool
-}
-
-func (c *capture) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	n := min(len(p), c.limit-len(c.head))
-	c.head, c.dropped = append(c.head, p[:n]...), c.dropped || n < len(p)
-	return len(p), nil
-}
-
-// beside returns what a command should write to, for both c and w to get it.
-func (c *capture) beside(w io.Writer) io.Writer {
-	switch w.(type) {
-	case nil:
-		return c
-	case *os.File: // it may be a terminal, which a pipe would hide
-		return w
-	}
-	return io.MultiWriter(c, w)
-}
-
-func (c *capture) String() string {
-	head := c.head
-	if c.dropped {
-		head = text.TrimPartial(head)
-	}
-	return strings.ToValidUTF8(string(head), "\uFFFD")
-}
-
-func formatOutput(stdout, stderr *capture, limit int) (output string, truncated bool) {
-	output = stdout.String()
-	if len(stderr.head) > 0 && !stdout.dropped {
-		if output != "" {
-			output += "\n"
-		}
-		output += "[stderr] " + strings.ReplaceAll(strings.TrimSpace(stderr.String()), "\n", "\n[stderr] ")
-	}
-	if len(output) <= limit && !stdout.dropped && !stderr.dropped {
-		return output, false
-	}
-	head := text.TrimPartial([]byte(output[:min(limit, len(output))]))
-	return fmt.Sprintf("%s\n\n... Output truncated at %d bytes.", head, limit), true
 }

@@ -36,16 +36,16 @@ func (s *scripted) Execute(ctx context.Context, c backends.Command) (int, error)
 }
 
 func TestExecuteFormat(t *testing.T) {
-	const cut = "\n\n... Output truncated at 40 bytes."
+	const cut = "\n\n... Output truncated at 40 bytes. Its end follows.\n\n"
 	for want, run := range map[tools.ExecuteResult]*scripted{
 		{Output: "hi\n"}:        {stdout: "hi\n"},
 		{Output: "<no output>"}: {},
 		{Output: "<no output>\n\nExit code: 3", ExitCode: 3}:                 {code: 3},
 		{Output: "o\n\n[stderr] a\n[stderr] b\n\nExit code: 1", ExitCode: 1}: {stdout: "o\n", stderr: "a\nb\n", code: 1},
-		{Output: "a\uFFFDb"}:                                                   {stdout: "a\xffb"},
-		{Output: strings.Repeat("x", 40)}:                                      {stdout: strings.Repeat("x", 40)},
-		{Output: "x" + strings.Repeat("é", 19) + cut, Truncated: true}:         {stdout: "x" + strings.Repeat("é", 99), stderr: "e"},
-		{Output: "[stderr] " + strings.Repeat("é", 15) + cut, Truncated: true}: {stderr: strings.Repeat("é", 19)},
+		{Output: "a\uFFFDb"}:              {stdout: "a\xffb"},
+		{Output: strings.Repeat("x", 40)}: {stdout: strings.Repeat("x", 40)},
+		{Output: "x" + strings.Repeat("é", 6) + cut + strings.Repeat("é", 7) + "\n[stderr] e", Truncated: true}: {stdout: "x" + strings.Repeat("é", 99), stderr: "e"},
+		{Output: "[stderr] " + strings.Repeat("é", 5) + cut + strings.Repeat("é", 10), Truncated: true}:         {stderr: strings.Repeat("é", 19)},
 		{Output: "so far\n\nError: Command timed out after 120 seconds. For a long-running command, set a larger timeout.\n\nExit code: 124", ExitCode: 124}: {
 			stdout: "so far\n", err: context.DeadlineExceeded,
 		},
@@ -117,6 +117,6 @@ func TestObserver(t *testing.T) {
 	equal(t, d.lines, []string{
 		"append [/a] false {t c}", "created by append", "{a} false",
 		"ls [] true { }", "{[]} true",
-		"execute [] false { }", "pid 42", "{out 0 false} false",
+		"execute [] false { }", "pid 42", "{out 0 false <nil>} false",
 	})
 }

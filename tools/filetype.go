@@ -2,24 +2,19 @@ package tools
 
 import (
 	"path"
+	"slices"
 	"strings"
+
+	"github.com/gabriel-vasile/mimetype"
+
+	"github.com/deepmount/deepmount/internal/format/text"
 )
 
-// binaryTypes holds the extensions that Deep Agents hands to a model as media.
-var binaryTypes = map[string]string{
-	".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".gif": "image/gif",
-	".webp": "image/webp", ".heic": "image/heic", ".heif": "image/heif",
+// mediaExtensions are those of the files that Deep Agents hands to a model as media.
+var mediaExtensions = strings.Fields(`.png .jpg .jpeg .gif .webp .heic .heif
+	.mp4 .mpeg .mpg .mov .avi .flv .webm .wmv .3gpp .mkv .wav .mp3 .aiff .aac .ogg .flac .pdf .ppt .pptx`)
 
-	".mp4": "video/mp4", ".mpeg": "video/mpeg", ".mpg": "video/mpeg", ".mov": "video/quicktime",
-	".avi": "video/x-msvideo", ".flv": "video/x-flv", ".webm": "video/webm", ".wmv": "video/x-ms-wmv",
-	".3gpp": "video/3gpp", ".mkv": "video/x-matroska",
-
-	".wav": "audio/wav", ".mp3": "audio/mpeg", ".aiff": "audio/aiff", ".aac": "audio/aac",
-	".ogg": "audio/ogg", ".flac": "audio/flac",
-
-	".pdf": "application/pdf", ".ppt": "application/vnd.ms-powerpoint",
-	".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
-}
+const unknownType = "application/octet-stream"
 
 var textTypes = map[string]string{
 	".css": "text/css", ".csv": "text/csv", ".htm": "text/html", ".html": "text/html",
@@ -29,7 +24,41 @@ var textTypes = map[string]string{
 
 func extension(p string) string { return strings.ToLower(path.Ext(p)) }
 
-func isBinary(p string, dialect Dialect) bool {
+func namedAsMedia(p string, dialect Dialect) bool {
 	ext := extension(p)
-	return binaryTypes[ext] != "" && (ext != ".mkv" || dialect != JavaScript)
+	return slices.Contains(mediaExtensions, ext) && (ext != ".mkv" || dialect != JavaScript)
+}
+
+// typeOf returns the type of a file's bytes, and whether they are text in some encoding.
+func typeOf(head []byte) (mediaType string, isText bool) {
+	found := mimetype.Detect(head)
+	for kind := found; kind != nil; kind = kind.Parent() {
+		switch {
+		case kind.Is("text/plain"):
+			return unknownType, true
+		case kind.Is("image/png"): // as which models take an animated one
+			found = kind
+		}
+	}
+	return found.String(), false
+}
+
+// holdsBytes reports whether a read gives a file as base64. Text in the wrong
+// encoding is not such a file, and nor is text under an image's name.
+func holdsBytes(head []byte, encoding text.Encoding, args ReadArgs) bool {
+	if args.Encoding == asBase64 {
+		return true
+	}
+	if args.Encoding != "" && !encoding.IsUTF8() {
+		return false
+	}
+	media, valid := namedAsMedia(args.FilePath, args.Dialect), encoding.Sniff(head) == 0
+	if !media && (text.Encoding{}).Sniff(head) == 0 {
+		return false
+	}
+	mediaType, isText := typeOf(head)
+	if mediaType == unknownType && valid && !encoding.IsUTF8() && !encoding.LooksBinary(head) {
+		isText = true // such as UTF-16 without a byte order mark
+	}
+	return !isText || media && !valid
 }

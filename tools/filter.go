@@ -13,6 +13,8 @@ type filter struct {
 	pattern *globs.Pattern
 	byName  bool // the pattern is for the last name, at any depth
 	noFiles bool // it ends in a slash
+	// literal is the filter with its brackets escaped, if it has any that are not.
+	literal *filter
 }
 
 // newFilter compiles a glob for a search that starts at dir. With anyDepth, one
@@ -37,12 +39,24 @@ func (t *Toolbox) newFilter(glob, dir string, hidden, anyDepth bool) (filter, er
 		compile = globs.Compile
 	}
 	var err error
+	if escaped := escapeBrackets.Replace(glob); escaped != glob {
+		literal := f
+		literal.pattern, err = compile(escaped)
+		if err == nil {
+			f.literal = &literal
+		}
+	}
 	f.pattern, err = compile(glob)
-	if err != nil {
+	switch {
+	case err != nil && f.literal != nil:
+		return f, fail(CodeInvalidArgument, "%v; for a name with brackets, escape them: %s", err, f.literal.pattern)
+	case err != nil:
 		return f, fail(CodeInvalidArgument, "%v", err)
 	}
 	return f, nil
 }
+
+var escapeBrackets = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, `\]`, `\]`, "[", `\[`, "]", `\]`)
 
 func (f filter) match(rel string) bool {
 	if f.byName {

@@ -52,6 +52,7 @@ type config struct {
 	root   backends.Backend
 	routes []router.Route
 	deny   []string
+	ask    []string // after those that deny
 	tools.Options
 }
 
@@ -66,6 +67,11 @@ func setup(t *testing.T, c config) *fixture {
 		var rules []policy.Rule
 		for _, rule := range c.deny {
 			rules = append(rules, must(policy.ParseRule(false, rule)))
+		}
+		for _, text := range c.ask {
+			rule := must(policy.ParseRule(false, text))
+			rule.Ask = true
+			rules = append(rules, rule)
 		}
 		top = must(policy.New(b, must(policy.Compile(rules, false)), policy.Options{}))
 	}

@@ -3,6 +3,8 @@ package tools
 import (
 	"cmp"
 	"context"
+
+	"github.com/deepmount/deepmount/internal/format/gitignore"
 )
 
 // GlobArgs are the arguments of glob.
@@ -17,7 +19,7 @@ type GlobArgs struct {
 
 // GlobResult is the result of glob.
 type GlobResult struct {
-	Matches          []FileInfo `json:"matches,omitzero" jsonschema:"Sorted by path."`
+	Matches          []FileInfo `json:"matches,omitzero" jsonschema:"Sorted by path. After a limit was reached, what git ignores comes last."`
 	Truncated        bool       `json:"truncated" jsonschema:"There may be more matches."`
 	TruncationReason Truncation `json:"truncation_reason,omitzero"`
 }
@@ -37,11 +39,11 @@ func (t *Toolbox) Glob(ctx context.Context, args GlobArgs) (GlobResult, error) {
 			return GlobResult{}, err
 		}
 		w := &walker{t: t, filter: filter, links: true, dirs: args.IncludeDirs, past: found.past}
-		w.visit = func(n node) error {
+		w.visit = func(n node, in *gitignore.Dir) error {
 			if attr := t.target(w.ctx, n); attr.Mode.IsFile() {
-				found.add(n.Path, t.fileInfo(n.Path, attr))
+				found.add(n.Path, in, t.fileInfo(n.Path, attr))
 			} else if attr.Mode.IsDir() && args.IncludeDirs {
-				found.add(n.Path+"/", t.fileInfo(n.Path, attr))
+				found.add(n.Path+"/", in, t.fileInfo(n.Path, attr))
 			}
 			return nil
 		}
@@ -55,16 +57,16 @@ func (t *Toolbox) Glob(ctx context.Context, args GlobArgs) (GlobResult, error) {
 		}
 		reason, err := w.run(ctx, tr, paths[0])
 		matches, reason := found.finish(reason)
-		return GlobResult{Matches: matches, Truncated: reason != "", TruncationReason: reason}, err
+		return GlobResult{Matches: matches, Truncated: reason != "", TruncationReason: reason}, w.explainEmpty(len(matches), err)
 	})
 }
 
 // searchRoot finds where a search starts. As in Deep Agents, a missing path
-// gives nothing, and no error.
+// gives nothing, and no error, unless it has a look-alike.
 func (t *Toolbox) searchRoot(ctx context.Context, path string) (*trail, error) {
 	tr, err := t.find(ctx, path, follow)
 	if hasCode(err, CodeNotFound, CodeNotDirectory) {
-		return nil, nil
+		return nil, t.missingButAlike(ctx, path)
 	} else if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,9 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/format/gitignore"
 	"github.com/deepmount/deepmount/internal/format/text"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const maxContext = 1000
@@ -25,6 +27,7 @@ type GrepArgs struct {
 	ContextLines int     `json:"context_lines,omitzero" jsonschema:"How many lines to add before and after each match; at most 1000."`
 	MaxCount     *int    `json:"max_count,omitzero" jsonschema:"The most matches to return over all files; 100,000 by default and at most."`
 	Hidden       bool    `json:"hidden,omitzero" jsonschema:"Let the glob's wildcards match names that start with a dot. Without a glob, all files are searched."`
+	Encoding     string  `json:"encoding,omitzero" jsonschema:"The files' encoding if it is not UTF-8, such as latin-1, gbk or shift_jis."`
 	Dialect      Dialect `json:"dialect,omitzero" jsonschema:"With js, only LF ends a line, wildcards match dotfiles, and files with a binary extension are skipped."`
 }
 
@@ -46,7 +49,7 @@ type ContextLine struct {
 
 // GrepResult is the result of grep.
 type GrepResult struct {
-	Matches          []GrepMatch `json:"matches,omitzero" jsonschema:"Sorted by path and line."`
+	Matches          []GrepMatch `json:"matches,omitzero" jsonschema:"Sorted by path and line. After a limit was reached, what git ignores comes last."`
 	Truncated        bool        `json:"truncated" jsonschema:"There may be more matches."`
 	TruncationReason Truncation  `json:"truncation_reason,omitzero"`
 }
@@ -65,17 +68,20 @@ func (t *Toolbox) Grep(ctx context.Context, args GrepArgs) (GrepResult, error) {
 		if tr == nil {
 			return GrepResult{Matches: []GrepMatch{}}, err
 		}
+		g.named = !tr.last().Mode.IsDir()
 		reason, err := g.run(ctx, tr, paths[0])
 		matches, reason := g.found.finish(reason)
-		return GrepResult{Matches: matches, Truncated: reason != "", TruncationReason: reason}, err
+		return GrepResult{Matches: matches, Truncated: reason != "", TruncationReason: reason}, g.explainEmpty(len(matches), err)
 	})
 }
 
 type grep struct {
 	walker
-	args    GrepArgs
-	matcher *text.Matcher
-	found   *results[GrepMatch]
+	args     GrepArgs
+	matcher  *text.Matcher
+	found    *results[GrepMatch]
+	encoding text.Encoding // if args name one
+	named    bool          // path is a file, which is searched whatever it holds
 }
 
 func (t *Toolbox) newGrep(args GrepArgs, dir string) (g *grep, err error) {
@@ -102,7 +108,13 @@ func (t *Toolbox) newGrep(args GrepArgs, dir string) (g *grep, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if !args.Regex {
+	if args.Encoding != "" {
+		g.encoding, err = t.encodingOf(args.Encoding, 0, "")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !args.Regex && (g.encoding.IsUTF8() || g.encoding.IsNeutral(args.Pattern)) {
 		g.query.Literal, g.query.IgnoreCase = args.Pattern, args.IgnoreCase
 	}
 	g.past, g.visit = g.found.past, g.search
@@ -121,14 +133,18 @@ func (m GrepMatch) size() int {
 }
 
 // search greps one file.
-func (g *grep) search(n node) error {
+func (g *grep) search(n node, in *gitignore.Dir) error {
 	js := g.args.Dialect == JavaScript
-	if !n.Mode.IsFile() || js && isBinary(n.Path, JavaScript) || !g.allows(n, mayRead) {
+	if !n.Mode.IsFile() || js && !g.named && namedAsMedia(n.Path, JavaScript) || !g.allows(n, mayRead) {
 		return nil
 	}
 	buf := blocks.Get().(*[blockSize]byte)
 	defer blocks.Put(buf)
-	if n.Size < blockSize {
+	encoding := g.encoding
+	if g.args.Encoding == "" {
+		encoding = tree.EncodingOf(g.t.b, n.ID, "")
+	}
+	if n.Size < blockSize && encoding.IsUTF8() {
 		size, err := g.t.b.ReadAt(g.ctx, n.ID, buf[:], 0)
 		if err != nil || size < blockSize && g.matcher.RulesOut(buf[:size]) {
 			return err
@@ -136,22 +152,23 @@ func (g *grep) search(n node) error {
 	}
 	var lines []text.Line
 	err := g.t.view(g.ctx, &n, func(content io.Reader) (err error) {
-		lines, err = g.scan(content, buf[:])
+		lines, err = g.scan(content, encoding, buf[:], func() bool { return !g.wanted(n.Path, in) })
 		return err
 	})
-	g.found.add(n.Path, g.matches(g.t.show(n.Path), lines)...)
+	g.found.add(n.Path, in, g.matches(g.t.show(n.Path), lines)...)
 	return err
 }
 
 // scan returns a file's matching lines and their context, up to just over the limits.
-func (g *grep) scan(content io.Reader, buf []byte) (lines []text.Line, err error) {
+func (g *grep) scan(content io.Reader, encoding text.Encoding, buf []byte, stop func() bool) (lines []text.Line, err error) {
 	br, head, done, err := buffer(content)
 	defer done()
-	if err != nil || text.LooksBinary(head) {
+	encoding = encoding.Of(head)
+	if err != nil || !g.named && encoding.LooksBinary(head) {
 		return nil, err
 	}
 	count, size, last := 0, 0, 0
-	err = g.matcher.Search(text.NewReader(br, head, g.args.Dialect == JavaScript), buf, g.args.ContextLines, func(line text.Line) bool {
+	err = g.matcher.Search(encoding.NewReader(br, g.args.Dialect == JavaScript), buf, g.args.ContextLines, stop, func(line text.Line) bool {
 		if !utf8.ValidString(line.Text) {
 			line.Text = format.EscapePath(line.Text)
 		}
@@ -164,7 +181,7 @@ func (g *grep) scan(content io.Reader, buf []byte) (lines []text.Line, err error
 		}
 		// One match too many shows that the result is cut; the others get their context.
 		wanted := count <= g.found.limit || line.Number < last+g.args.ContextLines
-		return wanted && size <= 2*maxResultBytes && g.ctx.Err() == nil
+		return wanted && size <= 2*maxResultBytes
 	})
 	return lines, err
 }

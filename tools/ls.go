@@ -39,7 +39,7 @@ func (t *Toolbox) Ls(ctx context.Context, args LsArgs) (LsResult, error) {
 		entries, err := t.ls(ctx, paths[0])
 		switch {
 		case args.Dialect == JavaScript && hasCode(err, CodeNotFound, CodeNotDirectory):
-			return LsResult{Entries: []FileInfo{}}, nil
+			return LsResult{Entries: []FileInfo{}}, t.missingButAlike(ctx, paths[0])
 		case hasCode(err, CodeNotFound):
 			// Deep Agents looks for these words, here and for a file.
 			return LsResult{}, failAs(syscall.ENOENT, "%s: not found (path_not_found); list its parent to see what exists", given)
@@ -122,12 +122,12 @@ func (t *Toolbox) target(ctx context.Context, n node) backends.Attr {
 	if !n.Mode.IsSymlink() {
 		return n.Attr
 	}
-	tr, err := t.find(ctx, n.Path, follow)
+	tr, err := t.trace(ctx, n.Path, follow)
 	if err != nil {
 		return n.Attr
 	}
 	defer tr.release()
-	if t.checkRules(ctx, tr.last(), mayRead) != nil {
+	if !tr.exists() || t.checkRules(ctx, tr.last(), mayRead) != nil {
 		return n.Attr
 	}
 	return tr.last().Attr

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
@@ -44,12 +45,12 @@ func (t *Toolbox) Move(ctx context.Context, args MoveArgs) (PathResult, error) {
 
 // leadsTo reports whether a path, with its symlinks followed, ends at n.
 func (t *Toolbox) leadsTo(ctx context.Context, path string, n node) bool {
-	tr, err := t.find(ctx, path, follow)
+	tr, err := t.trace(ctx, path, follow)
 	if err != nil {
 		return false
 	}
 	defer tr.release()
-	return tr.last().Path == n.Path
+	return tr.exists() && tr.last().Path == n.Path
 }
 
 func checkDestination(src node, to *trail, args MoveArgs) error {
@@ -181,16 +182,38 @@ func (t *Toolbox) Copy(ctx context.Context, args MoveArgs) (PathResult, error) {
 }
 
 func (t *Toolbox) copyFile(ctx context.Context, src node, to *trail) error {
+	file := backends.Node{Mode: backends.TypeFile | src.Mode&0o777}
+	if tree.HasHoles(src.Attr) {
+		return t.copySparse(ctx, src, to, file)
+	}
 	content, done, err := t.open(ctx, &src)
 	if err != nil {
 		return err
 	}
 	defer done()
 	watched := &watchedReader{Reader: content}
-	_, err = t.put(ctx, to, "", "", backends.Node{Mode: backends.TypeFile | src.Mode&0o777, Content: watched})
+	file.Content = watched
+	_, err = t.put(ctx, to, "", "", file)
 	if err != nil && watched.raced {
 		return errRaced
 	}
+	return err
+}
+
+// copySparse keeps a file's holes, which a plain reader cannot tell of.
+func (t *Toolbox) copySparse(ctx context.Context, src node, to *trail, file backends.Node) error {
+	unlock, err := t.lock(ctx, &src)
+	if err != nil {
+		return err
+	}
+	content, release, err := tree.Receive(ctx, t.b, to.last().ID, strings.Join(to.missing, "/"), tree.ContentOf(ctx, t.b, src.Attr))
+	unlock()
+	if err != nil {
+		return err
+	}
+	defer release()
+	file.Content = content
+	_, err = t.put(ctx, to, "", "", file)
 	return err
 }
 
@@ -206,10 +229,11 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// copyTree makes name in dir a durable copy of src, or leaves nothing. confirm,
-// unless it is nil, can still turn the finished copy down.
+// copyTree makes name in dir a durable copy of src, or leaves nothing. A move
+// gives confirm, which can still turn the finished copy down, and its copy must
+// have all that the source has.
 func (t *Toolbox) copyTree(ctx context.Context, src, dir node, name string, confirm func(snapshot) error) error {
-	made, source, err := t.copyNodes(ctx, src, dir, name)
+	made, source, err := t.copyNodes(ctx, src, dir, name, confirm != nil)
 	if !made.Exists() {
 		return err
 	}
@@ -232,7 +256,11 @@ func (t *Toolbox) copyTree(ctx context.Context, src, dir node, name string, conf
 
 // copyNodes returns the top of the copy, also after a failure further down, and
 // the source as it found it. The caller releases the former.
-func (t *Toolbox) copyNodes(ctx context.Context, src, dir node, name string) (made node, source snapshot, err error) {
+func (t *Toolbox) copyNodes(ctx context.Context, src, dir node, name string, exact bool) (made node, source snapshot, err error) {
+	copyNode := tree.Copy
+	if exact {
+		copyNode = tree.CopyExact
+	}
 	source = snapshot{}
 	var open []node // the copies of the nodes that the walk is in, below the top
 	defer func() {
@@ -251,7 +279,7 @@ func (t *Toolbox) copyNodes(ctx context.Context, src, dir node, name string) (ma
 		if made.Exists() {
 			dir, name = current(), n.Name()
 		}
-		attr, err := tree.Copy(ctx, t.b, n.ID, t.b, dir.ID, name)
+		attr, err := copyNode(ctx, t.b, n.ID, t.b, dir.ID, name)
 		switch {
 		case err != nil:
 		case made.Exists():

@@ -72,7 +72,7 @@ func invoke[R any](ctx context.Context, t *Toolbox, in invocation, tool func(con
 
 	call := Call{Tool: in.tool, Args: in.args, ReadOnly: in.readOnly}
 	call.Origin, _ = ctx.Value(originKey{}).(Origin)
-	call.Paths, err = t.cleanAll(in.paths)
+	call.Paths, err = t.cleanAll(in.paths, wantsPlainPaths(ctx) && in.tool != "execute")
 	if in.dialect != "" && in.dialect != Python && in.dialect != JavaScript {
 		err = fail(CodeInvalidArgument, "dialect is %q: use %q or %q", in.dialect, Python, JavaScript)
 	}
@@ -88,6 +88,11 @@ func invoke[R any](ctx context.Context, t *Toolbox, in invocation, tool func(con
 	}
 	if err != nil {
 		err = explain(err, strings.Join(in.paths, " to "))
+	}
+	if hasCode(err, CodeNotFound) && len(call.Paths) > 0 {
+		if hint := t.lookalikeHint(ctx, call.Paths[0]); hint != "" {
+			err = explain(err, "").reword("; %s", hint)
+		}
 	}
 	step.End(result, err)
 	return result, err

@@ -40,10 +40,13 @@ func (t *Toolbox) clean(given string) (string, error) {
 	return p, nil
 }
 
-func (t *Toolbox) cleanAll(given []string) ([]string, error) {
+func (t *Toolbox) cleanAll(given []string, plainOnly bool) ([]string, error) {
 	var paths []string
 	for _, g := range given {
 		p, err := t.clean(g)
+		if err == nil && plainOnly {
+			err = t.checkSpelling(g, p)
+		}
 		if err != nil {
 			return paths, err
 		}

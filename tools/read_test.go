@@ -43,8 +43,8 @@ func TestReadWindows(t *testing.T) {
 func TestOtherBytesAreNeverAltered(t *testing.T) {
 	onEachStore(t, func(t *testing.T, f *fixture) {
 		good := strings.Repeat("0123456789\n", 1000)
-		f.files("/latin1.txt", "caf\xe9\n", "/a.PNG", "text\r\n", "/log", good+"\xff\nend\n")
-		for p, mime := range map[string]string{"/latin1.txt": "application/octet-stream", "/a.PNG": "image/png"} {
+		f.files("/latin1.txt", "caf\xe9\n", "/a.PNG", png, "/bytes", "\xe9\x00\r\n", "/log", good+"\xff\nend\n")
+		for p, mime := range map[string]string{"/bytes": "application/octet-stream", "/a.PNG": "image/png"} {
 			r := must(f.read(p))
 			equal(t, []string{r.FileData.Content, r.FileData.Encoding, r.MimeType}, []string{base64.StdEncoding.EncodeToString([]byte(f.content(p))), "base64", mime})
 		}

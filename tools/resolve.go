@@ -49,6 +49,19 @@ const (
 
 // resolve walks a workspace path as far as it exists. The caller releases the trail.
 func (t *Toolbox) resolve(ctx context.Context, path string, followLast bool) (*trail, error) {
+	tr, err := t.trace(ctx, path, followLast)
+	if err != nil || !wantsPlainPaths(ctx) {
+		return tr, err
+	}
+	if err := t.checkDirect(tr, path); err != nil {
+		tr.release()
+		return nil, err
+	}
+	return tr, nil
+}
+
+// trace is resolve for a path that is no caller's way to a file.
+func (t *Toolbox) trace(ctx context.Context, path string, followLast bool) (*trail, error) {
 	root, err := t.b.Stat(ctx, backends.Root)
 	if err != nil {
 		return nil, err

@@ -3,8 +3,12 @@ package tools
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/deepmount/deepmount/internal/format/gitignore"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 const (
@@ -22,22 +26,40 @@ const (
 	TruncatedByFailure Truncation = "transport"  // a failing route, which the error names
 )
 
-// results keeps a search's first items in the order of their paths, whatever
-// the order of their arrival. So a search with a cap is repeatable.
+// results keeps a search's first items, whatever the order of their arrival. So a
+// search with a cap is repeatable.
 type results[T any] struct {
 	limit int
 	size  func(T) int
-	// cutoff is the path at which items began to be dropped.
-	cutoff atomic.Pointer[string]
+	// cutoff is where items began to be dropped.
+	cutoff atomic.Pointer[rank]
 
 	mu           sync.Mutex
 	files        []fileResults[T]
 	count, bytes int
 }
 
+// rank orders files by path, and those that git ignores after all others.
+type rank struct {
+	ignored bool
+	path    string // a directory's ends in a slash
+}
+
+func (a rank) compare(b rank) int {
+	switch {
+	case a.ignored == b.ignored:
+		return cmp.Compare(a.path, b.path)
+	case a.ignored:
+		return 1
+	}
+	return -1
+}
+
 type fileResults[T any] struct {
-	path  string
-	items []T
+	rank
+	// ignore is asked about the file only once a limit is reached, and is then nil.
+	ignore *gitignore.Dir
+	items  []T
 }
 
 func newResults[T any](maxCount *int, size func(T) int) (*results[T], error) {
@@ -51,18 +73,19 @@ func newResults[T any](maxCount *int, size func(T) int) (*results[T], error) {
 	return r, nil
 }
 
-func (r *results[T]) past(path string) bool {
+// past reports that nothing is wanted any more at or after a path in a directory.
+func (r *results[T]) past(path string, in *gitignore.Dir) bool {
 	cutoff := r.cutoff.Load()
-	return cutoff != nil && path > *cutoff
+	return cutoff != nil && rank{in.Ignored(), path}.compare(*cutoff) > 0
 }
 
-func (r *results[T]) add(path string, items ...T) {
+func (r *results[T]) add(path string, in *gitignore.Dir, items ...T) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(items) == 0 || r.past(path) {
+	if len(items) == 0 || r.past(path, in) {
 		return
 	}
-	r.files = append(r.files, fileResults[T]{path, items})
+	r.files = append(r.files, fileResults[T]{rank{path: path}, in, items})
 	r.count += len(items)
 	for _, item := range items {
 		r.bytes += r.size(item)
@@ -73,16 +96,27 @@ func (r *results[T]) add(path string, items ...T) {
 	}
 }
 
-// trim sorts, and drops what is over the limits. r.mu is held.
+func (r *results[T]) sort() {
+	slices.SortFunc(r.files, func(a, b fileResults[T]) int { return a.compare(b.rank) })
+}
+
+// trim ranks the files, and drops what is over the limits. r.mu is held.
 func (r *results[T]) trim() {
-	slices.SortFunc(r.files, func(a, b fileResults[T]) int { return cmp.Compare(a.path, b.path) })
+	for i := range r.files {
+		if file := &r.files[i]; file.ignore != nil {
+			path, isDir := strings.CutSuffix(file.path, "/")
+			_, name := tree.Split(path)
+			file.ignored, file.ignore = file.ignore.Ignores(name, isDir), nil
+		}
+	}
+	r.sort()
 	r.count, r.bytes = 0, 0
 	for i, file := range r.files {
 		for j, item := range file.items {
 			size := r.size(item)
 			if r.count == r.limit || r.bytes+size > maxResultBytes {
 				r.files, r.files[i].items = r.files[:i+1], file.items[:j]
-				r.cutoff.Store(&file.path)
+				r.cutoff.Store(&file.rank)
 				return
 			}
 			r.count, r.bytes = r.count+1, r.bytes+size
@@ -90,11 +124,16 @@ func (r *results[T]) trim() {
 	}
 }
 
-// finish returns the items, and the walk's reason unless some were dropped.
+// finish returns the items, and the walk's reason unless some were dropped. Within
+// its limits, a search is in the order of its paths alone.
 func (r *results[T]) finish(reason Truncation) ([]T, Truncation) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.trim()
+	if reason == TruncatedByBudget || r.cutoff.Load() != nil || r.count > r.limit || r.bytes > maxResultBytes {
+		r.trim()
+	} else {
+		r.sort()
+	}
 	items := make([]T, 0, r.count)
 	for _, file := range r.files {
 		items = append(items, file.items...)

@@ -26,6 +26,8 @@ type Options struct {
 	Mountpoint string
 	// Executor grants the execute tool.
 	Executor backends.Executor
+	// Shell is the [backends.Command.Shell] of the commands that name none.
+	Shell string
 	// Observer is told of every call.
 	Observer Observer
 	// ExecuteTimeout is execute's default time limit; zero means 120 seconds.

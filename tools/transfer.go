@@ -7,9 +7,13 @@ import (
 	"io"
 	"strings"
 	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
-// maxBuffered is the size up to which a transfer is held in memory, so that it
+// maxBuffered is the size up to which a download is held in memory, so that it
 // can start over after a race with another writer.
 const maxBuffered = 8 << 20
 
@@ -47,16 +51,35 @@ func (t *Toolbox) Upload(ctx context.Context, args UploadArgs, content io.Reader
 		if conn, ok := content.(interface{ SetReadDeadline(time.Time) error }); ok {
 			defer interrupt(ctx, conn.SetReadDeadline)()
 		}
-		content = wholeReader{content}
-		head, err := io.ReadAll(io.LimitReader(content, maxBuffered))
-		if err != nil {
-			return WriteResult{}, err
-		}
-		if len(head) < maxBuffered {
-			content = nil
-		}
-		result, err := t.write(ctx, args.Path, paths[0], args.Version, head, content)
+		result, err := t.upload(ctx, args, paths[0], wholeReader{content})
 		return result, transferError(err, args.Path)
+	})
+}
+
+// upload receives all of the content before it takes any lock, so that a client
+// that pauses holds up nobody.
+func (t *Toolbox) upload(ctx context.Context, args UploadArgs, path string, content io.Reader) (WriteResult, error) {
+	tr, err := t.resolve(ctx, path, follow)
+	if err != nil {
+		return WriteResult{}, err
+	}
+	defer tr.release()
+	err = checkFilePath(args.Path)
+	if err == nil && tr.exists() {
+		err = t.checkFile(ctx, tr.last(), mayWrite)
+	}
+	if err != nil {
+		return WriteResult{}, err
+	}
+	hash := xxh3.New()
+	received, release, err := tree.Receive(ctx, t.b, tr.last().ID, strings.Join(tr.missing, "/"), io.TeeReader(content, hash))
+	if err != nil {
+		return WriteResult{}, err
+	}
+	defer release()
+	return t.write(ctx, args.Path, path, args.Version, func(*trail) (io.Reader, uint64, error) {
+		_, err := received.(io.Seeker).Seek(0, io.SeekStart)
+		return received, hash.Sum64(), err
 	})
 }
 

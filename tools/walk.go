@@ -3,6 +3,7 @@ package tools
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"runtime"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/format/gitignore"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -32,16 +34,19 @@ type walker struct {
 	// links and dirs ask for more than regular files.
 	links, dirs bool
 	// past reports that nothing at or after a path is wanted any more.
-	past func(path string) bool
+	past func(path string, in *gitignore.Dir) bool
 	// visit is given each entry that the filter and the rules let through.
-	visit func(node) error
+	visit func(n node, in *gitignore.Dir) error
 
 	base  int // where a path's part below the starting directory begins
 	tasks sync.WaitGroup
+	// spelled says that an entry was passed over only because its brackets were taken for a set.
+	spelled atomic.Bool
 
 	mu         sync.Mutex
 	routes     map[string]*route
 	unreadable bool
+	unapproved error // the first refusal that a person could lift
 }
 
 // route is a walker's state for one route.
@@ -50,16 +55,27 @@ type route struct {
 	remote  bool
 	workers chan struct{}
 	active  atomic.Int32
-	failure *Error // the first; under walker.mu
+
+	// The rest is under walker.mu.
+	failure   *Error // the first
+	postponed []postponed
 }
 
 // folder is a referenced directory that several tasks share.
 type folder struct {
 	node
-	route *route
-	users atomic.Int32
+	route  *route
+	users  atomic.Int32
+	ignore *gitignore.Dir
 	// found holds a Finder's answer for this subtree, by directory.
 	found map[string][]entry
+}
+
+func (f *folder) leave() {
+	users := f.users.Add(-1)
+	if users == 0 {
+		f.Release()
+	}
 }
 
 type entry struct {
@@ -93,13 +109,13 @@ func (w *walker) run(ctx context.Context, tr *trail, path string) (Truncation, e
 		r.active.Add(1)
 		if start.Mode.IsDir() {
 			w.base = len(strings.TrimSuffix(path, "/")) + 1
-			top := &folder{node: start, route: r}
+			top := &folder{node: start, route: r, ignore: w.ignoreAt(tr)}
 			top.users.Store(1) // the trail's, so that no task forgets it
 			w.walk(top, true)
 		} else {
-			w.note(r, path, w.visit(start))
+			w.note(r, path, w.visit(start, new(gitignore.Dir)))
 		}
-		r.active.Add(-1)
+		w.endTask(r)
 		w.tasks.Wait()
 	})
 	select {
@@ -125,6 +141,8 @@ func (w *walker) outcome() (reason Truncation, err error) {
 		}
 	}
 	switch {
+	case w.unapproved != nil:
+		return "", w.unapproved
 	case failures != nil:
 		return TruncatedByFailure, fail(CodeIO, "the results are incomplete: %s", strings.Join(failures, "; "))
 	case late:
@@ -153,12 +171,29 @@ func (w *walker) routeOf(n node) *route {
 
 // note records what went wrong at a path, if anything did.
 func (w *walker) note(r *route, path string, err error) {
-	if err == nil || isAbsent(err) || w.ctx.Err() != nil {
+	asks := errors.Is(err, tree.ErrNeedsApproval) && wantsPlainPaths(w.ctx)
+	if err == nil || isAbsent(err) && !asks || w.ctx.Err() != nil {
 		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if asks {
+		w.unapproved = cmp.Or(w.unapproved, err)
+		return
+	}
 	r.failure = cmp.Or(r.failure, explain(err, w.t.show(path)))
+}
+
+// wanted reports whether the search still has a use for a path in a directory.
+func (w *walker) wanted(path string, in *gitignore.Dir) bool {
+	return w.ctx.Err() == nil && !w.past(path, in)
+}
+
+func (w *walker) endTask(r *route) {
+	active := r.active.Add(-1)
+	if active == 0 {
+		w.resume(r)
+	}
 }
 
 // allows reports whether a node's mode lets it be searched, and records if not.
@@ -182,11 +217,8 @@ func (w *walker) spawn(f *folder, foreign bool, task func()) {
 	r.active.Add(1)
 	run := func() {
 		task()
-		r.active.Add(-1)
-		users := f.users.Add(-1)
-		if users == 0 {
-			f.Release()
-		}
+		f.leave()
+		w.endTask(r)
 	}
 	if foreign {
 		w.tasks.Go(func() { r.workers <- struct{}{}; run(); <-r.workers })
@@ -208,11 +240,18 @@ func (w *walker) walk(f *folder, newRoute bool) {
 	}
 	entries, err := w.list(f, newRoute)
 	w.note(f.route, f.Path, err)
-	entries = slices.DeleteFunc(entries, func(e entry) bool { return !w.wants(f, e) })
+	if f.found != nil || slices.ContainsFunc(entries, func(e entry) bool { return e.name == gitignore.File }) {
+		w.readIgnoreFile(f.ignore, f.node, f.Path)
+	}
+	entries = slices.DeleteFunc(entries, func(e entry) bool { return w.ctx.Err() != nil || !w.wants(f, e) })
 	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.key, b.key) })
-	for len(entries) > 0 && w.ctx.Err() == nil && !w.past(tree.Join(f.Path, entries[0].key)) {
+	for len(entries) > 0 && w.wanted(tree.Join(f.Path, entries[0].key), f.ignore) {
 		if entries[0].mode.IsDir() {
-			w.descend(f, entries[0].name)
+			if ignore := f.ignore.Enter(entries[0].name); ignore.Ignored() && !f.ignore.Ignored() {
+				w.postpone(f, entries[0], ignore)
+			} else {
+				w.descend(f, entries[0].name, ignore)
+			}
 			entries = entries[1:]
 			continue
 		}
@@ -231,25 +270,49 @@ func (w *walker) walk(f *folder, newRoute bool) {
 }
 
 func (w *walker) wants(f *folder, e entry) bool {
-	if !e.mode.IsDir() {
-		return (e.mode.IsFile() || w.links && e.mode.IsSymlink()) && w.filter.matchFile(f.Path[min(w.base, len(f.Path)):], e.name)
+	if !e.mode.IsDir() && !e.mode.IsFile() && (!w.links || !e.mode.IsSymlink()) {
+		return false
 	}
-	rel := tree.Join(f.Path, e.name)[w.base:]
-	return w.filter.mayMatchBelow(rel) || w.dirs && w.filter.match(rel)
+	return w.picks(f.Path[min(w.base, len(f.Path)):], e.name, e.mode.IsDir())
 }
 
-func (w *walker) descend(parent *folder, name string) {
+// picks applies the filter to a name in a directory below the start.
+func (w *walker) picks(dir, name string, isDir bool) bool {
+	passes := func(f filter) bool {
+		if !isDir {
+			return f.matchFile(dir, name)
+		}
+		rel := tree.Join(dir, name)
+		return f.mayMatchBelow(rel) || w.dirs && f.match(rel)
+	}
+	picked := passes(w.filter)
+	if !picked && w.filter.literal != nil && passes(*w.filter.literal) {
+		w.spelled.Store(true)
+	}
+	return picked
+}
+
+// explainEmpty fails a search that has found nothing since its glob spells a name
+// with brackets, such as a Next.js route.
+func (w *walker) explainEmpty(count int, err error) error {
+	if count > 0 || err != nil || !w.spelled.Load() {
+		return err
+	}
+	return fail(CodeInvalidArgument, "nothing matches, since brackets in a glob stand for one character of a set; for the name that has them, escape them: %s", w.filter.literal.pattern)
+}
+
+func (w *walker) descend(parent *folder, name string, ignore *gitignore.Dir) {
 	n, err := w.t.lookup(w.ctx, parent.node, name)
 	if err != nil {
 		w.note(parent.route, n.Path, err)
 		return
 	}
-	f := &folder{node: n, route: w.routeOf(n), found: parent.found}
+	f := &folder{node: n, route: w.routeOf(n), found: parent.found, ignore: ignore}
 	newRoute := f.route != parent.route
 	w.spawn(f, newRoute, func() {
 		rel := n.Path[w.base:]
 		if w.dirs && w.filter.match(rel) && w.t.checkRules(w.ctx, n, mayRead) == nil {
-			w.note(f.route, n.Path, w.visit(n))
+			w.note(f.route, n.Path, w.visit(n, parent.ignore))
 		}
 		if w.filter.mayMatchBelow(rel) {
 			w.walk(f, newRoute)
@@ -259,7 +322,7 @@ func (w *walker) descend(parent *folder, name string) {
 
 func (w *walker) file(f *folder, e entry) error {
 	path := tree.Join(f.Path, e.name)
-	if w.ctx.Err() != nil || w.past(path) {
+	if !w.wanted(path, f.ignore) {
 		return nil
 	}
 	attr, err := w.t.b.Lookup(w.ctx, f.ID, e.name)
@@ -271,7 +334,7 @@ func (w *walker) file(f *folder, e entry) error {
 	if err := w.t.checkRules(w.ctx, n, mayRead); err != nil {
 		return err
 	}
-	return w.visit(n)
+	return w.visit(n, f.ignore)
 }
 
 // list returns the entries of a directory that remain to be searched.
@@ -310,12 +373,15 @@ func (w *walker) find(f *folder, newRoute bool) ([]backends.Found, error) {
 
 // visitFound takes a Finder's word for names, which the rules have filtered.
 func (w *walker) visitFound(f *folder, found []backends.Found) error {
+	ignoreIn := w.ignoreBelow(f, found)
 	for _, file := range found {
 		n := node{Attr: file.Attr, Path: tree.Join(f.Path, file.Path)}
-		if w.filter.matchFile("", n.Path[w.base:]) {
-			if err := w.visit(n); err != nil {
-				return err
-			}
+		if w.ctx.Err() != nil || !w.picks("", n.Path[w.base:], false) {
+			continue
+		}
+		dir, _ := tree.Split(file.Path)
+		if err := w.visit(n, ignoreIn(dir)); err != nil {
+			return err
 		}
 	}
 	return nil

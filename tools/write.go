@@ -3,7 +3,6 @@ package tools
 import (
 	"bytes"
 	"context"
-	"encoding/base64"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -14,7 +13,6 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/internal/format/text"
 )
 
 const (
@@ -26,7 +24,7 @@ const (
 type WriteArgs struct {
 	FilePath string  `json:"file_path" jsonschema:"The file to create or overwrite. Missing directories are created."`
 	Content  string  `json:"content" jsonschema:"The whole new content, stored as given."`
-	Encoding string  `json:"encoding,omitzero" jsonschema:"How content is written: utf-8 (the default) or base64."`
+	Encoding string  `json:"encoding,omitzero" jsonschema:"The encoding to store the text in if not UTF-8, such as latin-1, gbk or shift_jis. With base64, content stands for bytes."`
 	Version  string  `json:"version,omitzero" jsonschema:"A version from read_file. The call fails if the file has changed since."`
 	Dialect  Dialect `json:"dialect,omitzero" jsonschema:"With js, content for a binary extension is base64 by default."`
 }
@@ -42,50 +40,32 @@ type WriteResult struct {
 func (t *Toolbox) WriteFile(ctx context.Context, args WriteArgs) (WriteResult, error) {
 	in := invocation{tool: "write_file", args: args, paths: []string{args.FilePath}, dialect: args.Dialect}
 	return invoke(ctx, t, in, func(ctx context.Context, paths []string, _ Step) (WriteResult, error) {
-		if args.Encoding == "" && args.Dialect == JavaScript && isBinary(paths[0], args.Dialect) {
-			args.Encoding = "base64"
+		if args.Encoding == "" && args.Dialect == JavaScript && namedAsMedia(paths[0], args.Dialect) {
+			args.Encoding = asBase64
 		}
-		data, err := decodeContent(args.Content, args.Encoding)
-		if err != nil {
-			return WriteResult{}, err
-		}
-		return t.write(ctx, args.FilePath, paths[0], args.Version, data, nil)
+		return t.write(ctx, args.FilePath, paths[0], args.Version, func(tr *trail) (io.Reader, uint64, error) {
+			data, err := t.encodeFile(tr, args.FilePath, args.Content, args.Encoding)
+			return bytes.NewReader(data), xxh3.Hash(data), err
+		})
 	})
 }
 
-func decodeContent(content, encoding string) ([]byte, error) {
-	switch encoding {
-	case "", "utf-8":
-		return []byte(content), nil
-	case "base64":
-		data, err := base64.StdEncoding.DecodeString(content)
-		if err != nil {
-			return nil, fail(CodeInvalidArgument, "content must be padded standard base64 here: %v", err)
-		}
-		return data, nil
-	}
-	return nil, fail(CodeInvalidArgument, "encoding is %q: use utf-8 or base64", encoding)
-}
+// source gives the content for the end of a trail, and its hash. After a race
+// with another writer it is asked again.
+type source func(*trail) (content io.Reader, hash uint64, err error)
 
-// write stores head and then, unless it is nil, rest, which can be read only once.
-func (t *Toolbox) write(ctx context.Context, given, path, want string, head []byte, rest io.Reader) (result WriteResult, err error) {
+func (t *Toolbox) write(ctx context.Context, given, path, want string, from source) (result WriteResult, err error) {
 	if err := checkFilePath(given); err != nil {
 		return result, err
 	}
 	err = t.change(ctx, path, func(tr *trail) error {
-		hash := xxh3.New()
-		content := io.Reader(bytes.NewReader(head))
-		if rest != nil {
-			content = io.TeeReader(io.MultiReader(content, rest), hash)
-		} else {
-			_, _ = hash.Write(head) // never fails
+		content, hash, err := from(tr)
+		if err != nil {
+			return err
 		}
 		attr, err := t.put(ctx, tr, path, want, backends.Node{Mode: newFileMode, Content: content})
-		if rest != nil && errors.Is(err, errRaced) {
-			return fail(CodeBusy, "%s: another writer changed the file during the upload; send it again", given)
-		}
 		if err == nil {
-			result = WriteResult{Path: given, Version: version(attr, hash.Sum64())}
+			result = WriteResult{Path: given, Version: version(attr, hash)}
 		}
 		return err
 	})
@@ -245,7 +225,7 @@ func (tr *trail) enterNew(ctx context.Context, name string) error {
 type AppendArgs struct {
 	FilePath string `json:"file_path" jsonschema:"The file to add to. It is created if it is missing."`
 	Content  string `json:"content" jsonschema:"What to add at the end. No newline is added."`
-	Encoding string `json:"encoding,omitzero" jsonschema:"How content is written: utf-8 (the default) or base64."`
+	Encoding string `json:"encoding,omitzero" jsonschema:"The file's encoding if it is not UTF-8, such as latin-1, gbk or shift_jis. With base64, content stands for bytes."`
 }
 
 // PathResult is the result of append, delete, move and copy.
@@ -253,36 +233,36 @@ type PathResult struct {
 	Path string `json:"path,omitzero" jsonschema:"The path as it was given; for move and copy, the destination."`
 }
 
-// Append adds to the end of a file, in one piece. Text for a UTF-16 file is
-// stored as UTF-16.
+// Append adds to the end of a file, in one piece. Text is stored in the file's
+// encoding, and refused if the file is not in the one that it is taken for.
 func (t *Toolbox) Append(ctx context.Context, args AppendArgs) (PathResult, error) {
 	in := invocation{tool: "append", args: args, paths: []string{args.FilePath}}
 	return invoke(ctx, t, in, func(ctx context.Context, paths []string, _ Step) (PathResult, error) {
-		data, err := decodeContent(args.Content, args.Encoding)
-		if err := errors.Join(err, checkFilePath(args.FilePath)); err != nil {
+		if err := checkFilePath(args.FilePath); err != nil {
 			return PathResult{}, err
 		}
 		return pathResult(args.FilePath, t.change(ctx, paths[0], func(tr *trail) error {
 			if tr.exists() {
-				return t.extend(ctx, tr.last(), data, args.Encoding != "base64")
+				return t.extend(ctx, tr, args)
 			}
-			_, err := t.createFile(ctx, tr, backends.Node{Mode: newFileMode, Content: bytes.NewReader(data)})
+			data, err := t.encodeFile(tr, args.FilePath, args.Content, args.Encoding)
+			if err != nil {
+				return err
+			}
+			_, err = t.createFile(ctx, tr, backends.Node{Mode: newFileMode, Content: bytes.NewReader(data)})
 			return err
 		}))
 	})
 }
 
-func (t *Toolbox) extend(ctx context.Context, n node, data []byte, isText bool) error {
+func (t *Toolbox) extend(ctx context.Context, tr *trail, args AppendArgs) error {
+	n := tr.last()
 	if err := t.checkFile(ctx, n, mayWrite); err != nil {
 		return err
 	}
-	if isText && t.checkRules(ctx, n, mayRead) == nil {
-		var head [4]byte
-		size, err := t.b.ReadAt(ctx, n.ID, head[:], 0)
-		if err != nil {
-			return err
-		}
-		data = text.Detect(head[:size]).Encode(data)
+	data, err := t.encodeAddition(ctx, tr, args)
+	if err != nil {
+		return err
 	}
 	if _, err := t.b.Append(ctx, n.ID, data); err != nil {
 		return err

@@ -161,7 +161,7 @@ func TestSettings(t *testing.T) {
 	config := "[exec]\nmode = 'sandbox'\ntimeout = 600\nmax-output = 9\nmax-memory = '1G'\nenv = ['A=file']\npaths = ['exec.toml']\n"
 	harness.Check(t, os.WriteFile(filepath.Join(w.Base, "exec.toml"), []byte(config), 0o644))
 	w.Start()
-	w.prints("test -s "+w.Base+"/exec.toml && echo $A $B and more", "file flag\n\n... Output truncated at 9 bytes.")
+	w.prints("test -s "+w.Base+"/exec.toml && echo $A $B and more", "file\n\n... Output truncated at 9 bytes. Its end follows.\n\nmore\n")
 
 	w = mount(t, "--exec", "shell", "--exec-timeout", "10ms")
 	if r := w.execute("sleep 600"); r.ExitCode != 124 {

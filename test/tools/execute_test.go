@@ -19,7 +19,7 @@ func TestExecuteByAPIAndMCP(t *testing.T) {
 	equal(t, a.read(pwd+"/out").FileData.Content, "made\n")
 	equal(t, call[tools.ExecuteResult](a, "execute", tools.ExecuteArgs{Command: "sleep 600", Timeout: new(0.1)}).ExitCode, 124)
 	equal(t, call[tools.ExecuteResult](a, "execute", tools.ExecuteArgs{Command: "yes é | head -c 9000000", MaxOutputBytes: 4}),
-		tools.ExecuteResult{Output: "é\n\n\n... Output truncated at 4 bytes.", Truncated: true})
+		tools.ExecuteResult{Output: "é\n\n... Output truncated at 4 bytes. Its end follows.\n\n\n", Truncated: true})
 
 	session := connectMCP(t, w)
 	equal(t, strings.Contains(hints(t, session), " execute! "), true)

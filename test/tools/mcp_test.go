@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"encoding/json"
 	"fmt"
 	"os/exec"
 	"slices"
@@ -14,8 +15,8 @@ import (
 
 type object = map[string]any
 
-func connectMCP(t *testing.T, w *harness.Workspace) *mcp.ClientSession {
-	transport := &mcp.CommandTransport{Command: exec.Command(harness.Binary(), "mcp", "-C", w.Dir)}
+func connectMCP(t *testing.T, w *harness.Workspace, flags ...string) *mcp.ClientSession {
+	transport := &mcp.CommandTransport{Command: exec.Command(harness.Binary(), append([]string{"mcp", "-C", w.Dir}, flags...)...)}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, nil).Connect(t.Context(), transport, nil)
 	harness.Check(t, err)
 	t.Cleanup(func() { harness.Check(t, session.Close()) })
@@ -64,9 +65,9 @@ func TestMCP(t *testing.T) {
 		callMCP(t, session, "glob", object{"pattern": dir + "/*.md"}, file+" (6 bytes)")
 		w.Write(dir+"/many", strings.Repeat("x\n", 1001))
 		callMCP(t, session, "grep", object{"pattern": "x", "path": dir}, "many:1000:x|[there may be more")
-		w.Write(dir+"/a.png", "\x89PNG")
+		w.Write(dir+"/a.png", "\x89PNG\r\n\x1a\n")
 		image := callMCP(t, session, "read_file", object{"file_path": dir + "/a.png"}, "version").Content[0].(*mcp.ImageContent)
-		equal(t, fmt.Sprintf("%s %s", image.MIMEType, image.Data), "image/png \x89PNG")
+		equal(t, fmt.Sprintf("%s %s", image.MIMEType, image.Data), "image/png \x89PNG\r\n\x1a\n")
 		callMCP(t, session, "delete", object{"file_path": file}, "Done")
 		callMCP(t, session, "read_file", object{"file_path": file}, "Error: "+file+": not found")
 	})
@@ -93,10 +94,84 @@ END`)
 
 func TestMCPOutlivesABadLine(t *testing.T) {
 	w := harness.Mount(t)
-	answers := w.Sh(`printf '%s\n' '{bad' '{}' '' '{"jsonrpc":"2.0","id":1,"method":"ping"} ' | "$DEEPMOUNT" mcp`)
+	answers := w.Sh(`printf '%s\n' '{bad' '{}' '[]' '[1]' '[{"jsonrpc":"2.0","id":2,"method":"ping"}]' '' '{"jsonrpc":"2.0","id":1,"method":"ping"} ' | "$DEEPMOUNT" mcp`)
 	for _, words := range []string{`"code":-32700`, `"code":-32600`, `"id":1,"result"`} {
 		if !strings.Contains(answers, words) {
 			t.Errorf("the answers lack %s:\n%s", words, answers)
 		}
 	}
+}
+
+func TestMCPSendsWhatAModelCanTake(t *testing.T) {
+	w := harness.Mount(t)
+	session := connectMCP(t, w)
+	w.Write("n", "1\n2\n3\n")
+	callMCP(t, session, "read_file", object{"file_path": "/n", "offset": "1", "limit": " 1.0"}, "2\n|[lines 2-2")
+	callMCP(t, session, "grep", object{"pattern": "2|3", "regex": "True", "max_count": "1"}, "/n:2:2|[there may be more")
+	callMCP(t, session, "read_file", object{"file_path": "/n", "offset": "one"}, `Error: the argument "offset" has to be a whole number`)
+
+	w.Write("denied.png", `{"status": 403}`)
+	callMCP(t, session, "read_file", object{"file_path": "/denied.png"}, `{"status": 403}`)
+
+	w.Write("bundle.js", strings.Repeat("f(1);", 20_000)+"end")
+	callMCP(t, session, "read_file", object{"file_path": "/bundle.js"}, "the line goes on at offset 0 with byte_offset 65536")
+	callMCP(t, session, "read_file", object{"file_path": "/bundle.js", "byte_offset": 65536}, "f(1);end|")
+	w.Write("wide", strings.Repeat(strings.Repeat("w", 10_000)+"\n", 200))
+	sent, err := json.Marshal(callMCP(t, session, "grep", object{"pattern": "w"}, "of 200 fit the size limit"))
+	harness.Check(t, err)
+	equal(t, len(sent) < 300_000, true)
+}
+
+func TestMCPKeepsToTheProtocolsVersion(t *testing.T) {
+	w := harness.Mount(t, "--exec", "shell")
+	w.Write("a.wav", "RIFF\x24\x00\x00\x00WAVEfmt \x10\x00\x00\x00")
+	for version, kind := range map[string]string{"2024-11-05": "resource", "2025-03-26": "audio"} {
+		answers := w.Sh(`"$DEEPMOUNT" mcp <<END
+{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"` + version + `","capabilities":{},"clientInfo":{"name":"sh","version":"1"}}}
+[{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"read_file","arguments":{"file_path":"/a.wav"}}}]
+END`)
+		equal(t, strings.Contains(answers, `[{"jsonrpc":"2.0","id":2,"result":{"content":[{"type":"`+kind+`"`), true)
+	}
+	const meta = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{},"io.modelcontextprotocol/clientInfo":{"name":"sh","version":"1"}}`
+	answers := w.Sh(`{
+echo '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{` + meta + `,"name":"execute","arguments":{"command":"echo $$ >pid; exec sleep 600"}}}'
+until test -s pid; do sleep 0.05; done
+echo '{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}'
+while kill -0 "$(cat pid)" 2>/dev/null; do sleep 0.05; done
+echo '{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{` + meta + `,"name":"ls"}}'
+} | "$DEEPMOUNT" mcp`)
+	equal(t, [2]bool{strings.Contains(answers, `"id":1`), strings.Contains(answers, `"id":2,"result"`)}, [2]bool{false, true})
+}
+
+func TestMCPHistoryObeysThePolicy(t *testing.T) {
+	w := harness.Mount(t)
+	w.Run("checkpoint", "start").OK(t)
+	w.Run("write", "/results/secret", "canary").OK(t)
+	w.Run("write", "/results/kept", "kept").OK(t)
+	w.Args = []string{"--deny", "rw:/results/secret", "--deny", "write:/results/kept"}
+	w.Remount()
+	session := connectMCP(t, w, "--history")
+	equal(t, hints(t, session), "append checkpoint copy! delete! diff? edit_file! glob? grep? log? ls? move! read_file? undo! write_file!")
+	callMCP(t, session, "write_file", object{"file_path": "/results/a", "content": "good\n"}, "Wrote")
+	for _, result := range []*mcp.CallToolResult{callMCP(t, session, "log", nil, "/results/kept"), callMCP(t, session, "diff", nil, "+good")} {
+		if text := result.Content[0].(*mcp.TextContent).Text; strings.Contains(text, "canary") || strings.Contains(text, "secret") {
+			t.Errorf("what the rules deny was shown:\n%s", text)
+		}
+	}
+	callMCP(t, session, "checkpoint", object{"name": "good"}, `"good"`)
+	callMCP(t, session, "edit_file", object{"file_path": "/results/a", "old_string": "good", "new_string": "bad"}, "Replaced")
+	callMCP(t, session, "diff", nil, "-good\n+bad")
+	callMCP(t, session, "undo", object{"dry_run": "true"}, "/results/a")
+	equal(t, w.Read("results/a"), "bad\n")
+	callMCP(t, session, "undo", nil, "/results/a")
+	equal(t, w.Read("results/a"), "good\n")
+
+	var step struct{ ID int }
+	line := callMCP(t, session, "log", object{"path": "/results/kept", "limit": "1"}, "write_file").Content[0].(*mcp.TextContent).Text
+	harness.Check(t, json.NewDecoder(strings.NewReader(line)).Decode(&step))
+	callMCP(t, session, "undo", object{"step": step.ID}, "Error")
+	callMCP(t, session, "undo", object{"force": true}, "Error: json: unknown field")
+	equal(t, w.Read("results/kept"), "kept")
+
+	harness.Mount(t, "--no-history").Run("mcp", "--history").Fails(t, 1, "history is off")
 }

@@ -61,6 +61,7 @@ func badArgument(format string, args ...any) error {
 var statusByCode = map[tools.Code]int{
 	tools.CodeNotFound:         http.StatusNotFound,
 	tools.CodePermissionDenied: http.StatusForbidden,
+	tools.CodeApprovalRequired: http.StatusForbidden,
 	tools.CodeIsDirectory:      http.StatusBadRequest,
 	tools.CodeInvalidPath:      http.StatusBadRequest,
 	tools.CodeInvalidArgument:  http.StatusBadRequest,

@@ -42,7 +42,7 @@ func toolsFragment() object {
 	operation := func(id, summary string, body, success object, parameters ...any) object {
 		op := object{
 			"operationId": id, "summary": summary,
-			"parameters": append(parameters, ref("parameters", "ThreadId"), ref("parameters", "Labels"), ref("parameters", "CallId")),
+			"parameters": append(parameters, ref("parameters", "ThreadId"), ref("parameters", "Labels"), ref("parameters", "CallId"), ref("parameters", "PlainPaths"), ref("parameters", "Approved")),
 			"responses":  object{"200": success, "default": ref("responses", "ToolRefusal")},
 		}
 		if body != nil {
@@ -76,9 +76,11 @@ func toolsFragment() object {
 	refusal.Properties["code"] = &jsonschema.Schema{AnyOf: []*jsonschema.Schema{refusal.Properties["code"], {Ref: "#/components/schemas/RefusalCode"}}}
 	return object{"paths": paths, "components": object{
 		"parameters": object{
-			"ThreadId": parameter("header", threadHeader, "The conversation behind the call, percent-encoded. With --per-thread it picks the workspace, and otherwise it only marks the history."),
-			"Labels":   parameter("header", labelsHeader, "With --per-thread, the thread's labels, as in user=ann,org=acme, with values percent-encoded."),
-			"CallId":   parameter("header", callHeader, "The model's tool call, for the history; percent-encoded."),
+			"ThreadId":   parameter("header", threadHeader, "The conversation behind the call, percent-encoded. With --per-thread it picks the workspace, and otherwise it only marks the history."),
+			"Labels":     parameter("header", labelsHeader, "With --per-thread, the thread's labels, as in user=ann,org=acme, with values percent-encoded."),
+			"PlainPaths": parameter("header", plainPathsHeader, "With 1, a file is reached only by its own workspace path, and a listing that an ask rule would shorten fails with approval_required."),
+			"Approved":   parameter("header", approvedHeader, "With 1, the call passes ask rules, since a person has approved it."),
+			"CallId":     parameter("header", callHeader, "The model's tool call, for the history; percent-encoded."),
 		},
 		"responses": object{"ToolRefusal": object{"description": "The request was refused.", "content": asJSON(refusal)}},
 		"schemas":   object{"RefusalCode": object{"description": "Why a request reached no workspace.", "enum": refusalCodes}, "ToolErrorCode": object{"description": "The error for programs.", "enum": errorCodes()}},

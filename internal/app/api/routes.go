@@ -91,7 +91,7 @@ func newCall(rt route, w http.ResponseWriter, r *http.Request) *call {
 		}
 	}
 	c.thread = cmp.Or(decodeHeader(r.Header.Get(threadHeader)), c.grant.thread)
-	c.ctx = tools.WithOrigin(r.Context(), tools.Origin{ThreadID: c.thread, CallID: decodeHeader(r.Header.Get(callHeader))})
+	c.ctx = tools.WithOrigin(callerContext(r), tools.Origin{ThreadID: c.thread, CallID: decodeHeader(r.Header.Get(callHeader))})
 	return c
 }
 

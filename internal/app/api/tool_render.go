@@ -60,6 +60,9 @@ func PageNote(r *tools.ReadResult) string {
 	if r.Truncated {
 		note += ", cut at the size limit"
 	}
+	if r.NextByteOffset > 0 {
+		note += fmt.Sprintf("; the line goes on at offset %d with byte_offset %d", r.StartLine-1, r.NextByteOffset)
+	}
 	if r.NextOffset > 0 {
 		note += fmt.Sprintf("; the next page is at offset %d", r.NextOffset)
 	}

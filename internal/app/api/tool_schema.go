@@ -17,7 +17,7 @@ var enums = map[reflect.Type]*jsonschema.Schema{
 		tools.CodeNotFound, tools.CodePermissionDenied, tools.CodeIsDirectory, tools.CodeInvalidPath,
 		tools.CodeNotDirectory, tools.CodeInvalidArgument, tools.CodeExists, tools.CodeNoMatch,
 		tools.CodeMultipleMatches, tools.CodeStaleVersion, tools.CodeNotText, tools.CodeTooLarge,
-		tools.CodeNoSpace, tools.CodeBusy, tools.CodeUnsupported, tools.CodeCancelled, tools.CodeIO),
+		tools.CodeNoSpace, tools.CodeBusy, tools.CodeUnsupported, tools.CodeCancelled, tools.CodeApprovalRequired, tools.CodeIO),
 }
 
 func enum[T ~string](values ...T) *jsonschema.Schema {

@@ -2,11 +2,13 @@ package api
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/tools"
 )
 
@@ -20,6 +22,18 @@ func (s *Server) toolRoutes() []route {
 		{pattern: "GET /v1/files", serve: download, parameters: []string{"path", "dialect"}, coded: true},
 		{pattern: "PUT /v1/files", serve: upload, parameters: []string{"path", "version", "dialect"}, coded: true},
 	}
+}
+
+// The headers that give a call's [tree.Caller]. Each is on if it is 1.
+const (
+	plainPathsHeader = "Deepmount-Plain-Paths"
+	approvedHeader   = "Deepmount-Approved"
+)
+
+// callerContext returns a request's context, which says what its caller may do.
+func callerContext(r *http.Request) context.Context {
+	on := func(name string) bool { return r.Header.Get(name) == "1" }
+	return tree.WithCaller(r.Context(), tree.Caller{PlainPaths: on(plainPathsHeader), Approved: on(approvedHeader)})
 }
 
 type listing struct {

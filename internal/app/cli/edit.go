@@ -16,11 +16,12 @@ func editCommand() command {
 		examples: "deepmount edit /app.py 'retries = 3' 'retries = 5'\ndeepmount edit --replace-all -- /todo.md '- [ ]' '- [x]'",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			all, version := flags.BoolP("replace-all", "a", false, "replace every occurrence"), addVersionFlag(flags)
+			encoding := addEncodingFlag(flags)
 			return withTools(flags, func(ctx context.Context, r toolRun) error {
 				if err := needText(r.args[1:]...); err != nil {
 					return err
 				}
-				args := tools.EditArgs{FilePath: r.path(0), OldString: r.args[1], NewString: r.args[2], ReplaceAll: *all, Version: *version}
+				args := tools.EditArgs{FilePath: r.path(0), OldString: r.args[1], NewString: r.args[2], ReplaceAll: *all, Version: *version, Encoding: *encoding}
 				return callTool(ctx, r, "edit_file", args, func(result tools.EditResult) error {
 					if result.Occurrences == 0 {
 						return nil

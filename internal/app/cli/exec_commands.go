@@ -19,6 +19,7 @@ func addExecFlags(flags *pflag.FlagSet, c *mount.Config) {
 	flags.StringVar(&e.Mode, "exec", e.Mode, "grant execute; `MODE` is sandbox, shell (no isolation), or a remote sandbox's prefix")
 	textFlag(flags, &e.Timeout, "exec-timeout", "end a command after `DURATION`, unless the call gives a timeout (default 2m)")
 	textFlag(flags, &e.MaxOutput, "exec-max-output", "return at most `SIZE` of a command's output (default 100000)")
+	flags.StringVar(&e.Shell, "exec-shell", e.Shell, "run commands in the shell at `PATH`, such as /bin/sh (default bash, where there is one)")
 	listFlag(flags, &e.Env, "exec-env", "give commands the variable `NAME[=VALUE]` (repeatable)")
 	listFlag(flags, &e.Paths, "exec-path", "show the host's `PATH` in the sandbox, read-only (repeatable)")
 	flags.BoolVar(&e.Network, "exec-network", e.Network, "give the sandbox the host's network")
@@ -30,8 +31,8 @@ func addExecFlags(flags *pflag.FlagSet, c *mount.Config) {
 // addPolicyFlags keeps the rules in the order of the command line, ahead of the file's.
 func addPolicyFlags(flags *pflag.FlagSet, c *mount.Config) {
 	p, given := &c.Policy, 0
-	for _, verb := range []string{"allow", "deny"} {
-		flags.Func(verb, verb+" `OPS:GLOB`, such as read,write:/dir/**; the first rule that matches decides (repeatable)", func(text string) error {
+	for verb, does := range map[string]string{"allow": "allow", "deny": "deny", "ask": "deny, unless a person approves the agent's tool call,"} {
+		flags.Func(verb, does+" `OPS:GLOB`, such as read,write:/dir/**; the first rule that matches decides (repeatable)", func(text string) error {
 			text, err := spec.CleanGlob(text)
 			if err != nil {
 				return err

@@ -23,11 +23,13 @@ func grepCommand() command {
 			flags.BoolVarP(&args.Regex, "regex", "E", false, "take PATTERN as a regular expression, in RE2 syntax")
 			flags.BoolVarP(&args.IgnoreCase, "ignore-case", "i", false, "match upper and lower case alike")
 			flags.IntVar(&args.ContextLines, "context", 0, "print `N` lines before and after each match")
+			encoding := addEncodingFlag(flags)
 			return withTools(flags, func(ctx context.Context, r toolRun) error {
 				if err := needText(r.args[0]); err != nil {
 					return err
 				}
 				args.Pattern, args.Path, args.Glob = r.args[0], r.path(1), nameText(args.Glob)
+				args.Encoding = *encoding
 				return callTool(ctx, r, "grep", args, func(result tools.GrepResult) error {
 					defer r.note(api.TruncationNote(result.TruncationReason))
 					var out strings.Builder

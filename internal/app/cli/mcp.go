@@ -13,9 +13,10 @@ func mcpCommand() command {
 		name:     "mcp",
 		summary:  "Offer a running workspace's tools to an MCP client, over stdio",
 		about:    "Mount or serve the workspace first, and give the client this configuration:\n\n  " + mcpSnippet,
-		examples: "deepmount mcp -C workspace\ndeepmount mcp -C https://files.example.com:7070/t1 --token-file token",
+		examples: "deepmount mcp -C workspace\ndeepmount mcp -C workspace --history\ndeepmount mcp -C https://files.example.com:7070/t1 --token-file token",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			find := addWorkspaceFlag(flags)
+			withHistory := flags.Bool("history", false, "add log, diff, checkpoint and undo, so that the agent can take back its own mistakes")
 			return func(ctx context.Context, e *env, _ []string) error {
 				c, err := find()
 				if err != nil {
@@ -28,7 +29,7 @@ func mcpCommand() command {
 				if status.Threads != nil && status.Thread == "" {
 					return c.NeedsThread()
 				}
-				return mcp.Serve(ctx, c, e.stdin, e.stdout)
+				return mcp.Serve(ctx, c, *withHistory, e.stdin, e.stdout)
 			}
 		},
 	}

@@ -137,3 +137,7 @@ func addVersionFlag(flags *pflag.FlagSet) *string {
 func addMaxCountFlag(flags *pflag.FlagSet) *int {
 	return flags.IntP("max-count", "m", 100_000, "stop after `N` matches")
 }
+
+func addEncodingFlag(flags *pflag.FlagSet) *string {
+	return flags.String("encoding", "", "the file is in the encoding `NAME`, such as latin-1, gbk or shift_jis (default: its route's, or utf-8)")
+}

@@ -125,6 +125,7 @@ func (s *settings) clean(base string) error {
 		{"policy rule", spec.CleanGlob, each(s.Policy.Rules)},
 		{"default policy", spec.Clean, []*string{&s.Policy.Default}},
 		{"exec mode", spec.Clean, []*string{&s.Exec.Mode}},
+		{"exec shell", path, []*string{&s.Exec.Shell}},
 		{"exec env", cleanVariable, each(s.Exec.Env)},
 		{"exec path", path, each(s.Exec.Paths)},
 		{"exec copy", spec.Clean, each(s.Exec.Copy)},

@@ -18,14 +18,15 @@ import (
 	"github.com/deepmount/deepmount/tools"
 )
 
-// Limits that suit a model's context, where the API's own suit a program.
 const (
-	defaultMaxCount = 1000
-	maxBinaryBytes  = 10 << 20
+	// maxAnswer bounds a listing, a search's results or a patch.
+	maxAnswer = 128 << 10
+	// firstWithAudio is the first version of the protocol that has such content.
+	firstWithAudio = "2025-03-26"
 )
 
 // Serve offers the tools that the workspace grants, until the input ends.
-func Serve(ctx context.Context, client *api.Client, in io.Reader, out io.Writer) error {
+func Serve(ctx context.Context, client *api.Client, withHistory bool, in io.Reader, out io.Writer) error {
 	granted, err := client.OfferedTools(ctx)
 	if err != nil {
 		return err
@@ -35,54 +36,51 @@ func Serve(ctx context.Context, client *api.Client, in io.Reader, out io.Writer)
 			"Pass the version from read_file when you change a file, so as not to overwrite what someone has just saved.",
 	})
 	for _, tool := range granted {
-		schema := tool.InputSchema("dialect", "max_binary_bytes")
-		if count := schema.Properties["max_count"]; count != nil {
-			count.Description = fmt.Sprintf("The most matches to return; %d by default.", defaultMaxCount)
+		schema, whole := tool.InputSchema("dialect", "max_binary_bytes"), tool.InputSchema()
+		for name, most := range map[string]string{"max_count": "matches", "max_bytes": "bytes of text"} {
+			if property := schema.Properties[name]; property != nil {
+				property.Description = fmt.Sprintf("The most %s to return; %d by default.", most, defaults[name])
+			}
 		}
-		server.AddTool(&mcp.Tool{
-			Name: tool.Name, Description: tool.Description, InputSchema: schema,
-			Annotations: &mcp.ToolAnnotations{
-				ReadOnlyHint:    tool.Effect == api.Reads,
-				DestructiveHint: new(tool.Effect == api.Destroys),
-				IdempotentHint:  tool.Effect == api.Reads || tool.Name == "write_file" || tool.Name == "delete",
-				OpenWorldHint:   new(tool.Name == "execute"),
-			},
-		}, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		offer := &mcp.Tool{Name: tool.Name, Description: tool.Description, InputSchema: schema, Annotations: annotations(tool.Name, tool.Effect)}
+		server.AddTool(offer, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			result := tool.NewResult()
-			err := client.CallTool(ctx, tool.Name, withDefaults(tool.Name, req.Params.Arguments), result)
-			return present(result, err), nil
+			err := client.CallTool(ctx, tool.Name, prepare(whole, req.Params.Arguments), result)
+			hello := req.Session.InitializeParams()
+			return present(result, err, hello == nil || hello.ProtocolVersion >= firstWithAudio), nil
 		})
 	}
-	return server.Run(ctx, stdio{in, out})
-}
-
-// withDefaults adds this server's limits. The workspace checks the arguments.
-func withDefaults(tool string, raw json.RawMessage) any {
-	var args map[string]json.RawMessage
-	if json.Unmarshal(raw, &args) != nil || args == nil {
-		return raw
-	}
-	set := func(name string, value int) {
-		if args[name] == nil || string(args[name]) == "null" {
-			args[name] = fmt.Append(nil, value)
+	if withHistory {
+		if err := (past{client}).addTo(ctx, server); err != nil {
+			return err
 		}
 	}
-	switch tool {
-	case "glob", "grep":
-		set("max_count", defaultMaxCount)
-	case "read_file":
-		set("max_binary_bytes", maxBinaryBytes)
+	return server.Run(ctx, newTransport(in, out))
+}
+
+func annotations(tool string, effect api.Effect) *mcp.ToolAnnotations {
+	return &mcp.ToolAnnotations{
+		ReadOnlyHint:    effect == api.Reads,
+		DestructiveHint: new(effect == api.Destroys),
+		IdempotentHint:  effect == api.Reads || tool == "write_file" || tool == "delete",
+		OpenWorldHint:   new(tool == "execute"),
 	}
-	return args
 }
 
 // present gives a result as text for the model, and as data for programs.
-func present(result any, err error) *mcp.CallToolResult {
+func present(result any, err error, takesAudio bool) *mcp.CallToolResult {
 	if read, ok := result.(*tools.ReadResult); ok && read.FileData.Encoding == "base64" {
-		return &mcp.CallToolResult{Content: []mcp.Content{media(read), &mcp.TextContent{Text: "[version " + read.Version + "]"}}}
+		return &mcp.CallToolResult{Content: []mcp.Content{media(read, takesAudio), &mcp.TextContent{Text: "[version " + read.Version + "]"}}}
 	}
-	out := &mcp.CallToolResult{IsError: err != nil, StructuredContent: json.RawMessage(api.EncodeResult(result, err))}
-	body, note := describe(result, err == nil)
+	cut := shorten(result)
+	body, note := describe(result, err == nil && cut == "")
+	out := answer(body, cmp.Or(cut, note), err)
+	out.StructuredContent = json.RawMessage(api.EncodeResult(result, err))
+	return out
+}
+
+func answer(body, note string, err error) *mcp.CallToolResult {
+	out := &mcp.CallToolResult{IsError: err != nil}
 	if err != nil {
 		note = "Error: " + err.Error()
 	} else if note != "" {
@@ -94,6 +92,44 @@ func present(result any, err error) *mcp.CallToolResult {
 		}
 	}
 	return out
+}
+
+// shorten cuts a list down to maxAnswer, and returns a note if it has done so.
+func shorten(result any) string {
+	var before, after int
+	switch r := result.(type) {
+	case *tools.LsResult:
+		before, r.Entries = len(r.Entries), fitting(r.Entries)
+		after = len(r.Entries)
+	case *tools.GlobResult:
+		before, r.Matches = len(r.Matches), fitting(r.Matches)
+		after = len(r.Matches)
+		if after < before {
+			r.Truncated, r.TruncationReason = true, tools.TruncatedByBudget
+		}
+	case *tools.GrepResult:
+		before, r.Matches = len(r.Matches), fitting(r.Matches)
+		after = len(r.Matches)
+		if after < before {
+			r.Truncated, r.TruncationReason = true, tools.TruncatedByBudget
+		}
+	}
+	if after == before {
+		return ""
+	}
+	return fmt.Sprintf("there may be more: only the first %d of %d fit the size limit, so ask for less with glob or grep", after, before)
+}
+
+// fitting returns as many items as maxAnswer has room for.
+func fitting[T any](items []T) []T {
+	size := 0
+	for i, item := range items {
+		size += len(asJSON(item))
+		if size > maxAnswer {
+			return items[:i]
+		}
+	}
+	return items
 }
 
 // describe words a result. After a failure, only what a search found is of use.
@@ -127,9 +163,27 @@ func describe(result any, succeeded bool) (body, note string) {
 	case *tools.PathResult:
 		return done("Done: " + r.Path), ""
 	case *tools.ExecuteResult:
-		return done(r.Output), ""
+		return done(r.Output), changedNote(r.Changed)
 	}
 	return "", ""
+}
+
+func changedNote(changed *tools.ChangedFiles) string {
+	if changed == nil {
+		return ""
+	}
+	var parts []string
+	for _, file := range changed.Files {
+		part := file.Change + " " + file.Path
+		if file.To != "" {
+			part += " to " + file.To
+		}
+		parts = append(parts, part)
+	}
+	if more := changed.Total - len(parts); more > 0 {
+		parts = append(parts, fmt.Sprintf("and %d more changes", more))
+	}
+	return strings.Join(parts, ", ")
 }
 
 func listFiles(files []tools.FileInfo) string {
@@ -143,12 +197,15 @@ func listFiles(files []tools.FileInfo) string {
 	return strings.Join(lines, "\n")
 }
 
-func media(r *tools.ReadResult) mcp.Content {
+// modelImages are the types that all providers take. Another would fail the request.
+var modelImages = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
+
+func media(r *tools.ReadResult, takesAudio bool) mcp.Content {
 	data, _ := base64.StdEncoding.DecodeString(r.FileData.Content) // the workspace encoded it
-	switch kind, _, _ := strings.Cut(r.MimeType, "/"); kind {
-	case "image":
+	switch {
+	case slices.Contains(modelImages, r.MimeType):
 		return &mcp.ImageContent{Data: data, MIMEType: r.MimeType}
-	case "audio":
+	case takesAudio && strings.HasPrefix(r.MimeType, "audio/"):
 		return &mcp.AudioContent{Data: data, MIMEType: r.MimeType}
 	}
 	return &mcp.EmbeddedResource{Resource: &mcp.ResourceContents{URI: "deepmount:" + r.Version, MIMEType: r.MimeType, Blob: data}}

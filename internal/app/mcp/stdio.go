@@ -4,13 +4,11 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -27,105 +25,164 @@ const (
 	linger = 10 * time.Second
 )
 
-// stdio is the SDK's transport, except that it outlives a bad line, and answers the
-// calls that came before the end of the input, as requests piped in from a shell need.
+// batching holds the versions of the protocol that have batches.
+var batching = []string{"2024-11-05", "2025-03-26"}
+
+// stdio carries the SDK's lines. It answers the bad ones itself, at which the SDK
+// would end the session. And it holds the end of the input back until the calls
+// before it are answered, as requests piped in from a shell need.
+//
+// It wraps the streams and not the connection, whose unexported methods tell the
+// SDK's transport the protocol's version.
 type stdio struct {
-	io.Reader
-	io.Writer
+	lines   *bufio.Scanner
+	rest    []byte // of the line being read
+	version string // that the client has asked for
+
+	writing sync.Mutex
+	out     io.Writer
+
+	mu         sync.Mutex
+	unanswered map[jsonrpc.ID]bool
+	answered   chan struct{}
 }
 
-func (stdio) Close() error { return nil }
-
-func (s stdio) Connect(ctx context.Context) (mcp.Connection, error) {
-	lines := bufio.NewScanner(s.Reader)
-	lines.Buffer(nil, maxLine)
-	s.Writer = &lockedWriter{Writer: s.Writer}
-	s.Reader = &messages{lines: lines, out: s.Writer}
-	conn, err := (&mcp.IOTransport{Reader: s, Writer: s, MaxLineLength: -1}).Connect(ctx)
-	return &connection{Connection: conn, answered: make(chan struct{}, 1)}, err
+func newTransport(in io.Reader, out io.Writer) mcp.Transport {
+	s := &stdio{lines: bufio.NewScanner(in), out: out, unanswered: map[jsonrpc.ID]bool{}, answered: make(chan struct{}, 1)}
+	s.lines.Buffer(nil, maxLine)
+	return &mcp.IOTransport{Reader: s, Writer: s, MaxLineLength: -1}
 }
 
-type lockedWriter struct {
-	io.Writer
-	mu sync.Mutex
-}
+func (*stdio) Close() error { return nil }
 
-func (w *lockedWriter) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.Writer.Write(p)
-}
-
-// messages answers the lines that are not JSON-RPC, at which the SDK would end
-// the session, and passes on the others.
-type messages struct {
-	lines *bufio.Scanner
-	out   io.Writer
-	rest  []byte
-}
-
-func (m *messages) Read(p []byte) (int, error) {
-	for len(m.rest) == 0 {
-		if !m.lines.Scan() {
-			return 0, cmp.Or(m.lines.Err(), io.EOF)
+func (s *stdio) Read(p []byte) (int, error) {
+	for len(s.rest) == 0 {
+		more := s.lines.Scan()
+		if !more {
+			s.awaitAnswers()
+			return 0, cmp.Or(s.lines.Err(), io.EOF)
 		}
-		line := bytes.TrimSpace(m.lines.Bytes())
+		line := bytes.TrimSpace(s.lines.Bytes())
 		if len(line) == 0 {
 			continue
 		}
-		if refusal := checkLine(line); refusal == nil {
-			m.rest = slices.Concat(line, []byte{'\n'})
-		} else if err := json.NewEncoder(m.out).Encode(map[string]any{"jsonrpc": "2.0", "id": nil, "error": refusal}); err != nil {
+		if refusal := s.admit(line); refusal == nil {
+			s.rest = slices.Concat(line, []byte{'\n'})
+		} else if err := json.NewEncoder(s).Encode(map[string]any{"jsonrpc": "2.0", "id": nil, "error": refusal}); err != nil {
 			return 0, err
 		}
 	}
-	n := copy(p, m.rest)
-	m.rest = m.rest[n:]
+	n := copy(p, s.rest)
+	s.rest = s.rest[n:]
 	return n, nil
 }
 
-func checkLine(line []byte) *jsonrpc.Error {
+// decode returns the message on a line, or those of a batch.
+func decode(line []byte) ([]jsonrpc.Message, error) {
+	parts := []json.RawMessage{line}
+	if line[0] == '[' {
+		parts = nil
+		if err := json.Unmarshal(line, &parts); err != nil || len(parts) == 0 {
+			return nil, cmp.Or(err, errors.New("the batch is empty"))
+		}
+	}
+	var messages []jsonrpc.Message
+	for _, part := range parts {
+		message, err := jsonrpc.DecodeMessage(part)
+		if err != nil {
+			return nil, err
+		}
+		messages = append(messages, message)
+	}
+	return messages, nil
+}
+
+// admit takes note of a line's requests, or refuses it.
+func (s *stdio) admit(line []byte) *jsonrpc.Error {
+	invalid := func(message string) *jsonrpc.Error {
+		return &jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: message}
+	}
 	if !json.Valid(line) {
 		return &jsonrpc.Error{Code: jsonrpc.CodeParseError, Message: "the line is not valid JSON: send each message whole, on one line"}
 	}
-	if _, err := jsonrpc.DecodeMessage(line); err != nil && line[0] != '[' { // a batch is the SDK's to judge
-		return &jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: "the line is not a JSON-RPC message: " + err.Error()}
+	messages, err := decode(line)
+	if err != nil {
+		return invalid("the line is not a JSON-RPC message: " + err.Error())
+	}
+	if line[0] == '[' && !slices.Contains(batching, s.version) {
+		return invalid("this session's version of the protocol has no batches: send each message on a line of its own")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var requests []*jsonrpc.Request
+	ids := map[jsonrpc.ID]bool{}
+	for _, message := range messages {
+		request, ok := message.(*jsonrpc.Request)
+		if !ok {
+			continue
+		}
+		if line[0] == '[' && request.IsCall() && (ids[request.ID] || s.unanswered[request.ID]) {
+			return invalid("a request in the batch has an id that is in use")
+		}
+		requests, ids[request.ID] = append(requests, request), true
+	}
+	for _, request := range requests {
+		s.note(request)
 	}
 	return nil
 }
 
-type connection struct {
-	mcp.Connection
-	unanswered atomic.Int64
-	answered   chan struct{}
+// note is called with s.mu held. Parameters that are wrong are the SDK's to refuse.
+func (s *stdio) note(request *jsonrpc.Request) {
+	switch request.Method {
+	case "initialize":
+		var params mcp.InitializeParams
+		_ = json.Unmarshal(request.Params, &params)
+		s.version = cmp.Or(s.version, params.ProtocolVersion)
+	case "notifications/cancelled": // from 2026-07-28 on, such a call gets no answer
+		var params mcp.CancelledParams
+		_ = json.Unmarshal(request.Params, &params)
+		id, _ := jsonrpc.MakeID(params.RequestID)
+		delete(s.unanswered, id)
+	case "subscriptions/listen": // it is answered only when it ends
+		return
+	}
+	if request.IsCall() {
+		s.unanswered[request.ID] = true
+	}
 }
 
-func (c *connection) Read(ctx context.Context) (jsonrpc.Message, error) {
-	message, err := c.Connection.Read(ctx)
-	// A subscription is a call too, but is answered only when it ends.
-	if request, ok := message.(*jsonrpc.Request); ok && request.IsCall() && request.Method != "subscriptions/listen" {
-		c.unanswered.Add(1)
-	}
-	if errors.Is(err, io.EOF) {
-		for timeUp := time.After(linger); c.unanswered.Load() > 0; {
-			select {
-			case <-c.answered:
-			case <-timeUp:
-				return nil, err
-			}
+// Write is given one whole line.
+func (s *stdio) Write(line []byte) (int, error) {
+	s.writing.Lock()
+	n, err := s.out.Write(line)
+	s.writing.Unlock()
+	messages, _ := decode(line) // a refusal from Read answers no call
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, message := range messages {
+		if response, ok := message.(*jsonrpc.Response); ok {
+			delete(s.unanswered, response.ID)
 		}
 	}
-	return message, err
+	select {
+	case s.answered <- struct{}{}:
+	default:
+	}
+	return n, err
 }
 
-func (c *connection) Write(ctx context.Context, message jsonrpc.Message) error {
-	err := c.Connection.Write(ctx, message)
-	if _, ok := message.(*jsonrpc.Response); ok {
-		c.unanswered.Add(-1)
+func (s *stdio) awaitAnswers() {
+	waiting := func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return len(s.unanswered) > 0
+	}
+	for timeUp := time.After(linger); waiting(); {
 		select {
-		case c.answered <- struct{}{}:
-		default:
+		case <-s.answered:
+		case <-timeUp:
+			return
 		}
 	}
-	return err
 }

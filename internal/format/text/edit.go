@@ -2,10 +2,10 @@ package text
 
 import (
 	"bytes"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
-	"unicode/utf8"
 )
 
 // Document is a text file to edit.
@@ -15,15 +15,26 @@ type Document struct {
 	shown    []byte // raw with LF for each line ending, as a reader sees it
 }
 
-// Parse returns a file's text, or false if an edit could not keep its bytes.
-func Parse(data []byte) (*Document, bool) {
-	d := &Document{encoding: Detect(data)}
-	d.raw = d.encoding.decode(data, true)
-	if !Sniff(data) || d.encoding.order != nil && !utf8.Valid(d.raw) {
-		return nil, false
+// Parse returns a file's text. It fails if an edit could not keep its bytes.
+func (e Encoding) Parse(data []byte) (*Document, error) {
+	d := &Document{encoding: e, raw: e.decode(data, true)}
+	line := e.Sniff(data) // stray bytes further on in UTF-8 can stay as they are
+	if !e.IsUTF8() {
+		line = FirstInvalidLine(d.raw)
+	}
+	if line > 0 {
+		return nil, fmt.Errorf("line %d is not valid %s, and an edit could damage the file", line, e)
+	}
+	if e.charset != nil {
+		// Some character sets have two codes for one character.
+		again, _ := e.Encode(d.raw) // a failure gives no bytes, and so differs
+		if !bytes.Equal(again, data) {
+			same, _ := commonEnds(again, data)
+			return nil, fmt.Errorf("line %d has bytes that %s would store otherwise, and an edit would change them", 1+bytes.Count(data[:same], newline), e)
+		}
 	}
 	d.shown = withLF(d.raw)
-	return d, true
+	return d, nil
 }
 
 func withLF(text []byte) []byte {
@@ -126,8 +137,9 @@ func (e *Edit) Lines(n int) []int {
 }
 
 // Apply returns the file with every match replaced. Lines that the replacement
-// leaves alone keep their endings, and new lines end like their neighbours.
-func (e *Edit) Apply() []byte {
+// leaves alone keep their endings, and new lines end like their neighbours. It
+// fails if the encoding lacks a character.
+func (e *Edit) Apply() ([]byte, error) {
 	d := e.doc
 	var out []byte
 	if e.exact || bytes.IndexByte(d.raw, '\r') < 0 {
@@ -135,10 +147,7 @@ func (e *Edit) Apply() []byte {
 	} else {
 		out = e.splice()
 	}
-	if d.encoding.bom == "" {
-		return out
-	}
-	return append([]byte(d.encoding.bom), d.encoding.Encode(out)...)
+	return d.encoding.EncodeFile(out)
 }
 
 // splice is Apply for a text whose line endings are not all LF.

@@ -1,14 +1,17 @@
-// Package text reads, edits and searches text as people save it: UTF-8 or UTF-16,
-// with or without a byte order mark, and with any mixture of line endings.
+// Package text reads, edits and searches text as people save it: in UTF-8, UTF-16
+// or a character set that the caller names, with or without a byte order mark, and
+// with any mixture of line endings. It guesses no encoding.
 package text
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/transform"
 )
 
@@ -17,10 +20,12 @@ const SniffSize = 8 << 10
 
 const utf8BOM = "\uFEFF"
 
-// Encoding is how a file stores its text.
+// Encoding is how a file stores its text. The zero value is UTF-8.
 type Encoding struct {
-	bom   string
-	order byteOrder // nil for UTF-8
+	name    string
+	bom     string
+	order   byteOrder         // for UTF-16
+	charset encoding.Encoding // for what is neither that nor UTF-8
 }
 
 type byteOrder interface {
@@ -28,23 +33,41 @@ type byteOrder interface {
 	binary.AppendByteOrder
 }
 
-// Detect tells the encoding from a file's first four bytes or more.
-func Detect(head []byte) Encoding {
+var (
+	utf16LE = Encoding{name: "utf-16", bom: "\xFF\xFE", order: binary.LittleEndian}
+	utf16BE = Encoding{name: "utf-16", bom: "\xFE\xFF", order: binary.BigEndian}
+)
+
+func (e Encoding) String() string { return cmp.Or(e.name, "UTF-8") }
+
+// IsUTF8 reports whether the text is stored as it is.
+func (e Encoding) IsUTF8() bool { return e.order == nil && e.charset == nil }
+
+// HasMark reports whether the file starts with a byte order mark.
+func (e Encoding) HasMark() bool { return e.bom != "" }
+
+// Of returns the encoding of a file, given its first four bytes or more: that of
+// its byte order mark, or else e. The methods that are given a file need this one.
+func (e Encoding) Of(head []byte) Encoding {
 	switch has := func(prefix string) bool { return bytes.HasPrefix(head, []byte(prefix)) }; {
 	case has(utf8BOM):
 		return Encoding{bom: utf8BOM}
-	case has("\xFF\xFE") && !has("\xFF\xFE\x00\x00"): // the latter is UTF-32
-		return Encoding{"\xFF\xFE", binary.LittleEndian}
-	case has("\xFE\xFF"):
-		return Encoding{"\xFE\xFF", binary.BigEndian}
+	case has(utf16LE.bom) && !has("\xFF\xFE\x00\x00"): // the latter is UTF-32
+		return utf16LE
+	case has(utf16BE.bom):
+		return utf16BE
 	}
-	return Encoding{}
+	e.bom = ""
+	return e
 }
 
 // Encode converts UTF-8 to the encoding, without a byte order mark.
-func (e Encoding) Encode(text []byte) []byte {
+func (e Encoding) Encode(text []byte) ([]byte, error) {
+	if e.charset != nil {
+		return e.encodeCharset(text)
+	}
 	if e.order == nil {
-		return text
+		return text, nil
 	}
 	out := make([]byte, 0, 2*len(text))
 	var units [2]uint16
@@ -53,34 +76,63 @@ func (e Encoding) Encode(text []byte) []byte {
 			out = e.order.AppendUint16(out, unit)
 		}
 	}
-	return out
+	return out, nil
 }
 
-// decode converts a file, or its start, to UTF-8 without the byte order mark.
+// EncodeFile is Encode with the byte order mark, if the encoding has one.
+func (e Encoding) EncodeFile(text []byte) ([]byte, error) {
+	data, err := e.Encode(text)
+	if err != nil || e.bom == "" {
+		return data, err
+	}
+	return append([]byte(e.bom), data...), nil
+}
+
+// decoder is for an encoding other than UTF-8. What is not valid in its input is
+// not valid in its output.
+func (e Encoding) decoder() transform.Transformer {
+	if e.charset != nil {
+		return strictDecoder{e.charset.NewDecoder()}
+	}
+	return utf16Decoder{order: e.order}
+}
+
+// convert returns a file, or its start, as UTF-8 without the byte order mark, and
+// how many of its bytes that stands for.
+func (e Encoding) convert(data []byte, whole bool) (text []byte, used int) {
+	rest := data[len(e.bom):]
+	if e.IsUTF8() {
+		if !whole {
+			rest = TrimPartial(rest)
+		}
+		return rest, len(e.bom) + len(rest)
+	}
+	text = make([]byte, 3*len(rest)+utf8.UTFMax)
+	n, used, _ := e.decoder().Transform(text, rest, whole) // at worst a last character is left out
+	return text[:n], len(e.bom) + used
+}
+
 func (e Encoding) decode(data []byte, whole bool) []byte {
-	data = data[len(e.bom):]
-	if e.order == nil {
-		return data
-	}
-	out := make([]byte, len(data)*3/2+utf8.UTFMax)
-	n, _, _ := utf16Decoder{order: e.order}.Transform(out, data, whole) // at worst a last character is left out
-	return out[:n]
+	text, _ := e.convert(data, whole)
+	return text
 }
 
-// Sniff reports whether a file is text, by its first [SniffSize] bytes.
-func Sniff(head []byte) bool {
-	whole := len(head) < SniffSize
-	text := Detect(head).decode(head[:min(len(head), SniffSize)], whole)
-	if !whole {
-		text = TrimPartial(text)
-	}
-	return utf8.Valid(text)
+// TrimPartial drops a last character that was cut short from the start of a file.
+func (e Encoding) TrimPartial(head []byte) []byte {
+	_, used := e.convert(head, false)
+	return head[:used]
+}
+
+// Sniff returns the first line, from 1, that is not valid within a file's first
+// [SniffSize] bytes, or 0.
+func (e Encoding) Sniff(head []byte) int {
+	return FirstInvalidLine(e.decode(head[:min(len(head), SniffSize)], len(head) < SniffSize))
 }
 
 // LooksBinary reports whether a file's first [SniffSize] bytes hold a NUL
 // character, which is how grep tells what is not worth searching.
-func LooksBinary(head []byte) bool {
-	return bytes.IndexByte(Detect(head).decode(head, false), 0) >= 0
+func (e Encoding) LooksBinary(head []byte) bool {
+	return bytes.IndexByte(e.decode(head, false), 0) >= 0
 }
 
 // TrimPartial drops a last character that was cut short.
@@ -111,16 +163,15 @@ func FirstInvalidLine(text []byte) int {
 	return number
 }
 
-// NewReader returns the text of a file that starts with head, as UTF-8 with LF
-// for CRLF and CR, and no byte order mark. With verbatim, only UTF-16 is changed.
-// What is not valid in the file is not valid in the result.
-func NewReader(file io.Reader, head []byte, verbatim bool) io.Reader {
-	e := Detect(head)
-	if e.order != nil || e.bom != "" && !verbatim {
+// NewReader returns the text of a file as UTF-8, with LF for CRLF and CR, and no
+// byte order mark. With verbatim, the line endings and a UTF-8 mark stay. What is
+// not valid in the file is not valid in the result.
+func (e Encoding) NewReader(file io.Reader, verbatim bool) io.Reader {
+	if e.bom != "" && (!verbatim || !e.IsUTF8()) {
 		file = &skipReader{file, int64(len(e.bom))}
 	}
-	if e.order != nil {
-		file = transform.NewReader(file, utf16Decoder{order: e.order})
+	if !e.IsUTF8() {
+		file = transform.NewReader(file, e.decoder())
 	}
 	if verbatim {
 		return file

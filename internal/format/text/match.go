@@ -2,6 +2,7 @@ package text
 
 import (
 	"bytes"
+	"io"
 	"regexp"
 	"regexp/syntax"
 	"strings"
@@ -15,6 +16,7 @@ type Matcher struct {
 	fold   bool
 	rare   int // the position of the needle's least common byte
 	re     *regexp.Regexp
+	size   int // of re's program, which each byte of a line may have to run through
 }
 
 // NewMatcher compiles a literal or, with regex, an RE2 expression.
@@ -36,6 +38,11 @@ func NewMatcher(pattern string, regex, ignoreCase bool) (*Matcher, error) {
 		if err != nil {
 			return nil, err
 		}
+		program, err := syntax.Compile(tree.Simplify())
+		if err != nil {
+			return nil, err
+		}
+		m.size = len(program.Inst)
 		needle, fold = requiredText(tree)
 	}
 	m.fold = fold
@@ -120,14 +127,41 @@ var lowerCase = func() (table [256]byte) {
 	return table
 }()
 
-// RulesOut reports whether a whole file is sure to hold no match, which is
+// RulesOut reports whether a whole file in UTF-8 is sure to hold no match, which is
 // quicker to tell than where the matches are. It may overwrite the file.
 func (m *Matcher) RulesOut(file []byte) bool {
-	if Detect(file).order != nil {
+	if !(Encoding{}).Of(file).IsUTF8() {
 		return false
 	}
 	if m.fold {
 		lower(file)
 	}
 	return m.index(file) < 0
+}
+
+// maxSteps is the work of an expression between two calls of stop: some milliseconds.
+const maxSteps = 1 << 20
+
+// find returns where the expression matches in a line, or nil. After stop has
+// returned true, its answer means nothing.
+func (m *Matcher) find(line []byte, stop func() bool) []int {
+	if len(line)*m.size <= maxSteps {
+		return m.re.FindIndex(line)
+	}
+	return m.re.FindReaderIndex(&stoppable{RuneReader: bytes.NewReader(line), stop: stop, every: 1 + maxSteps/m.size})
+}
+
+// stoppable ends early, which is the only way to interrupt a regular expression.
+type stoppable struct {
+	io.RuneReader
+	stop         func() bool
+	every, count int
+}
+
+func (r *stoppable) ReadRune() (rune, int, error) {
+	r.count++
+	if r.count%r.every == 0 && r.stop() {
+		return 0, 0, io.EOF
+	}
+	return r.RuneReader.ReadRune()
 }

@@ -2,7 +2,9 @@ package text
 
 import (
 	"bytes"
+	"errors"
 	"io"
+	"unicode/utf8"
 )
 
 var newline = []byte{'\n'}
@@ -10,6 +12,7 @@ var newline = []byte{'\n'}
 // Window asks for some lines of a text.
 type Window struct {
 	Offset, Limit int  // lines to skip, and the most to return
+	Skip          int  // bytes of the first line to skip
 	MaxBytes      int  // the most bytes to return
 	Count         bool // read on to the end, to count the lines
 }
@@ -21,7 +24,12 @@ type Page struct {
 	Total int  // in the whole text, if that was read to its end
 	More  bool // lines follow the page
 	Cut   bool // MaxBytes ended the page
+	// MidLine says that the cut came within the page's only line.
+	MidLine bool
 }
+
+// ErrSkip says that a window's Skip is not at a character of its first line.
+var ErrSkip = errors.New("no character of the line starts there")
 
 // ReadPage reads a window of r, whose lines end in LF, through buf.
 func ReadPage(r io.Reader, buf []byte, w Window) (Page, error) {
@@ -29,13 +37,20 @@ func ReadPage(r io.Reader, buf []byte, w Window) (Page, error) {
 		page    Page
 		ended   int  // lines that have ended
 		midLine bool // and another has begun
+		skip    = w.Skip
 	)
 	for {
 		n, err := r.Read(buf)
 		if block := buf[:n]; n > 0 {
 			count := bytes.Count(block, newline)
 			if ended+count >= w.Offset && !page.Cut && page.Lines < w.Limit {
-				page.take(block[lineStart(block, w.Offset-ended):], w)
+				rest := block[lineStart(block, w.Offset-ended):]
+				skipped := rest[:min(skip, len(rest))]
+				if bytes.Contains(skipped, newline) {
+					return Page{}, ErrSkip
+				}
+				skip -= len(skipped)
+				page.take(rest[len(skipped):], w)
 			}
 			ended, midLine = ended+count, block[n-1] != '\n'
 		}
@@ -44,6 +59,9 @@ func ReadPage(r io.Reader, buf []byte, w Window) (Page, error) {
 			seen++
 		}
 		switch full := page.Cut || page.Lines == w.Limit; {
+		case w.Skip > 0 && len(page.Text) > 0 && !utf8.RuneStart(page.Text[0]),
+			w.Skip > 0 && len(page.Text) == 0 && err == io.EOF && seen > w.Offset:
+			return Page{}, ErrSkip
 		case err == io.EOF:
 			if !full && len(page.Text) > 0 && midLine {
 				page.Lines++
@@ -69,7 +87,7 @@ func (p *Page) take(block []byte, w Window) {
 	p.Lines += bytes.Count(block, newline)
 	switch {
 	case p.Cut && p.Lines == 0:
-		p.Text, p.Lines = TrimPartial(p.Text), 1
+		p.Text, p.Lines, p.MidLine = TrimPartial(p.Text), 1, true
 	case p.Cut:
 		p.Text = p.Text[:bytes.LastIndexByte(p.Text, '\n')+1]
 	}

@@ -24,10 +24,11 @@ type Line struct {
 }
 
 // Search calls emit, in order and until it returns false, for each line of r
-// that matches or is within context lines of one that does.
-func (m *Matcher) Search(r io.Reader, buf []byte, context int, emit func(Line) bool) error {
-	s := search{Matcher: m, context: context, emit: emit, number: 1}
-	for held := 0; !s.stopped; {
+// that matches or is within context lines of one that does. It ends within
+// milliseconds of stop returning true, which it must do from then on.
+func (m *Matcher) Search(r io.Reader, buf []byte, context int, stop func() bool, emit func(Line) bool) error {
+	s := search{Matcher: m, context: context, stop: stop, emit: emit, number: 1}
+	for held := 0; !s.stopped && !stop(); {
 		n, err := r.Read(buf[held:])
 		if err == io.EOF {
 			s.block(buf[:held+n])
@@ -60,6 +61,7 @@ func (m *Matcher) Search(r io.Reader, buf []byte, context int, emit func(Line) b
 type search struct {
 	*Matcher
 	context int
+	stop    func() bool
 	emit    func(Line) bool
 	stopped bool
 
@@ -89,8 +91,9 @@ func (s *search) block(text []byte) {
 		line := bytes.TrimSuffix(text[start:end], newline)
 		at = end
 		if s.re != nil {
-			span := s.re.FindIndex(line)
-			if span == nil {
+			span := s.find(line, s.stop)
+			s.stopped = s.stop()
+			if span == nil || s.stopped {
 				continue
 			}
 			hit = start + span[0]

@@ -17,7 +17,18 @@ var marks = []string{"", utf8BOM, "\xFF\xFE", "\xFE\xFF"}
 
 // saved returns text as a file with that byte order mark.
 func saved(bom, text string) []byte {
-	return append([]byte(bom), Detect([]byte(bom)).Encode([]byte(text))...)
+	return must(of([]byte(bom)).EncodeFile([]byte(text)))
+}
+
+var of = Encoding{}.Of
+
+func parse(file []byte) (*Document, error) { return of(file).Parse(file) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }
 
 func random(rng *rand.Rand, most int, parts ...string) string {
@@ -35,7 +46,7 @@ func TestReaderGivesTheSameTextByteByByte(t *testing.T) {
 	for i := range 2000 {
 		text := random(rng, 12, "a", "é", "😀", "\r", "\n", "\r\n")
 		file := saved(marks[i%len(marks)], text)
-		got, err := io.ReadAll(NewReader(iotest.OneByteReader(bytes.NewReader(file)), file, false))
+		got, err := io.ReadAll(of(file).NewReader(iotest.OneByteReader(bytes.NewReader(file)), false))
 		if err != nil || string(got) != toLF.Replace(text) {
 			t.Fatalf("%q reads as %q, %v", file, got, err)
 		}
@@ -45,13 +56,13 @@ func TestReaderGivesTheSameTextByteByByte(t *testing.T) {
 func TestSniff(t *testing.T) {
 	for _, bom := range marks {
 		for pad := range 4 {
-			if !Sniff(saved(bom, strings.Repeat("a", pad)+strings.Repeat("😀", SniffSize))) {
+			if file := saved(bom, strings.Repeat("a", pad)+strings.Repeat("😀", SniffSize)); of(file).Sniff(file) > 0 {
 				t.Errorf("mark %q, shifted by %d: a character on the edge was taken for binary", bom, pad)
 			}
 		}
 	}
 	for _, file := range []string{"caf\xe9", "a\xc3", "\xFF\xFEa", "\xFF\xFE\x00\xD8a\x00", "\xFF\xFE\x00\x00a\x00\x00\x00"} {
-		if _, ok := Parse([]byte(file)); ok || Sniff([]byte(file)) {
+		if _, err := parse([]byte(file)); err == nil || of([]byte(file)).Sniff([]byte(file)) == 0 {
 			t.Errorf("%q passed for text", file)
 		}
 	}
@@ -96,8 +107,8 @@ func TestEditKeepsLineEndings(t *testing.T) {
 		{"k\r\nk\n", "k", "1\n2", "1\r\n2\r\n1\n2\n"},
 	} {
 		for _, bom := range marks {
-			doc, _ := Parse(saved(bom, c.file))
-			if got := doc.Find(c.from, c.to, false).Apply(); !bytes.Equal(got, saved(bom, c.want)) {
+			doc, _ := parse(saved(bom, c.file))
+			if got := must(doc.Find(c.from, c.to, false).Apply()); !bytes.Equal(got, saved(bom, c.want)) {
 				t.Errorf("mark %q, %+q: got %q", bom, c, got)
 			}
 		}
@@ -111,10 +122,10 @@ func TestWhatIsReadCanBeEdited(t *testing.T) {
 		parts := []string{"a", "é", "😀", "x\r-", "\n", "\r\n"}
 		before, old, after := random(rng, 5, parts...), "<"+random(rng, 5, parts...)+">", random(rng, 5, parts...)
 		to := "(" + random(rng, 5, "a", "\n-") + ")"
-		doc, _ := Parse(saved(bom, before+old+after))
+		doc, _ := parse(saved(bom, before+old+after))
 		edit := doc.Find(toLF.Replace(old), to, false)
-		got := edit.Apply()
-		edited, _ := Parse(got)
+		got := must(edit.Apply())
+		edited, _ := parse(got)
 		if edit.Count != 1 || !bytes.HasPrefix(got, saved(bom, before)) || !bytes.HasSuffix(got, saved(bom, after)[len(bom):]) ||
 			string(edited.shown) != toLF.Replace(before+to+after) {
 			t.Fatalf("%q %q %q to %q: got %q", before, old, after, to, got)
@@ -124,7 +135,7 @@ func TestWhatIsReadCanBeEdited(t *testing.T) {
 
 func searchAll(t *testing.T, m *Matcher, text string, bufSize, context int) (lines []Line) {
 	t.Helper()
-	err := m.Search(strings.NewReader(text), make([]byte, bufSize), context, func(l Line) bool {
+	err := m.Search(strings.NewReader(text), make([]byte, bufSize), context, func() bool { return false }, func(l Line) bool {
 		lines = append(lines, l)
 		return true
 	})
