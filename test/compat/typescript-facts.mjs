@@ -47,6 +47,7 @@ const index = checker.getSymbolAtLocation(program.getSourceFile(source + "index.
 for (const alias of checker.getExportsOfModule(index)) {
   const symbol = checker.getAliasedSymbol(alias);
   console.log(alias.name);
-  if (symbol.flags & ts.SymbolFlags.Function) parameters(alias.name, checker.getTypeOfSymbol(symbol));
+  if (symbol.flags & ts.SymbolFlags.Function)
+    parameters(alias.name, checker.getTypeOfSymbol(symbol));
   else members(alias.name, checker.getDeclaredTypeOfSymbol(symbol));
 }
