@@ -1,10 +1,11 @@
-"""A chat model that plays back a script, so that an agent runs with no API key."""
+"""Chat models that follow a script, so that an agent runs with no API key."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 
 
 class ScriptedModel(GenericFakeChatModel):
@@ -15,6 +16,24 @@ class ScriptedModel(GenericFakeChatModel):
 
     def bind_tools(self, *_: Any, **__: Any) -> Self:
         return self
+
+
+class RuleModel(ScriptedModel):
+    """Replies by a function of the latest turn, so that many conversations can share it.
+
+    The function is given the user's last message and all that has followed.
+    """
+
+    rule: Callable[[list[BaseMessage]], AIMessage] | None = None
+
+    def __init__(self, rule: Callable[[list[BaseMessage]], AIMessage]) -> None:
+        super().__init__([])
+        self.rule = rule
+
+    def _generate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
+        assert self.rule
+        start = max(n for n, message in enumerate(messages) if isinstance(message, HumanMessage))
+        return ChatResult(generations=[ChatGeneration(message=self.rule(messages[start:]))])
 
 
 def call(call_id: str, tool: str, **arguments: Any) -> AIMessage:

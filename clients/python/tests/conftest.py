@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from langchain_core.messages import BaseMessage, ToolMessage
 
 import deepmount
 
@@ -23,6 +25,16 @@ def wait_until(condition: Callable[[], object], seconds: float = 60) -> None:
 def is_mounted(path: Path) -> bool:
     """Asks the mount table, which also lists a mount whose daemon is dead."""
     return f" {path} " in Path("/proc/self/mounts").read_text()
+
+
+def kill(backend: deepmount.Backend) -> None:
+    pid = backend.status()["pid"]
+    os.kill(pid, signal.SIGKILL)
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+
+
+def results(messages: list[BaseMessage]) -> dict[str, str]:
+    return {m.tool_call_id: m.text for m in messages if isinstance(m, ToolMessage)}
 
 
 def cli(*arguments: object) -> str:

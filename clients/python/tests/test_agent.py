@@ -7,17 +7,13 @@ import pytest
 from deepagents import FilesystemPermission, create_deep_agent
 from deepagents.middleware import SummarizationMiddleware
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 import agent as example
-from conftest import Mount
+from conftest import Mount, results
 from scripted import ScriptedModel, call
 
 GO = {"messages": [{"role": "user", "content": "Go."}]}
-
-
-def results(messages: list[BaseMessage]) -> dict[str, str]:
-    return {m.tool_call_id: m.text for m in messages if isinstance(m, ToolMessage)}
 
 
 def play(backend: Any, *replies: AIMessage, **options: Any) -> dict[str, str]:
@@ -77,7 +73,8 @@ def test_a_persons_edit_reaches_the_agent(mount: Mount) -> None:
         yield "Done."
 
     agent = create_deep_agent(model=ScriptedModel(replies()), backend=backend)
-    assert results(agent.invoke(GO)["messages"])["read"].endswith("\nShip on Monday")
+    read = results(agent.invoke(GO)["messages"])["read"]
+    assert read.endswith(("\nShip on Monday", "1  Ship on Monday"))  # older releases number lines
 
 
 def test_conversation_history_is_readable(mount: Mount) -> None:

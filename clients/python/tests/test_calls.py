@@ -90,6 +90,8 @@ def test_awkward_names_and_text(mount: Mount) -> None:
         assert backend.upload_files([(f"/{name}", b"\xff\0")])[0].error is None
         assert (backend.path / name).read_bytes() == b"\xff\0"
         assert backend.download_files([f"/{name}"])[0].content == b"\xff\0"
+    assert backend.upload_files([("/\ud83d", b"")])[0].error == "invalid_path"
+    assert backend.download_files(["/\ud83d"])[0].error == "invalid_path"
     assert backend.write("/half.txt", "\ud83d").error
     assert not (backend.path / "half.txt").exists()
 
@@ -139,3 +141,25 @@ async def test_history_async(mount: Mount) -> None:
     assert [file.name for file in backend.path.glob("*.txt")] == ["a.txt"]
     await backend.arestore("empty")
     assert not list(backend.path.glob("*.txt"))
+
+
+async def test_a_partial_undo_a_forced_one_and_forgetting(mount: Mount) -> None:
+    backend = mount(execute="sandbox")
+    changed = backend.execute("echo canary > /a; echo b > /b").changed
+    assert sorted(file["path"] for file in changed["files"]) == ["/a", "/b"]
+    step = backend.log()[0]["id"]
+    backend.undo(step, "/b")
+    assert [file.name for file in backend.path.glob("?")] == ["a"]
+
+    backend.checkpoint("leaked")
+    backend.write("/a", "later")
+    with pytest.raises(deepmount.DeepmountError, match="cannot undo"):
+        backend.undo(step, "/a")
+    await backend.aundo(step, "/a", force=True)
+    assert not (backend.path / "a").exists()
+
+    assert "canary" in backend.diff("leaked")
+    backend.forget("/a")
+    assert "canary" not in backend.diff("leaked")
+    assert (await backend.aforget(all=True))["checkpoints"] == 1
+    assert await backend.acheckpoints() == []

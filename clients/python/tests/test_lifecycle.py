@@ -15,7 +15,7 @@ from deepagents.backends import StateBackend
 from deepagents.backends.protocol import SandboxBackendProtocol
 
 import deepmount
-from conftest import Mount, cli, is_mounted, wait_until
+from conftest import Mount, cli, is_mounted, kill, wait_until
 
 
 def running(pid: int) -> bool:
@@ -110,12 +110,6 @@ async def test_a_dead_daemon_is_an_error_and_a_new_one_is_picked_up(mount: Mount
     assert (await backend.awrite("/results/1", "again")).error is None
 
 
-def kill(backend: deepmount.Backend) -> None:
-    pid = backend.status()["pid"]
-    os.kill(pid, signal.SIGKILL)
-    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-
-
 def test_close_clears_what_a_killed_daemon_left(mount: Mount) -> None:
     backend = mount()
     kill(backend)
@@ -194,9 +188,9 @@ def test_state_and_config_reach_the_daemon(mount: Mount, tmp_path: Path) -> None
         ({"state": "a", "config": {"state": "b"}}, ValueError, "config sets state"),
         ({"liveness_timeout": 0}, ValueError, "above 0"),
         (
-            {"permissions": [FilesystemPermission(["write"], ["/**"], "interrupt")]},
+            {"permissions": [FilesystemPermission(["write"], ["/**"], "maybe")]},
             ValueError,
-            "cannot enforce mode='interrupt'",
+            "cannot enforce mode='maybe'",
         ),
         (
             {"execute": "/box/", "permissions": [FilesystemPermission(["read"], ["/a"], "deny")]},

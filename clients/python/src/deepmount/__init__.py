@@ -6,20 +6,28 @@ with deepmount.mount("workspace", execute="sandbox") as backend:
 
 from deepmount._backend import Backend, Sandbox
 from deepmount._errors import DeepmountError
-from deepmount._history import Change, Checkpoint, Problem, Rewind, Step
+from deepmount._history import Change, Checkpoint, Forgotten, Problem, Rewind, Step
+from deepmount._middleware import FileCheckpointMiddleware
 from deepmount._mount import connect, mount
+from deepmount._results import Execution, Page
 from deepmount._store import StoreRoute
+from deepmount._threads import Thread
 
 __all__ = [
     "Backend",
     "Change",
     "Checkpoint",
     "DeepmountError",
+    "Execution",
+    "FileCheckpointMiddleware",
+    "Forgotten",
+    "Page",
     "Problem",
     "Rewind",
     "Sandbox",
     "Step",
     "StoreRoute",
+    "Thread",
     "connect",
     "mount",
 ]

@@ -11,19 +11,20 @@ from urllib.parse import quote
 from deepagents.backends.protocol import (
     DeleteResult,
     EditResult,
-    ExecuteResponse,
     FileDownloadResponse,
     FileUploadResponse,
     GlobResult,
     GrepResult,
     LsResult,
-    ReadResult,
     WriteResult,
 )
-from langchain_core.runnables.config import var_child_runnable_config
 
+from deepmount import _media
+from deepmount._client import Client
 from deepmount._errors import DeepmountError
 from deepmount._http import Request, Response, Transport
+from deepmount._results import Execution, Page
+from deepmount._run import ask, current_run
 
 T = TypeVar("T")
 
@@ -36,21 +37,27 @@ _TRANSFER_CODES = {
 }
 
 
+# Passes the rules that ask a person first. They are for the agent's tools, not for the program.
+APPROVED = "Deepmount-Approved: 1\r\n"
+# Deep Agents checks its own permissions on a path as it is spelled, so a file must have one name.
+_PLAIN_PATHS = "Deepmount-Plain-Paths: 1\r\n"
+
+
 class Call(NamedTuple, Generic[T]):
     request: Request
     decode: Callable[[Response], T]
     failure: Callable[[str], T] | None = None
     """Makes the result when the daemon cannot be reached. Without it, the call raises."""
 
-    def send(self, transport: Transport) -> T:
+    def send(self, client: Client | Transport) -> T:
         try:
-            return self.decode(transport.send(self.request))
+            return self.decode(client.send(self.request))
         except DeepmountError as error:
             return self._failed(error)
 
-    async def asend(self, transport: Transport) -> T:
+    async def asend(self, client: Client | Transport) -> T:
         try:
-            return self.decode(await transport.asend(self.request))
+            return self.decode(await client.asend(self.request))
         except DeepmountError as error:
             return self._failed(error)
 
@@ -60,29 +67,74 @@ class Call(NamedTuple, Generic[T]):
         return self.failure(str(error))
 
 
-def _run_headers() -> str:
-    """Names the LangGraph thread and tool call, if any, for the workspace's history."""
-    config = var_child_runnable_config.get()
-    if not config:
-        return ""
-    ids = {
-        "Deepmount-Thread-Id": (config.get("configurable") or {}).get("thread_id"),
-        "Deepmount-Call-Id": (config.get("metadata") or {}).get("lc_tool_call_id"),
-    }
-    return "".join(f"{k}: {quote(str(v), safe='')}\r\n" for k, v in ids.items() if v is not None)
+class ToolCall(NamedTuple, Generic[T]):
+    """A call of one of the daemon's tools, which is made again if a person has to approve it."""
+
+    name: str
+    arguments: dict[str, Any]
+    result: Callable[[dict[str, Any]], T]
+
+    def send(self, client: Client) -> T:
+        try:
+            answer = client.send(self._request(client)).json()
+            if self._can_ask(answer):
+                answer = client.send(self._approved(client, answer)).json()
+        except DeepmountError as error:
+            answer = {"error": str(error)}
+        return self.result(answer)
+
+    async def asend(self, client: Client) -> T:
+        try:
+            answer = (await client.asend(self._request(client))).json()
+            if self._can_ask(answer):
+                answer = (await client.asend(self._approved(client, answer))).json()
+        except DeepmountError as error:
+            answer = {"error": str(error)}
+        return self.result(answer)
+
+    def _request(self, client: Client, approval: str = "") -> Request:
+        if self.name == "execute":
+            headers = ""
+        elif not current_run().in_tool:
+            headers = APPROVED
+        else:
+            headers = approval + (_PLAIN_PATHS if client.plain_paths else "")
+        return post(f"/v1/tools/{self.name}", self.arguments, headers)
+
+    def _can_ask(self, answer: dict[str, Any]) -> bool:
+        if answer.get("code") != "approval_required":
+            return False
+        # A paused tool starts over, so a pause while its result is offloaded would repeat it.
+        offloading = self.arguments.get("file_path", "").startswith("/large_tool_results/")
+        # Deep Agents' glob catches every exception, the one that pauses a run too.
+        return not offloading and self.name != "glob"
+
+    def _approved(self, client: Client, refusal: dict[str, Any]) -> Request:
+        arguments = ask(self.name, self.arguments, refusal["error"])
+        return self._replace(arguments=arguments)._request(client, APPROVED)
 
 
-def post(target: str, arguments: dict[str, Any]) -> Request:
+def post(target: str, arguments: dict[str, Any], headers: str = "") -> Request:
     body = json.dumps(arguments).encode()
-    return Request("POST", target, body, "Content-Type: application/json\r\n" + _run_headers())
+    return Request("POST", target, body, "Content-Type: application/json\r\n" + headers)
 
 
-def _tool(name: str, result: Callable[[dict[str, Any]], T], **arguments: Any) -> Call[T]:
-    return Call(
-        post(f"/v1/tools/{name}", arguments),
-        lambda response: result(response.json()),
-        lambda message: result({"error": message}),
-    )
+def checked(response: Response) -> Response:
+    if not response.ok:
+        raise DeepmountError(response.json()["error"])
+    return response
+
+
+def checked_json(response: Response) -> Any:
+    return checked(response).json()
+
+
+def status() -> Call[dict[str, Any]]:
+    return Call(Request("GET", "/v1/status"), checked_json)
+
+
+def _tool(name: str, result: Callable[[dict[str, Any]], T], **arguments: Any) -> ToolCall[T]:
+    return ToolCall(name, {k: v for k, v in arguments.items() if v is not None}, result)
 
 
 def _fields(kind: type[T]) -> Callable[[dict[str, Any]], T]:
@@ -91,7 +143,7 @@ def _fields(kind: type[T]) -> Callable[[dict[str, Any]], T]:
     return lambda answer: kind(**{k: v for k, v in answer.items() if k in names})
 
 
-def ls(path: str, *, mark_directories: bool) -> Call[LsResult]:
+def ls(path: str, *, mark_directories: bool) -> ToolCall[LsResult]:
     def result(answer: dict[str, Any]) -> LsResult:
         if not mark_directories:
             for entry in answer.get("entries") or ():
@@ -101,48 +153,51 @@ def ls(path: str, *, mark_directories: bool) -> Call[LsResult]:
     return _tool("ls", result, path=path)
 
 
-def read(
-    path: str, offset: int, limit: int, *, last_newline: bool, max_binary_bytes: int | None
-) -> Call[ReadResult]:
-    def result(answer: dict[str, Any]) -> ReadResult:
+def read(path: str, *, last_newline: bool, **options: Any) -> ToolCall[Page]:
+    def result(answer: dict[str, Any]) -> Page:
         if not last_newline and answer.get("start_line"):
             data = answer["file_data"]
             data["content"] = data["content"].removesuffix("\n")
-        return _fields(ReadResult)(answer)
+        page = _fields(Page)(answer)
+        return _media.for_model(path, page) if current_run().in_tool else page
 
-    window = {"offset": offset, "limit": limit}
-    return _tool("read_file", result, file_path=path, max_binary_bytes=max_binary_bytes, **window)
-
-
-def write(path: str, content: str) -> Call[WriteResult]:
-    return _tool("write_file", _fields(WriteResult), file_path=path, content=content)
+    return _tool("read_file", result, file_path=path, **options)
 
 
-def edit(path: str, old: str, new: str, replace_all: bool) -> Call[EditResult]:
+def write(path: str, content: str, encoding: str | None) -> ToolCall[WriteResult]:
+    arguments = {"file_path": path, "content": content, "encoding": encoding}
+    return _tool("write_file", _fields(WriteResult), **arguments)
+
+
+def edit(
+    path: str, old: str, new: str, replace_all: bool, encoding: str | None
+) -> ToolCall[EditResult]:
     change = {"old_string": old, "new_string": new, "replace_all": replace_all}
-    return _tool("edit_file", _fields(EditResult), file_path=path, **change)
+    return _tool("edit_file", _fields(EditResult), file_path=path, encoding=encoding, **change)
 
 
-def delete(path: str) -> Call[DeleteResult]:
+def delete(path: str) -> ToolCall[DeleteResult]:
     return _tool("delete", _fields(DeleteResult), file_path=path)
 
 
-def glob(pattern: str, path: str | None) -> Call[GlobResult]:
-    return _tool("glob", _fields(GlobResult), pattern=pattern, path=path)
+def glob(pattern: str, path: str | None) -> ToolCall[GlobResult]:
+    def result(answer: dict[str, Any]) -> GlobResult:
+        if answer.get("code") == "approval_required":
+            answer["error"] += ". glob cannot ask: narrow its path, or use ls or grep, which can"
+        return _fields(GlobResult)(answer)
+
+    return _tool("glob", result, pattern=pattern, path=path)
 
 
-def grep(
-    pattern: str, path: str | None, glob: str | None, max_count: int | None, context_lines: int
-) -> Call[GrepResult]:
-    options = {"glob": glob, "max_count": max_count, "context_lines": context_lines}
-    return _tool("grep", _fields(GrepResult), pattern=pattern, path=path, **options)
+def grep(pattern: str, path: str | None, glob: str | None, **options: Any) -> ToolCall[GrepResult]:
+    return _tool("grep", _fields(GrepResult), pattern=pattern, path=path, glob=glob, **options)
 
 
-def execute(command: str, timeout: int | None) -> Call[ExecuteResponse]:
-    def result(answer: dict[str, Any]) -> ExecuteResponse:
-        if error := answer.get("error"):  # the protocol has no field for it
-            return ExecuteResponse(f"Error: {error}", exit_code=1)
-        return _fields(ExecuteResponse)(answer)
+def execute(command: str, timeout: int | None) -> ToolCall[Execution]:
+    def result(answer: dict[str, Any]) -> Execution:
+        if answer.get("error"):  # the protocol has no field for it
+            return Execution(f"Error: {answer['error']}", exit_code=1)
+        return _fields(Execution)(answer)
 
     return _tool("execute", result, command=command, timeout=timeout)
 
@@ -150,8 +205,11 @@ def execute(command: str, timeout: int | None) -> Call[ExecuteResponse]:
 def _file(method: str, path: str, relative: bool, content: bytes = b"") -> Request:
     if relative and not path.startswith("/"):
         path = f"/{path}"
-    target = f"/v1/files?path={quote(path, errors='surrogateescape')}"
-    return Request(method, target, content, _run_headers())
+    try:
+        name = path.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half a surrogate pair
+        name = b""  # which the daemon answers with invalid_path
+    return Request(method, f"/v1/files?path={quote(name)}", content, APPROVED)
 
 
 def _transfer_error(response: Response) -> str | None:

@@ -5,17 +5,18 @@ from typing import Any
 
 from deepagents import FilesystemPermission
 
+_ACTIONS = {"allow": "allow", "deny": "deny", "interrupt": "ask"}
+
 
 def rules(permissions: Sequence[FilesystemPermission]) -> list[str]:
     for permission in permissions:
-        if permission.mode not in ("allow", "deny"):
+        if permission.mode not in _ACTIONS:
             raise ValueError(
-                f"deepmount cannot enforce mode={permission.mode!r} on {permission.paths}: a "
-                "running command cannot stop to ask. Use 'allow' or 'deny', and "
-                "create_deep_agent(interrupt_on=...) to have a person approve tool calls"
+                f"deepmount cannot enforce mode={permission.mode!r} on {permission.paths}: "
+                "use 'allow', 'deny' or 'interrupt'"
             )
     return [
-        f"{permission.mode} {','.join(permission.operations)}:{path}"
+        f"{_ACTIONS[permission.mode]} {','.join(permission.operations)}:{path}"
         for permission in permissions
         if permission.operations  # with none, it matches nothing
         for path in permission.paths

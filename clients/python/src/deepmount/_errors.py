@@ -1,4 +1,9 @@
-"""The package's one exception."""
+"""The package's one exception, and what it adds to the daemon's errors."""
+
+FIXES = {
+    "thread_required": "From Python: set thread_id in the run's config, or use backend.thread(ID)",
+    "label_required": "From Python: pass labels= to mount or connect, or to backend.thread",
+}
 
 
 class DeepmountError(Exception):

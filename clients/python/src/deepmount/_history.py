@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Any, NotRequired, TypedDict
 from urllib.parse import urlencode
 
-from deepmount._calls import Call, post
+from deepmount._calls import APPROVED, Call, checked, checked_json, post
+from deepmount._client import Client, escape
 from deepmount._errors import DeepmountError
-from deepmount._http import Request, Response, Transport
+from deepmount._http import Request, Response
 
 
 class Change(TypedDict):
@@ -34,6 +35,7 @@ class Step(TypedDict):
     command: NotRequired[str]
     exit_code: NotRequired[int]
     error: NotRequired[str]
+    undone_by: NotRequired[int]
 
 
 class Checkpoint(TypedDict):
@@ -42,6 +44,7 @@ class Checkpoint(TypedDict):
     name: str
     step: int
     time: str
+    uncovered: NotRequired[list["Problem"]]
 
 
 class Problem(TypedDict):
@@ -62,55 +65,74 @@ class Rewind(TypedDict):
     step: NotRequired[int]
 
 
-def _checked(response: Response) -> Response:
-    if not response.ok:
-        raise DeepmountError(response.json()["error"])
-    return response
+class Forgotten(TypedDict):
+    """How many of each thing `forget` erased."""
+
+    versions: int
+    steps: int
+    checkpoints: int
 
 
 def _get(name: str, query: dict[str, Any]) -> Request:
     given = {k: v for k, v in query.items() if v is not None}
-    return Request("GET", f"/v1/history/{name}?{urlencode(given, errors='surrogateescape')}")
+    target = f"/v1/history/{name}?{urlencode(given, errors='surrogateescape')}"
+    return Request("GET", target, headers=APPROVED)
+
+
+def _post(name: str, arguments: dict[str, Any]) -> Request:
+    given = {k: v for k, v in arguments.items() if v is not None and v is not False}
+    return post(f"/v1/history/{name}", given, APPROVED)
 
 
 def _log(since: datetime | None, **filters: Any) -> Call[list[Step]]:
     filters["since"] = since and since.astimezone().isoformat()
-    return Call(_get("steps", filters), lambda response: _checked(response).json()["steps"])
+    return Call(_get("steps", filters), lambda response: checked(response).json()["steps"])
 
 
 def _diff(start: str | None, end: str | None, path: str | None, step: int | None) -> Call[str]:
     return Call(
         _get("diff", {"from": start, "to": end, "path": path, "step": step}),
-        lambda response: _checked(response).body.decode(errors="surrogateescape"),
+        lambda response: checked(response).body.decode(errors="surrogateescape"),
     )
 
 
-def _checkpoint(name: str) -> Call[Checkpoint]:
-    request = post("/v1/history/checkpoints", {"name": name})
-    return Call(request, lambda response: _checked(response).json())
+def _checkpoint(name: str, own_routes: bool) -> Call[Checkpoint]:
+    return Call(_post("checkpoints", {"name": name, "own_routes": own_routes}), checked_json)
 
 
-def _describe(problems: list[Problem]) -> str:
+def _checkpoints() -> Call[list[Checkpoint]]:
+    return Call(_get("checkpoints", {}), lambda answer: checked_json(answer)["checkpoints"] or [])
+
+
+def _delete_checkpoint(name: str) -> Call[Response]:
+    return Call(Request("DELETE", f"/v1/history/checkpoints/{escape(name)}"), checked)
+
+
+def _forget(path: str | None, everything: bool) -> Call[Forgotten]:
+    return Call(_post("forget", {"path": path, "all": everything}), checked_json)
+
+
+def describe(problems: list[Problem]) -> str:
     return ", ".join(f"{problem['path']} ({problem['reason']})" for problem in problems)
 
 
 def _rewind(name: str, **arguments: Any) -> Call[Rewind]:
     def decode(response: Response) -> Rewind:
-        result: Rewind = _checked(response).json()
+        result: Rewind = checked(response).json()
         if not result["dry_run"]:
             if result["conflicts"]:
-                raise DeepmountError(f"cannot {name}: {_describe(result['conflicts'])}")
+                raise DeepmountError(f"cannot {name}: {describe(result['conflicts'])}")
             if result["skipped"]:
-                warnings.warn(f"{name} left out {_describe(result['skipped'])}", stacklevel=4)
+                warnings.warn(f"{name} left out {describe(result['skipped'])}", stacklevel=4)
         return result
 
-    return Call(post(f"/v1/history/{name}", arguments), decode)
+    return Call(_post(name, arguments), decode)
 
 
 class History:
     """The history methods of a backend. Each raises `DeepmountError` when it fails."""
 
-    _transport: Transport
+    _client: Client
 
     def log(
         self,
@@ -124,7 +146,7 @@ class History:
     ) -> list[Step]:
         """Returns the steps that match, newest first. `before`, a step's id, pages back."""
         call = _log(since, path=path, thread=thread, tool=tool, before=before, limit=limit)
-        return call.send(self._transport)
+        return call.send(self._client)
 
     async def alog(
         self,
@@ -137,7 +159,7 @@ class History:
         limit: int = 100,
     ) -> list[Step]:
         call = _log(since, path=path, thread=thread, tool=tool, before=before, limit=limit)
-        return await call.asend(self._transport)
+        return await call.asend(self._client)
 
     def diff(
         self,
@@ -148,7 +170,7 @@ class History:
         step: int | None = None,
     ) -> str:
         """Returns a unified diff between two checkpoints or steps, or of one `step`."""
-        return _diff(start, end, path, step).send(self._transport)
+        return _diff(start, end, path, step).send(self._client)
 
     async def adiff(
         self,
@@ -158,27 +180,74 @@ class History:
         *,
         step: int | None = None,
     ) -> str:
-        return await _diff(start, end, path, step).asend(self._transport)
+        return await _diff(start, end, path, step).asend(self._client)
 
-    def checkpoint(self, name: str) -> Checkpoint:
-        """Names the workspace as it is now."""
-        return _checkpoint(name).send(self._transport)
+    def checkpoint(self, name: str, *, own_routes: bool = False) -> Checkpoint:
+        """Names the workspace as it is now. `own_routes` leaves out what threads share."""
+        return _checkpoint(name, own_routes).send(self._client)
 
-    async def acheckpoint(self, name: str) -> Checkpoint:
-        return await _checkpoint(name).asend(self._transport)
+    async def acheckpoint(self, name: str, *, own_routes: bool = False) -> Checkpoint:
+        return await _checkpoint(name, own_routes).asend(self._client)
 
-    def restore(self, name: str, path: str | None = None, *, dry_run: bool = False) -> Rewind:
-        """Puts the workspace, or `path`, back as it was at a checkpoint."""
-        return _rewind("restore", to=name, path=path, dry_run=dry_run).send(self._transport)
+    def checkpoints(self) -> list[Checkpoint]:
+        """Returns the checkpoints, oldest first."""
+        return _checkpoints().send(self._client)
+
+    async def acheckpoints(self) -> list[Checkpoint]:
+        return await _checkpoints().asend(self._client)
+
+    def delete_checkpoint(self, name: str) -> None:
+        """Drops a checkpoint, and changes no file."""
+        _delete_checkpoint(name).send(self._client)
+
+    async def adelete_checkpoint(self, name: str) -> None:
+        await _delete_checkpoint(name).asend(self._client)
+
+    def restore(
+        self, name: str, path: str | None = None, *, dry_run: bool = False, force: bool = False
+    ) -> Rewind:
+        """Puts the workspace, or `path`, back as it was at a checkpoint.
+
+        It refuses to overwrite what was changed behind the mount, unless `force` is set.
+        """
+        call = _rewind("restore", to=name, path=path, dry_run=dry_run, force=force)
+        return call.send(self._client)
 
     async def arestore(
-        self, name: str, path: str | None = None, *, dry_run: bool = False
+        self, name: str, path: str | None = None, *, dry_run: bool = False, force: bool = False
     ) -> Rewind:
-        return await _rewind("restore", to=name, path=path, dry_run=dry_run).asend(self._transport)
+        call = _rewind("restore", to=name, path=path, dry_run=dry_run, force=force)
+        return await call.asend(self._client)
 
-    def undo(self, step: int | None = None, *, dry_run: bool = False) -> Rewind:
-        """Takes back one step, by default the last change. Refuses if later steps built on it."""
-        return _rewind("undo", step=step, dry_run=dry_run).send(self._transport)
+    def undo(
+        self,
+        step: int | None = None,
+        path: str | None = None,
+        *,
+        dry_run: bool = False,
+        force: bool = False,
+    ) -> Rewind:
+        """Takes back one step, by default the last change, or its part at `path`.
 
-    async def aundo(self, step: int | None = None, *, dry_run: bool = False) -> Rewind:
-        return await _rewind("undo", step=step, dry_run=dry_run).asend(self._transport)
+        It refuses if the files have changed since, unless `force` is set.
+        """
+        call = _rewind("undo", step=step, path=path, dry_run=dry_run, force=force)
+        return call.send(self._client)
+
+    async def aundo(
+        self,
+        step: int | None = None,
+        path: str | None = None,
+        *,
+        dry_run: bool = False,
+        force: bool = False,
+    ) -> Rewind:
+        call = _rewind("undo", step=step, path=path, dry_run=dry_run, force=force)
+        return await call.asend(self._client)
+
+    def forget(self, path: str | None = None, *, all: bool = False) -> Forgotten:  # noqa: A002
+        """Erases the past of `path`, or `all` of it, for good. The files stay as they are."""
+        return _forget(path, all).send(self._client)
+
+    async def aforget(self, path: str | None = None, *, all: bool = False) -> Forgotten:  # noqa: A002
+        return await _forget(path, all).asend(self._client)

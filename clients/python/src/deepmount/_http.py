@@ -1,4 +1,4 @@
-"""HTTP/1.1 over the daemon's Unix socket, blocking and for asyncio.
+"""HTTP/1.1 to the daemon, blocking and for asyncio.
 
 It is written by hand because a general client takes longer to prepare a request than the
 daemon takes to answer one.
@@ -8,19 +8,24 @@ import asyncio
 import contextlib
 import json
 import os
+import select
 import socket
+import ssl
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from deepmount._errors import DeepmountError
+from deepmount._address import Address
+from deepmount._errors import FIXES, DeepmountError
 
 T = TypeVar("T")
 
 _RECEIVE_SIZE = 1 << 16
 _MAX_IDLE = 32
+_MAX_IDLE_SECONDS = 20  # by then, something on the way may have dropped a connection unnoticed
 
 
 class Request(NamedTuple):
@@ -30,9 +35,9 @@ class Request(NamedTuple):
     headers: str = ""
     """Whole header lines, each ending in CRLF."""
 
-    def encode(self) -> bytes:
+    def encode(self, address: Address) -> bytes:
         return (
-            f"{self.method} {self.target} HTTP/1.1\r\nHost: deepmount\r\n"
+            f"{self.method} {address.prefix}{self.target} HTTP/1.1\r\n{address.headers}"
             f"{self.headers}Content-Length: {len(self.body)}\r\n\r\n"
         ).encode() + self.body
 
@@ -47,11 +52,16 @@ class Response(NamedTuple):
         return self.status < 300
 
     def json(self) -> Any:
-        """Returns the decoded body; any other body, such as a plain 404, becomes an `error`."""
+        """Returns the decoded body. A failure has an `error`, even if a proxy gave it."""
         try:
-            return json.loads(self.body)
+            answer = json.loads(self.body)
         except ValueError:
+            answer = None
+        if not isinstance(answer, dict) or not (self.ok or answer.get("error")):
             return {"error": f"HTTP {self.status}: {self.body.decode(errors='replace').strip()}"}
+        if answer.get("code") in FIXES:
+            answer["error"] = f"{answer['error']}. {FIXES[answer['code']]}"
+        return answer
 
 
 PING = Request("GET", "/v1/tools")  # answered without asking any route
@@ -72,7 +82,11 @@ class _Parser:
 
     def _response(self) -> Iterator[Response | None]:
         status, *lines = (yield from self._until(b"\r\n\r\n")).decode("latin-1").split("\r\n")
+        if not status.startswith("HTTP/1."):
+            raise OSError("the answer is not HTTP")
         headers = {k.lower(): v.strip() for k, _, v in (line.partition(":") for line in lines)}
+        if status.startswith("HTTP/1.0"):
+            headers["connection"] = "close"
         if headers.get("transfer-encoding") == "chunked":
             chunks = []
             while size := int((yield from self._until(b"\r\n")), 16):
@@ -98,9 +112,14 @@ class _Parser:
         return data
 
 
+# TLS reports a peer that has gone in its own ways.
+_DISCONNECTED = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
+
+
 @dataclass
 class _Connection:
     socket: socket.socket
+    idle_since: float = 0
     delivered: bool = False
     """Whether the whole request was sent."""
     reusable: bool = False
@@ -109,11 +128,34 @@ class _Connection:
         self.reusable = self.delivered and response.headers.get("connection") != "close"
         return response
 
+    def is_stale(self) -> bool:
+        """Tells whether an idle connection is old, or closed at its other end."""
+        closed = select.poll()
+        closed.register(self.socket, select.POLLIN)
+        return bool(closed.poll(0)) or time.monotonic() - self.idle_since > _MAX_IDLE_SECONDS
 
-def _close_all(sockets: deque[socket.socket]) -> None:
+
+def _close_all(connections: deque[_Connection]) -> None:
     with contextlib.suppress(IndexError):
         while True:
-            sockets.pop().close()
+            connections.pop().socket.close()
+
+
+async def _when_ready(sock: socket.socket, operation: Callable[[Any], T], argument: Any) -> T:
+    """Sends or receives without blocking. The loop's own methods for that refuse TLS sockets."""
+    loop = asyncio.get_running_loop()
+    while True:
+        try:
+            return operation(argument)
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError) as error:
+            blocked_send = isinstance(error, BlockingIOError) and operation == sock.send
+            writing = blocked_send or isinstance(error, ssl.SSLWantWriteError)
+        ready = asyncio.Event()
+        (loop.add_writer if writing else loop.add_reader)(sock.fileno(), ready.set)
+        try:
+            await ready.wait()
+        finally:
+            (loop.remove_writer if writing else loop.remove_reader)(sock.fileno())
 
 
 class Transport:
@@ -124,11 +166,11 @@ class Transport:
     trivial request.
     """
 
-    def __init__(self, path: str, directory: str, liveness_timeout: float) -> None:
-        self._path = path
-        self._directory = directory
+    def __init__(self, address: Address, liveness_timeout: float) -> None:
+        self._address = address
+        self._name = address.name
         self._interval = liveness_timeout / 2
-        self._idle: deque[socket.socket] = deque()
+        self._idle: deque[_Connection] = deque()
         self._pid = os.getpid()
         self._closed = False
         weakref.finalize(self, _close_all, self._idle)
@@ -159,87 +201,82 @@ class Transport:
                 self._send(PING, lambda operation, argument: operation(argument))
 
     def _send(self, request: Request, wait: Callable[[Callable[[Any], Any], Any], Any]) -> Response:
-        while True:
-            with self._connection(self._interval) as connection:
-                unsent = memoryview(request.encode())
-                # A refusal may come before the request's end, so look for an answer anyway.
-                with contextlib.suppress(ConnectionError):
-                    while unsent:
-                        unsent = unsent[wait(connection.socket.send, unsent) :]
-                    connection.delivered = True
-                parser = _Parser()
-                while not (response := parser.feed(wait(connection.socket.recv, _RECEIVE_SIZE))):
-                    pass
-                return connection.finish(response)
+        sock = self._take_idle() or self._address.connect(self._interval)
+        with self._using(sock, self._interval) as connection:
+            unsent = memoryview(request.encode(self._address))
+            # A refusal may come before the request's end, so look for an answer anyway.
+            with contextlib.suppress(*_DISCONNECTED):
+                while unsent:
+                    unsent = unsent[wait(sock.send, unsent) :]
+                connection.delivered = True
+            parser, response = _Parser(), None
+            while not response:
+                response = parser.feed(wait(sock.recv, _RECEIVE_SIZE))
+            return connection.finish(response)
 
     async def _asend(self, request: Request) -> Response:
-        loop = asyncio.get_running_loop()
-        while True:
-            with self._connection(0) as connection:
-                with contextlib.suppress(ConnectionError):
-                    await loop.sock_sendall(connection.socket, request.encode())
-                    connection.delivered = True
-                parser = _Parser()
-                while not (
-                    response := parser.feed(await loop.sock_recv(connection.socket, _RECEIVE_SIZE))
-                ):
-                    pass
-                return connection.finish(response)
+        sock = self._take_idle() or await self._address.aconnect(self._interval)
+        with self._using(sock, 0) as connection:
+            unsent = memoryview(request.encode(self._address))
+            with contextlib.suppress(*_DISCONNECTED):
+                while unsent:
+                    unsent = unsent[await _when_ready(sock, sock.send, unsent) :]
+                connection.delivered = True
+            parser, response = _Parser(), None
+            while not response:
+                response = parser.feed(await _when_ready(sock, sock.recv, _RECEIVE_SIZE))
+            return connection.finish(response)
 
-    @contextlib.contextmanager
-    def _connection(self, timeout: float) -> Iterator[_Connection]:
-        """Lends a connection for one exchange.
-
-        If an idle one turns out to be dead before the request is delivered, as after a
-        restart, the error is swallowed so that the caller's loop tries again. A request
-        that was delivered is never repeated.
-        """
+    def _take_idle(self) -> socket.socket | None:
         if self._pid != os.getpid():  # a forked child must not share its parent's connections
             self._pid = os.getpid()
             _close_all(self._idle)
-        try:
-            sock, reused = self._idle.pop(), True
-        except IndexError:
-            sock, reused = socket.socket(socket.AF_UNIX), False
-        connection, keep = _Connection(sock), False
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return None
+            if not connection.is_stale():
+                return connection.socket
+            connection.socket.close()
+
+    @contextlib.contextmanager
+    def _using(self, sock: socket.socket, timeout: float) -> Iterator[_Connection]:
+        """Spans one exchange, which is never repeated, and then keeps or closes the socket."""
+        connection = _Connection(sock)
         try:
             if sock.gettimeout() != timeout:
                 sock.settimeout(timeout)
-            if not reused:
-                sock.connect(self._path)  # with a timeout set, this never blocks
             yield connection
-            keep = connection.reusable and not self._closed and len(self._idle) < _MAX_IDLE
-        except ConnectionError as error:
-            if connection.delivered:
-                raise DeepmountError(
-                    f"the deepmount daemon of {self._directory} stopped during the call, "
-                    "which may or may not have taken effect"
-                ) from error
-            if not reused:
-                raise
+        except _DISCONNECTED as error:
+            raise DeepmountError(
+                f"the deepmount daemon of {self._name} stopped during the call, "
+                "which may or may not have taken effect"
+            ) from error
         finally:
-            if keep:
-                self._idle.append(sock)
+            if connection.reusable and not self._closed and len(self._idle) < _MAX_IDLE:
+                connection.idle_since = time.monotonic()
+                self._idle.append(connection)
             else:
                 sock.close()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         if self._closed:
-            raise DeepmountError(f"the backend of {self._directory} is closed")
+            raise DeepmountError(f"the backend of {self._name} is closed")
         try:
             yield
         except TimeoutError as error:
             raise DeepmountError(
-                f"the deepmount daemon of {self._directory} has not responded for "
+                f"the deepmount daemon of {self._name} has not responded for "
                 f"{2 * self._interval:g} s; the call may still take effect"
             ) from error
         except (ConnectionError, FileNotFoundError) as error:
             raise DeepmountError(
-                f"the deepmount daemon of {self._directory} is not running; "
+                f"the deepmount daemon of {self._name} is not running; "
                 "calls will work again once the workspace is mounted"
             ) from error
         except OSError as error:
             raise DeepmountError(
-                f"cannot reach the deepmount daemon of {self._directory}: {error}"
+                f"cannot reach the deepmount daemon of {self._name}: {error}"
             ) from error

@@ -11,11 +11,13 @@ import tomli_w
 from deepagents import FilesystemPermission
 from langgraph.store.base import BaseStore
 
-from deepmount import _config, _daemon
+from deepmount import _calls, _config, _daemon, _namespace, _threads
+from deepmount._address import StrPath, UnixAddress, UrlAddress, choose_token
 from deepmount._backend import Backend, Sandbox
+from deepmount._client import Client, LabelsOf, RouteLabels
+from deepmount._http import Transport
 from deepmount._store import StoreRoute, StoreServer
 
-StrPath = str | os.PathLike[str]
 Route = str | BaseStore | StoreRoute
 
 _LIVENESS_TIMEOUT = 20.0
@@ -28,6 +30,8 @@ class _Options(TypedDict, total=False):
     fuse: bool
     config: Mapping[str, Any] | None
     liveness_timeout: float
+    per_thread: bool | Mapping[str, Any]
+    labels: LabelsOf | None
 
 
 @overload
@@ -46,6 +50,8 @@ def mount(
     fuse: bool = True,
     config: Mapping[str, Any] | None = None,
     liveness_timeout: float = _LIVENESS_TIMEOUT,
+    per_thread: bool | Mapping[str, Any] = False,
+    labels: LabelsOf | None = None,
 ) -> Backend:
     """Starts a workspace at `directory`, which lasts until `close` or the end of this process.
 
@@ -61,21 +67,29 @@ def mount(
         fuse: False serves the file tools without mounting anything.
         config: Any other keys of the configuration file, such as `{"read-only": True}`.
         liveness_timeout: Seconds after which a call gives up on a daemon that is frozen.
+        per_thread: Gives each LangGraph thread a workspace of its own, at `directory/THREAD`.
+            A SPEC may then hold `{thread}` or a label. True, or the configuration file's
+            `threads` table.
+        labels: Returns a thread's labels, such as `{"user": "ann"}`, from LangGraph's runtime.
 
     Raises:
         DeepmountError: The daemon refused the configuration or could not mount.
         ValueError: A permission cannot be enforced, or arguments contradict each other.
     """
-    _check(liveness_timeout)
+    _check(liveness_timeout, labels)
+    limits = dict(per_thread) if isinstance(per_thread, Mapping) else None
+    threaded = bool(per_thread or limits is not None or (config or {}).get("per-thread"))
+    if labels and not threaded:
+        raise ValueError("labels needs per_thread=True: without it, every thread sees every file")
     with ExitStack() as resources:
+        specs, route_labels = _serve_routes(routes or {}, threaded, resources)
         own = {
-            "route": [
-                {"match": match, "spec": _spec(match, route, resources)}
-                for match, route in (routes or {}).items()
-            ],
+            "route": specs,
             "exec": {"mode": execute} if isinstance(execute, str) else dict(execute or {}),
             "policy": {"rules": _config.rules(permissions)},
             "state": state and os.fspath(state),
+            "per-thread": None if per_thread is False else threaded,
+            "threads": limits,
         }
         settings = _config.merge(own, config or {})
         if permissions:
@@ -84,37 +98,84 @@ def mount(
         resources.callback(daemon.stop)
         for warning in daemon.status.get("warnings", ()):
             warnings.warn(f"deepmount: {warning}", stacklevel=2)
+        transport = _local_transport(daemon.status, liveness_timeout)
+        resources.callback(transport.close)
         release = _at_close_or_exit(resources.pop_all())
-    return _backend(daemon.status, liveness_timeout, release)
+    return _backend(daemon.status, transport, labels, route_labels, release)
 
 
-def connect(directory: StrPath, *, liveness_timeout: float = _LIVENESS_TIMEOUT) -> Backend:
-    """Joins the workspace that is running at `directory`. Closing the backend leaves it running.
+def connect(
+    directory: StrPath,
+    *,
+    liveness_timeout: float = _LIVENESS_TIMEOUT,
+    labels: LabelsOf | None = None,
+    token: str | None = None,
+    token_file: StrPath | None = None,
+    ca_file: StrPath | None = None,
+) -> Backend:
+    """Joins a running workspace. Closing the backend leaves it running.
 
     The result is a `Sandbox` if the workspace grants `execute`.
+
+    Args:
+        directory: Where the workspace is mounted, or the URL of a daemon that has `--listen`.
+            With `/THREAD` after it, the result is that thread's backend.
+        liveness_timeout: As for `mount`.
+        labels: As for `mount`.
+        token: The token for a URL; by default, DEEPMOUNT_TOKEN.
+        token_file: A file whose first word is that token.
+        ca_file: The certificates to trust for an https URL, instead of the system's.
     """
-    _check(liveness_timeout)
-    return _backend(_daemon.find(os.path.abspath(directory)), liveness_timeout, lambda: None)
+    _check(liveness_timeout, labels)
+    if isinstance(directory, str) and "://" in directory:
+        address = UrlAddress(directory, choose_token(token, token_file), ca_file)
+        transport = Transport(address, liveness_timeout)
+        thread = address.thread
+    elif token or token_file or ca_file:
+        raise ValueError(f"a token and ca_file are for a URL, and {directory} is a directory")
+    else:
+        found = _daemon.find(os.path.abspath(directory))
+        transport = _local_transport(found, liveness_timeout)
+        thread = found.get("thread", "")
+    status = _calls.status().send(transport)
+    if labels and "threads" not in status:
+        raise ValueError(f"labels needs a workspace with --per-thread, and {directory} has none")
+    backend = _backend(status, transport, labels, {}, transport.close)
+    if thread:
+        backend = backend.thread(thread, _threads.get(thread).send(transport)["labels"])
+        backend._release = transport.close
+    return backend
 
 
-def _check(liveness_timeout: float) -> None:
+def _check(liveness_timeout: float, labels: LabelsOf | None) -> None:
+    if labels is not None and not callable(labels):
+        raise TypeError("labels must be a function, such as lambda runtime: {'user': ...}")
     if not liveness_timeout > 0:
         raise ValueError(f"liveness_timeout must be above 0 seconds, not {liveness_timeout}")
 
 
-def _spec(match: str, route: Route, resources: ExitStack) -> str:
-    if isinstance(route, str):
-        return route
-    if isinstance(route, BaseStore):
-        route = StoreRoute(route)
-    if not isinstance(route, StoreRoute):
-        raise TypeError(
-            f"route {match} is a {type(route).__name__}: give a SPEC such as 'memory' or "
-            "'disk:DIR', a LangGraph BaseStore, or a deepmount.StoreRoute"
-        )
-    server = StoreServer(route)
-    resources.callback(server.close)
-    return server.spec
+def _serve_routes(
+    routes: Mapping[str, Route], per_thread: bool, resources: ExitStack
+) -> tuple[list[dict[str, str]], RouteLabels]:
+    """Returns the configuration's routes, and the labels that their namespaces need."""
+    specs = []
+    labels: dict[str, Callable[[Any], str]] = {}
+    for match, route in routes.items():
+        if isinstance(route, str):
+            specs.append({"match": match, "spec": route})
+            continue
+        if not isinstance(route, BaseStore | StoreRoute):
+            raise TypeError(
+                f"route {match} is a {type(route).__name__}: give a SPEC such as 'memory' or "
+                "'disk:DIR', a LangGraph BaseStore, or a deepmount.StoreRoute"
+            )
+        store_route = route if isinstance(route, StoreRoute) else StoreRoute(route)
+        namespace, needed = _namespace.option(store_route.namespace, match, per_thread)
+        server = StoreServer(store_route)
+        resources.callback(server.close)
+        specs.append({"match": match, "spec": server.spec(namespace)})
+        labels.update(needed)
+    return specs, labels
 
 
 def _at_close_or_exit(resources: ExitStack) -> Callable[[], None]:
@@ -134,8 +195,18 @@ def _at_close_or_exit(resources: ExitStack) -> Callable[[], None]:
     return release
 
 
+def _local_transport(status: dict[str, Any], liveness_timeout: float) -> Transport:
+    return Transport(UnixAddress(status["socket"], status["mountpoint"]), liveness_timeout)
+
+
 def _backend(
-    status: dict[str, Any], liveness_timeout: float, release: Callable[[], None]
+    status: dict[str, Any],
+    transport: Transport,
+    labels: LabelsOf | None,
+    route_labels: RouteLabels,
+    release: Callable[[], None],
 ) -> Backend:
-    kind = Sandbox if status.get("exec") else Backend
-    return kind(status, liveness_timeout, release)
+    executes = bool(status.get("exec"))
+    # Deep Agents takes no permissions beside execute, so there are then none to get around.
+    client = Client(transport, plain_paths=not executes, labels=labels, route_labels=route_labels)
+    return (Sandbox if executes else Backend)(status, client, release)

@@ -7,37 +7,43 @@ import json
 import secrets
 import socketserver
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from langgraph.store.base import BaseStore, Item
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 
+from deepmount import _namespace
+
 
 @dataclass(frozen=True)
 class StoreRoute:
-    """A route kept in one namespace of a store, in the format of Deep Agents' `StoreBackend`."""
+    """A route kept in one namespace of a store, in the format of Deep Agents' `StoreBackend`.
+
+    In a per-thread mount, the namespace may be a template such as `("users", "{user}")`, or a
+    function of LangGraph's runtime.
+    """
 
     store: BaseStore
-    namespace: tuple[str, ...] = ("filesystem",)
+    namespace: tuple[str, ...] | _namespace.NamespaceOf = ("filesystem",)
     read_only: bool = False
 
     def __post_init__(self) -> None:
-        labels = self.namespace
-        if isinstance(labels, str) or not labels or any(not x or "." in x for x in labels):
-            raise ValueError(
-                f"namespace must be a tuple of labels without dots, such as ('users', 'u1'), "
-                f"not {labels!r}"
-            )
+        if not callable(self.namespace):
+            _namespace.check(self.namespace)
+
+    def _resolve(self, labels: Iterable[str]) -> tuple[str, ...]:
+        """Returns the store's namespace for one that the daemon names."""
+        return _namespace.unpack(tuple(labels)) if callable(self.namespace) else tuple(labels)
 
 
-def _item(item: Item) -> dict[str, Any]:
+def _item(item: Item, namespace: Iterable[str]) -> dict[str, Any]:
     return {
-        "namespace": item.namespace,
+        "namespace": list(namespace),
         "key": item.key,
         "value": item.value,
         "created_at": item.created_at.isoformat(),
@@ -57,27 +63,30 @@ def _encode(value: Any) -> bytes:
         return dumps(json.loads(dumps(value), parse_constant=lambda _: None)).encode()
 
 
-def _get(store: BaseStore, query: dict[str, Any]) -> Any:
+def _get(route: StoreRoute, query: dict[str, Any]) -> Any:
     refresh = {"true": True, "false": False}.get(query.get("refresh_ttl", ""))
-    item = store.get(tuple(query["namespace"].split(".")), query["key"], refresh_ttl=refresh)
-    return _item(item) if item else None
+    named = query["namespace"].split(".")
+    item = route.store.get(route._resolve(named), query["key"], refresh_ttl=refresh)
+    return _item(item, named) if item else None
 
 
-def _put(store: BaseStore, body: dict[str, Any]) -> None:
+def _put(route: StoreRoute, body: dict[str, Any]) -> None:
     options = {name: body[name] for name in ("index", "ttl") if body.get(name) is not None}
-    store.put(tuple(body["namespace"]), body["key"], body["value"], **options)
+    route.store.put(route._resolve(body["namespace"]), body["key"], body["value"], **options)
 
 
-def _delete(store: BaseStore, body: dict[str, Any]) -> None:
-    store.delete(tuple(body["namespace"]), body["key"])
+def _delete(route: StoreRoute, body: dict[str, Any]) -> None:
+    route.store.delete(route._resolve(body["namespace"]), body["key"])
 
 
-def _search(store: BaseStore, body: dict[str, Any]) -> Any:
-    items = store.search(tuple(body.pop("namespace_prefix", None) or ()), **body)
-    return {"items": [_item(item) for item in items]}
+def _search(route: StoreRoute, body: dict[str, Any]) -> Any:
+    named = body.pop("namespace_prefix", None) or ()
+    prefix = route._resolve(named)
+    items = route.store.search(prefix, **body)
+    return {"items": [_item(item, (*named, *item.namespace[len(prefix) :])) for item in items]}
 
 
-_OPERATIONS: dict[tuple[str, str], Callable[[BaseStore, dict[str, Any]], Any]] = {
+_OPERATIONS: dict[tuple[str, str], Callable[[StoreRoute, dict[str, Any]], Any]] = {
     ("GET", "/store/items"): _get,
     ("PUT", "/store/items"): _put,
     ("DELETE", "/store/items"): _delete,
@@ -104,7 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             arguments = json.loads(body) if body else dict(parse_qsl(url.query))
             with self.server.lock:
-                result = operation(self.server.store, arguments)
+                result = operation(self.server.route, arguments)
         except Exception as error:  # the daemon reports it, and retries a 500
             refused = isinstance(error, ValueError)
             status = HTTPStatus.BAD_REQUEST if refused else HTTPStatus.INTERNAL_SERVER_ERROR
@@ -151,15 +160,17 @@ class StoreServer(socketserver.ThreadingTCPServer):
     def __init__(self, route: StoreRoute) -> None:
         require_free_loop(route.store)
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.store = route.store
+        self.route = route
         self.lock = threading.Lock()  # InMemoryStore cannot be searched while it is written
         self.key = secrets.token_hex(32).encode()
-        options = f"namespace={quote('.'.join(route.namespace))}&api-key={self.key.decode()}"
-        read_only = "&ro" if route.read_only else ""
-        self.spec = f"langgraph:http://127.0.0.1:{self.server_address[1]}?{options}{read_only}"
         threading.Thread(
             target=self.serve_forever, args=(0.1,), name="deepmount-store", daemon=True
         ).start()
+
+    def spec(self, namespace: str) -> str:
+        options = f"namespace={namespace}&api-key={self.key.decode()}"
+        read_only = "&ro" if self.route.read_only else ""
+        return f"langgraph:http://127.0.0.1:{self.server_address[1]}?{options}{read_only}"
 
     def close(self) -> None:
         self.shutdown()
