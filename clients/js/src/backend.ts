@@ -1,3 +1,5 @@
+import { join } from "node:path";
+
 import type {
   BackendProtocolV2,
   DeleteResult,
@@ -16,12 +18,46 @@ import type {
   WriteResult,
 } from "deepagents";
 
-import { type Calls, checked } from "./calls.js";
+import { type Labels, escape } from "./caller.js";
+import { type Calls, checked, jsonRequest } from "./calls.js";
 import type { Status } from "./daemon.js";
 import { History } from "./history.js";
 import { type Response, decode } from "./transport.js";
 
-interface Page {
+/** A thread that has a workspace. */
+export interface Thread {
+  id: string;
+  labels: Record<string, string>;
+  path: string;
+  created: string;
+  used: string;
+  open: boolean;
+  error?: string;
+}
+
+export interface TextOptions {
+  /** Such as `"latin-1"` or `"shift_jis"`. By default, the route's. */
+  encoding?: string;
+}
+
+export interface ReadOptions extends TextOptions {
+  /** The most bytes that the page may have. */
+  maxBytes?: number;
+  /** How many bytes of the first line to skip. */
+  byteOffset?: number;
+}
+
+export interface Page extends ReadResult {
+  /** Set if the page ends within its one line: read that line again with this `byteOffset`. */
+  nextByteOffset?: number;
+}
+
+export interface Execution extends ExecuteResponse {
+  /** The first hundred of the files that the command changed, if any, and how many there are. */
+  changed?: { files: { path: string; change: string; to?: string }[]; total: number };
+}
+
+interface ReadAnswer {
   file_data: { content: string; encoding: "utf-8" | "base64"; modified_at: string };
   mime_type: string;
   truncated: boolean;
@@ -29,6 +65,7 @@ interface Page {
   start_line: number;
   end_line: number;
   next_offset: number;
+  next_byte_offset: number;
   no_lines_requested: boolean;
 }
 
@@ -58,30 +95,36 @@ function wellFormed(text: string): string {
   return text.replace(/\p{Surrogate}/gu, "\ufffd");
 }
 
-function contentOf({ content, encoding }: Page["file_data"]): string | Uint8Array {
+function contentOf({ content, encoding }: ReadAnswer["file_data"]): string | Uint8Array {
   return encoding === "base64" ? new Uint8Array(Buffer.from(content, "base64")) : content;
 }
 
 /** A running workspace as a Deep Agents backend. `mount` and `connect` make one. */
 export class Backend extends History implements BackendProtocolV2 {
-  /** The workspace's directory on this machine. */
+  /** The workspace's directory on the daemon's machine. */
   readonly path: string;
   /** @internal */
   protected readonly calls: Calls;
+  readonly #status: Status;
   readonly #release: () => Promise<void>;
   #released?: Promise<void>;
 
   /** @internal */
-  constructor(path: string, calls: Calls, release: () => Promise<void>) {
+  constructor(
+    status: Status,
+    calls: Calls,
+    release: () => Promise<void>,
+    path = status.mountpoint,
+  ) {
     super(calls);
     this.path = path;
+    this.#status = status;
     this.calls = calls;
     this.#release = release;
   }
 
   /** Disconnects, and flushes and unmounts the workspace if `mount` started it. */
   close(): Promise<void> {
-    this.calls.transport.close();
     return (this.#released ??= this.#release());
   }
 
@@ -94,15 +137,50 @@ export class Backend extends History implements BackendProtocolV2 {
     return decode<Status>(checked(await this.calls.send("GET", "/v1/status")));
   }
 
+  /** Returns the backend of one thread, for use outside a run. It needs no closing. */
+  thread(id: string, labels: Labels = {}): this {
+    const { mountpoint, threads } = this.#status;
+    return this.#derive(
+      threads ? join(mountpoint, id) : mountpoint,
+      this.calls.forThread(id, labels),
+    );
+  }
+
+  #derive(path: string, calls: Calls): this {
+    const Kind = this.constructor as typeof Backend;
+    return new Kind(this.#status, calls, () => Promise.resolve(), path) as this;
+  }
+
+  /** Returns the threads of a per-thread mount, by ID. */
+  async threads(): Promise<Thread[]> {
+    const response = await this.calls.transport.send({ method: "GET", path: "/v1/threads" });
+    return decode<{ threads: Thread[] }>(checked(response)).threads;
+  }
+
+  /** Makes a thread's workspace, as its first call would. */
+  async addThread(id: string, labels: Labels = {}): Promise<Thread> {
+    const request = jsonRequest("/v1/threads", { id, labels: this.calls.caller.allLabels(labels) });
+    return decode<Thread>(checked(await this.calls.transport.send(request)));
+  }
+
+  /** Removes a thread's own stores and its history, and nothing that it shared. */
+  async deleteThread(id: string): Promise<void> {
+    checked(
+      await this.calls.transport.send({ method: "DELETE", path: `/v1/threads/${escape(id)}` }),
+    );
+  }
+
   async ls(path: string): Promise<LsResult> {
     const args = { path, dialect };
     const { error, entries } = await this.calls.tool<{ entries: FileInfo[] }>("ls", args);
     return error ? { error } : { files: entries };
   }
 
-  async read(filePath: string, offset = 0, limit = 500): Promise<ReadResult> {
-    const args = { file_path: filePath, offset, limit, dialect };
-    const page = await this.calls.tool<Page>("read_file", args);
+  async read(filePath: string, offset = 0, limit = 500, options: ReadOptions = {}): Promise<Page> {
+    const { encoding, maxBytes, byteOffset } = options;
+    const window = { offset, limit, max_bytes: maxBytes, byte_offset: byteOffset };
+    const args = { file_path: filePath, ...window, encoding, dialect };
+    const page = await this.calls.tool<ReadAnswer>("read_file", args);
     if (!page.file_data) return { error: page.error };
     const content = contentOf(page.file_data);
     const mimeType = page.mime_type;
@@ -117,12 +195,13 @@ export class Backend extends History implements BackendProtocolV2 {
       startLine: page.start_line,
       endLine: page.end_line,
       nextOffset: page.next_offset,
+      nextByteOffset: page.next_byte_offset,
     };
   }
 
   async readRaw(filePath: string): Promise<ReadRawResult> {
     const args = { file_path: filePath, limit: 2 ** 31 - 1, dialect };
-    const { error, file_data, mime_type, truncated } = await this.calls.tool<Page>(
+    const { error, file_data, mime_type, truncated } = await this.calls.tool<ReadAnswer>(
       "read_file",
       args,
     );
@@ -134,10 +213,11 @@ export class Backend extends History implements BackendProtocolV2 {
   }
 
   /** Writes text or, if the name is that of an image or other media, bytes given as base64. */
-  async write(filePath: string, content: string): Promise<WriteResult> {
+  async write(filePath: string, content: string, options: TextOptions = {}): Promise<WriteResult> {
     const { error } = await this.calls.tool("write_file", {
       file_path: filePath,
       content: wellFormed(content),
+      encoding: options.encoding,
       dialect,
     });
     return error ? { error } : { path: filePath, filesUpdate: null };
@@ -148,12 +228,14 @@ export class Backend extends History implements BackendProtocolV2 {
     oldString: string,
     newString: string,
     replaceAll = false,
+    options: TextOptions = {},
   ): Promise<EditResult> {
     const { error, occurrences } = await this.calls.tool<EditResult>("edit_file", {
       file_path: filePath,
       old_string: oldString,
       new_string: wellFormed(newString),
       replace_all: replaceAll,
+      encoding: options.encoding,
       dialect,
     });
     return error ? { error } : { path: filePath, filesUpdate: null, occurrences };
@@ -177,8 +259,9 @@ export class Backend extends History implements BackendProtocolV2 {
     path?: string | null,
     glob?: string | null,
     maxCount?: number | null,
+    options: TextOptions = {},
   ): Promise<GrepResult> {
-    const args = { pattern, path, glob, max_count: maxCount, dialect };
+    const args = { pattern, path, glob, max_count: maxCount, encoding: options.encoding, dialect };
     const { error, matches, truncated } = await this.calls.tool<GrepResult>("grep", args);
     return { error, matches, truncated };
   }
@@ -186,7 +269,7 @@ export class Backend extends History implements BackendProtocolV2 {
   async uploadFiles(files: [string, Uint8Array][]): Promise<FileUploadResponse[]> {
     const results = [];
     for (const [path, content] of files) {
-      const response = await this.calls.send("PUT", "/v1/files", { path, dialect }, content);
+      const response = await this.#transfer("PUT", path, content);
       results.push({ path, error: transferError(response) });
     }
     return results;
@@ -195,11 +278,17 @@ export class Backend extends History implements BackendProtocolV2 {
   async downloadFiles(paths: string[]): Promise<FileDownloadResponse[]> {
     const results = [];
     for (const path of paths) {
-      const response = await this.calls.send("GET", "/v1/files", { path, dialect });
+      const response = await this.#transfer("GET", path);
       const error = transferError(response);
       results.push({ path, content: error ? null : new Uint8Array(response.body), error });
     }
     return results;
+  }
+
+  #transfer(method: string, path: string, content?: Uint8Array): Promise<Response> {
+    // A URL would mend half a surrogate pair, and so name another file. No name is invalid_path.
+    const query = { path: path === wellFormed(path) ? path : "", dialect };
+    return this.calls.send(method, "/v1/files", query, content);
   }
 }
 
@@ -208,18 +297,20 @@ export class Sandbox extends Backend implements SandboxBackendProtocolV2 {
   readonly id: string = `deepmount:${this.path}`;
 
   /** Runs a shell command. Aborting the agent's run ends it. `timeout` is in seconds. */
-  async execute(command: string, options: { timeout?: number } = {}): Promise<ExecuteResponse> {
+  async execute(command: string, options: { timeout?: number } = {}): Promise<Execution> {
     const {
       error,
       output = "",
       exit_code = null,
       truncated = false,
+      changed,
     } = await this.calls.tool<{
       output: string;
       exit_code: number;
       truncated: boolean;
+      changed: Execution["changed"];
     }>("execute", { command, timeout: options.timeout });
     if (error) return { output: `Error: ${error}`, exitCode: 1, truncated: false };
-    return { output, exitCode: exit_code, truncated };
+    return { output, exitCode: exit_code, truncated, ...(changed && { changed }) };
   }
 }

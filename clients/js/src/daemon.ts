@@ -11,9 +11,15 @@ export interface Status {
   mountpoint: string;
   pid: number;
   socket: string;
+  /** Where the daemon listens, if it has `--listen`. */
+  url?: string;
   /** How commands run, if the workspace grants `execute`. */
   exec?: string;
   warnings?: string[];
+  /** The thread, in the status of one. */
+  thread?: string;
+  /** Set for a per-thread mount. */
+  threads?: { count: number; open: number };
   routes: { match: string; backend: string; persistent: boolean }[];
 }
 

@@ -1,4 +1,5 @@
 import { type Calls, checked } from "./calls.js";
+import { escape } from "./caller.js";
 import { DeepmountError } from "./errors.js";
 import { decode } from "./transport.js";
 
@@ -24,6 +25,8 @@ export interface Step {
   command?: string;
   exit_code?: number;
   error?: string;
+  /** The step that took this one back. */
+  undone_by?: number;
 }
 
 /** A name for the workspace as it was after a step. */
@@ -31,6 +34,8 @@ export interface Checkpoint {
   name: string;
   step: number;
   time: string;
+  /** What it does not hold, such as a remote sandbox. */
+  uncovered?: Problem[];
 }
 
 /** A path that stands in the way of an undo, or that cannot be put back. */
@@ -47,6 +52,21 @@ export interface Rewind {
   skipped: Problem[];
   warnings: string[];
   step?: number;
+}
+
+/** How many of each thing `forget` erased. */
+export interface Forgotten {
+  versions: number;
+  steps: number;
+  checkpoints: number;
+}
+
+export interface RewindOptions {
+  /** Only what is at or below this path. */
+  path?: string;
+  dryRun?: boolean;
+  /** Goes ahead past conflicts, and keeps what it overwrites. */
+  force?: boolean;
 }
 
 export interface LogOptions {
@@ -68,7 +88,7 @@ export interface DiffOptions {
   step?: number;
 }
 
-function describe(problems: Problem[]): string {
+export function describe(problems: Problem[]): string {
   return problems.map(({ path, reason }) => `${path} (${reason})`).join(", ");
 }
 
@@ -95,19 +115,38 @@ export class History {
     ).body.toString();
   }
 
-  /** Names the workspace as it is now. */
-  async checkpoint(name: string): Promise<Checkpoint> {
-    return decode<Checkpoint>(checked(await this.#calls.post("/v1/history/checkpoints", { name })));
+  /** Names the workspace as it is now. `ownRoutes` leaves out what threads share. */
+  async checkpoint(name: string, options: { ownRoutes?: boolean } = {}): Promise<Checkpoint> {
+    const args = { name, own_routes: options.ownRoutes };
+    return decode<Checkpoint>(checked(await this.#calls.post("/v1/history/checkpoints", args)));
   }
 
-  /** Puts the workspace, or `path`, back as it was at a checkpoint. */
-  restore(name: string, options: { path?: string; dryRun?: boolean } = {}): Promise<Rewind> {
-    return this.#rewind("restore", { to: name, path: options.path, dry_run: options.dryRun });
+  /** Returns the checkpoints, oldest first. */
+  async checkpoints(): Promise<Checkpoint[]> {
+    const response = await this.#calls.send("GET", "/v1/history/checkpoints");
+    return decode<{ checkpoints?: Checkpoint[] }>(checked(response)).checkpoints ?? [];
   }
 
-  /** Takes back one step, by default the last change. Refuses if later steps built on it. */
-  undo(options: { step?: number; dryRun?: boolean } = {}): Promise<Rewind> {
-    return this.#rewind("undo", { step: options.step, dry_run: options.dryRun });
+  /** Drops a checkpoint, and changes no file. */
+  async deleteCheckpoint(name: string): Promise<void> {
+    checked(await this.#calls.send("DELETE", `/v1/history/checkpoints/${escape(name)}`));
+  }
+
+  /** Puts the workspace back as it was at a checkpoint. Refuses to undo changes behind the mount. */
+  restore(name: string, options: RewindOptions = {}): Promise<Rewind> {
+    const { path, dryRun, force } = options;
+    return this.#rewind("restore", { to: name, path, dry_run: dryRun, force });
+  }
+
+  /** Takes back one step, by default the last change. Refuses if its files have changed since. */
+  undo(options: RewindOptions & { step?: number } = {}): Promise<Rewind> {
+    const { step, path, dryRun, force } = options;
+    return this.#rewind("undo", { step, path, dry_run: dryRun, force });
+  }
+
+  /** Erases the past of `path`, or `all` of it, for good. The files stay as they are. */
+  async forget(options: { path: string } | { all: true }): Promise<Forgotten> {
+    return decode<Forgotten>(checked(await this.#calls.post("/v1/history/forget", options)));
   }
 
   async #rewind(name: string, args: object): Promise<Rewind> {

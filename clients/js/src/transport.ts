@@ -1,7 +1,8 @@
 import http from "node:http";
 import { buffer } from "node:stream/consumers";
 
-import { DeepmountError } from "./errors.js";
+import type { Address } from "./address.js";
+import { DeepmountError, FIXES } from "./errors.js";
 
 export interface Request {
   method: string;
@@ -20,42 +21,47 @@ export interface Response {
 // Answered without asking any route.
 const PING: Request = { method: "GET", path: "/v1/tools" };
 
-/** Decodes a body. Any other than JSON, such as a plain 404, becomes an `error`. */
-export function decode<T>(response: Response): T & { error?: string | null; code?: string } {
+type Decoded<T> = T & { error?: string | null; code?: string };
+
+/** Decodes a body. A failure has an `error`, even if a proxy gave it. */
+export function decode<T>(response: Response): Decoded<T> {
   const text = response.body.toString();
+  let answer: Decoded<T> | undefined;
   try {
-    return JSON.parse(text) as T & object;
+    answer = JSON.parse(text) as Decoded<T>;
   } catch {
-    return { error: text.trim() || "the daemon's answer was empty" } as T & { error: string };
+    answer = undefined;
   }
+  if (!answer || !(response.ok || answer.error)) {
+    return { error: text.trim() || "the daemon's answer was empty" } as Decoded<T>;
+  }
+  const fix = FIXES.get(answer.code ?? "");
+  return fix ? { ...answer, error: `${answer.error}. ${fix}` } : answer;
 }
 
 /**
- * HTTP on the daemon's Unix socket.
+ * HTTP to the daemon.
  *
  * A call has no deadline, since a command may run for an hour. Instead, each time it has waited
  * for half of the liveness timeout, the daemon gets the other half to answer a trivial request.
  */
 export class Transport {
-  readonly #agent = new http.Agent({ keepAlive: true, maxFreeSockets: 32 });
-  readonly #socketPath: string;
-  readonly #directory: string;
+  readonly #address: Address;
   readonly #livenessTimeout: number;
   #closed = false;
 
-  constructor(socketPath: string, directory: string, livenessTimeout: number) {
-    this.#socketPath = socketPath;
-    this.#directory = directory;
+  constructor(address: Address, livenessTimeout: number) {
+    this.#address = address;
     this.#livenessTimeout = livenessTimeout;
   }
 
   close(): void {
     this.#closed = true;
-    this.#agent.destroy();
+    this.#address.options.agent.destroy();
   }
 
   async send(request: Request): Promise<Response> {
-    if (this.#closed) throw new DeepmountError(`the backend of ${this.#directory} is closed`);
+    if (this.#closed) throw new DeepmountError(`the backend of ${this.#address.name} is closed`);
     const interval = this.#livenessTimeout * 500;
     const silence = new AbortController();
     const watch = setInterval(() => {
@@ -71,16 +77,18 @@ export class Transport {
       const what = silence.signal.aborted
         ? `has not responded for ${this.#livenessTimeout} s; the call may still take effect`
         : describe(cause as NodeJS.ErrnoException);
-      throw new DeepmountError(`the deepmount daemon of ${this.#directory} ${what}`, { cause });
+      throw new DeepmountError(`the deepmount daemon of ${this.#address.name} ${what}`, { cause });
     } finally {
       clearInterval(watch);
     }
   }
 
   #exchange(request: Request, signal: AbortSignal): Promise<Response> {
-    const { method, path, headers, body } = request;
+    const { method, body } = request;
+    const { prefix, options } = this.#address;
+    const path = prefix + request.path;
+    const headers = { ...this.#address.headers, ...request.headers };
     return new Promise((resolve, reject) => {
-      const options = { agent: this.#agent, socketPath: this.#socketPath };
       const outgoing = http.request({ ...options, method, path, headers, signal }, (incoming) => {
         const ok = (incoming.statusCode ?? 500) < 300;
         buffer(incoming).then((body) => resolve({ ok, headers: incoming.headers, body }), reject);

@@ -141,3 +141,24 @@ test("history", async () => {
   assert.equal(text("workspace/a.txt"), "one\n");
   await assert.rejects(backend.restore("second"), { name: "DeepmountError", message: /second/ });
 });
+
+test("part of a command is undone, an undo is forced, and the past is forgotten", async () => {
+  const backend = await mount({ execute: "sandbox" });
+  const { changed } = await backend.execute("echo canary > /a; echo b > /b");
+  assert.deepEqual(changed?.files.map(({ path }) => path).sort(), ["/a", "/b"]);
+  const step = (await backend.log())[0]?.id;
+  await backend.undo({ step, path: "/b" });
+  assert.deepEqual([existsSync("workspace/a"), existsSync("workspace/b")], [true, false]);
+
+  await backend.checkpoint("leaked");
+  await backend.write("/a", "later");
+  await assert.rejects(backend.undo({ step, path: "/a" }), /cannot undo/);
+  await backend.undo({ step, path: "/a", force: true });
+  assert.ok(!existsSync("workspace/a"));
+
+  assert.match(await backend.diff({ from: "leaked" }), /canary/);
+  await backend.forget({ path: "/a" });
+  assert.doesNotMatch(await backend.diff({ from: "leaked" }), /canary/);
+  assert.equal((await backend.forget({ all: true })).checkpoints, 1);
+  assert.deepEqual(await backend.checkpoints(), []);
+});

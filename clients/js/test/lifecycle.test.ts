@@ -5,15 +5,9 @@ import { existsSync, readdirSync, writeFileSync } from "node:fs";
 import { type TestContext, test } from "node:test";
 
 import { isSandboxBackend } from "deepagents";
-import { type Backend, type MountOptions, connect } from "deepmount";
+import { type MountOptions, connect } from "deepmount";
 
-import { isMounted, mount, running, text, waitUntil } from "./support.js";
-
-async function kill(backend: Backend): Promise<void> {
-  const { pid } = await backend.status();
-  process.kill(pid, "SIGKILL");
-  await waitUntil(() => !existsSync(`/proc/${pid}`));
-}
+import { isMounted, kill, mount, running, text, waitUntil } from "./support.js";
 
 function useBinary(t: TestContext, path: string): void {
   const real = process.env.DEEPMOUNT_BIN;
@@ -169,10 +163,7 @@ test("bad options", async () => {
     [{ routes: { "/": {} } }, /give a SPEC/],
     [{ execute: "docker" }, /sandbox/],
     [{ permision: [] }, /unknown option permision/],
-    [
-      { permissions: [{ operations: ["write"], paths: ["/**"], mode: "interrupt" }] },
-      /cannot enforce/,
-    ],
+    [{ permissions: [{ operations: ["write"], paths: ["/**"], mode: "maybe" }] }, /cannot enforce/],
     [{ permissions: [{ operations: ["read"], paths: ["/@(a|b)"] }] }, /cannot enforce the group/],
     [{ execute: "/box/", permissions: [{ operations: ["read"], paths: ["/a"] }] }, /on commands/],
     [{ state: "a", config: { state: "b" } }, /config sets state/],

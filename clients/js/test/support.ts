@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, afterEach, beforeEach } from "node:test";
 import { setTimeout } from "node:timers/promises";
 
 import { BaseChatModel } from "@langchain/core/language_models/chat_models";
-import { AIMessage, type BaseMessage, ToolMessage } from "@langchain/core/messages";
+import { AIMessage, type BaseMessage, HumanMessage, ToolMessage } from "@langchain/core/messages";
 import * as deepmount from "deepmount";
 
 // Each test runs in a directory of its own, away from the user's workspaces.
@@ -49,13 +49,20 @@ export async function waitUntil(condition: () => unknown): Promise<void> {
   }
 }
 
+export async function kill(backend: deepmount.Backend): Promise<void> {
+  const { pid } = await backend.status();
+  process.kill(pid, "SIGKILL");
+  await waitUntil(() => !existsSync(`/proc/${pid}`));
+}
+
 /** Gives its replies in order, whoever asks: the agent or a subagent. */
 export class ScriptedModel extends BaseChatModel {
-  readonly #replies: Iterator<AIMessage | string>;
+  protected reply: (turn: BaseMessage[]) => AIMessage | string;
 
   constructor(replies: Iterable<AIMessage | string>) {
     super({});
-    this.#replies = replies[Symbol.iterator]();
+    const script: Iterator<AIMessage | string> = replies[Symbol.iterator]();
+    this.reply = () => script.next().value ?? "Done.";
   }
 
   _llmType() {
@@ -66,10 +73,25 @@ export class ScriptedModel extends BaseChatModel {
     return this;
   }
 
-  async _generate() {
-    const reply: AIMessage | string = this.#replies.next().value ?? "Done.";
+  async _generate(messages: BaseMessage[]) {
+    const reply = this.reply(messages.slice(messages.findLastIndex(HumanMessage.isInstance)));
     const message = typeof reply === "string" ? new AIMessage(reply) : reply;
     return { generations: [{ text: message.text, message }] };
+  }
+}
+
+/** Takes the steps that `plan` gives for the user's message, so conversations can share it. */
+export class PlanModel extends ScriptedModel {
+  constructor(plan: (message: string) => AIMessage[][]) {
+    super([]);
+    this.reply = (turn) => {
+      const step = plan(turn[0]?.text ?? "")[turn.filter(AIMessage.isInstance).length];
+      if (!step) return turn.at(-1)?.text ?? "";
+      return new AIMessage({
+        content: "",
+        tool_calls: step.flatMap((one) => one.tool_calls ?? []),
+      });
+    };
   }
 }
 
