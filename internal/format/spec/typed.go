@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/deepmount/deepmount/internal/format/text"
 )
 
 // This file is the one check of a setting as a person typed or pasted it. What
@@ -136,8 +138,8 @@ func describeStray(before string, r rune, after string) string {
 		return "a quotation mark that has become part of the value"
 	case r < utf8.RuneSelf:
 		return DescribeOdd(r)
-	case unicode.In(r, unicode.Cyrillic, unicode.Greek) && (isASCIILetter(previous) || isASCIILetter(next)):
-		return fmt.Sprintf("%#U, a Cyrillic or Greek letter in a Latin word", r)
+	case unicode.In(r, unicode.Cyrillic, unicode.Greek) && !isASCIILetter(previous) && !isASCIILetter(next):
+		return "" // it is stray only in a Latin word
 	case before != "" && utf8.RuneCountInString(norm.NFC.String(string(previous)+string(r))) == 1:
 		return fmt.Sprintf("%U, an accent stored apart from its letter (%s)", r, norm.NFC.String(string(previous)+string(r)))
 	case isOtherScript(previous) && isOtherScript(next) && (r == '\u3000' || unicode.Is(unicode.Join_Control, r)),
@@ -185,25 +187,11 @@ func DescribeOdd(r rune) string {
 
 // lookalike returns the ASCII that a character outside it is taken for, or "".
 func lookalike(r rune) string {
-	switch plain := norm.NFKC.String(string(r)); {
-	case r < utf8.RuneSelf:
+	plain := text.Skeleton(string(r))
+	if r < utf8.RuneSelf || utf8.RuneCountInString(plain) != len(plain) {
 		return ""
-	case plain[0] < utf8.RuneSelf && utf8.RuneCountInString(plain) == len(plain):
-		return plain
-	case unicode.Is(unicode.Pd, r), r == '−':
-		return "-"
-	case strings.ContainsRune("‘’‚‛′´ʼ", r):
-		return "'"
-	case strings.ContainsRune("“”„‟″«»", r):
-		return `"`
-	case strings.ContainsRune("⁄∕⧸", r):
-		return "/"
-	case strings.ContainsRune("∗⁎✱", r):
-		return "*"
-	case strings.ContainsRune("∶꞉", r):
-		return ":"
 	}
-	return ""
+	return plain
 }
 
 func isASCIILetter(r rune) bool { return r < utf8.RuneSelf && unicode.IsLetter(r) }
