@@ -29,7 +29,26 @@ type commit struct {
 	blocked []string
 }
 
+// Commit halves a batch that the store refuses, until it has found the changes at fault.
+// Those alone fail, where else the route would be stuck on the batch for good.
 func (d *driver) Commit(ctx context.Context, changes []wholefile.Change) ([]wholefile.Result, error) {
+	results, err := d.commitAll(ctx, changes)
+	refused, ok := errors.AsType[refusedUpdate](err)
+	switch {
+	case !ok:
+		return results, err
+	case len(changes) == 1:
+		return []wholefile.Result{{Err: refused.error}}, nil
+	}
+	first, err := d.Commit(ctx, changes[:len(changes)/2])
+	if err != nil {
+		return nil, err
+	}
+	second, err := d.Commit(ctx, changes[len(changes)/2:])
+	return append(first, second...), err
+}
+
+func (d *driver) commitAll(ctx context.Context, changes []wholefile.Change) ([]wholefile.Result, error) {
 	addresses, namespaces := map[address]bool{}, map[string]bool{}
 	for _, change := range changes {
 		for _, path := range []string{change.Path, change.From} {

@@ -3,13 +3,17 @@ package store
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
@@ -90,7 +94,9 @@ func (p *postgres) update(ctx context.Context, namespaces []string, do func(cont
 	if deadline, ok := ctx.Deadline(); ok {
 		limit = max(limit, time.Until(deadline))
 	}
-	return p.attempt(ctx, func(conn *pgx.Conn) error {
+	var cause error
+	err := p.attempt(ctx, func(conn *pgx.Conn) (err error) {
+		defer func() { cause = err }()
 		// Daemons take turns on a namespace. One that hangs loses its turn. A
 		// wait for a lock is cut short and begun again, to lend the connection to others.
 		var begin pgx.Batch
@@ -100,7 +106,7 @@ func (p *postgres) update(ctx context.Context, namespaces []string, do func(cont
 			strconv.FormatInt(limit.Milliseconds(), 10))
 		begin.Queue(`SELECT pg_advisory_xact_lock(id) FROM unnest($1::bigint[]) id`, locks)
 		tx := postgresTxn{p, conn, map[string]bool{}}
-		err := conn.SendBatch(ctx, &begin).Close()
+		err = conn.SendBatch(ctx, &begin).Close()
 		if err == nil {
 			err = do(ctx, tx)
 		}
@@ -116,6 +122,27 @@ func (p *postgres) update(ctx context.Context, namespaces []string, do func(cont
 		}
 		return nil
 	})
+	if errno := refusalOf(cause); errno != 0 && err != nil {
+		return refusedUpdate{backends.Errorf(errno, "%w", err)}
+	}
+	return err
+}
+
+// refusalOf is what an error says of the rows that were to be written, or 0 if it is
+// not about them.
+func refusalOf(err error) syscall.Errno {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !ok:
+		return 0
+	case failure.Code == "42501": // privileges and row policies
+		return syscall.EACCES
+	case strings.HasPrefix(failure.Code, "54"): // limits
+		return syscall.EFBIG
+	case strings.HasPrefix(failure.Code, "22"), strings.HasPrefix(failure.Code, "23"), failure.Code == "P0001": // data, constraints, triggers
+		return syscall.EINVAL
+	}
+	return 0
 }
 
 // hash stands for a namespace in locks and notifications, which all roles see.

@@ -60,6 +60,10 @@ type txn interface {
 // refusedMove is the errno with which a store would not take an item at its new address.
 type refusedMove struct{ error }
 
+// refusedUpdate is the errno of a transaction that was rolled back for what it would
+// have written, as by a constraint or a row policy. The store as a whole is well.
+type refusedUpdate struct{ error }
+
 // write is a put, or a deletion if value is nil.
 type write struct {
 	address

@@ -15,6 +15,7 @@ import (
 
 	"github.com/deepmount/deepmount/internal/testkit/pathtest"
 	"github.com/deepmount/deepmount/test/internal/harness"
+	"github.com/deepmount/deepmount/test/internal/postgres"
 )
 
 func TestAuthorizationIsSentAndNeverShown(t *testing.T) {
@@ -75,4 +76,24 @@ func TestCtrlCFreesAReaderOfAHungRoute(t *testing.T) {
 	pathtest.Equal(t, "the reader's end", fmt.Sprint(reader.Wait()), "signal: interrupt")
 	answering.Store(true)
 	pathtest.Equal(t, "the file", w.Sh("cat db/f"), "text")
+}
+
+func TestAMoveThatTheStoreCannotHoldKeepsItsSource(t *testing.T) {
+	t.Parallel()
+	url := postgres.Start(t).Database(t)
+	w := mountStore(t, url)
+	harness.Check(t, postgres.Exec(url, `ALTER TABLE store ADD CONSTRAINT polite CHECK (value->>'content' NOT LIKE 'rude%' AND key <> '/banned')`))
+	w.Sh(`echo rude >rude; mkdir d; echo fine >d/fine; cp rude d/; truncate -s 65M large; echo fine >db/stored; sync db/stored`)
+	for _, move := range [][2]string{{"/rude", "/db/rude"}, {"/d", "/db/d"}, {"/large", "/db/large"}, {"/db/stored", "/db/banned"}} {
+		if r := w.Run("move", move[0], move[1]); r.Status == 0 {
+			t.Errorf("the tool moved %s", move[0])
+		}
+		if r := harness.Sh(t, w.Dir, "mv -T ."+move[0]+" ."+move[1]); r.Status == 0 {
+			t.Errorf("mv moved %s", move[0])
+		}
+	}
+	pathtest.Equal(t, "the sources", w.Sh(`cat rude d/rude db/stored; stat -c %s large`), "rude\nrude\nfine\n68157440\n")
+	pathtest.Equal(t, "a file that the store can hold, in either place", w.Sh(`cat d/fine 2>/dev/null || cat db/d/fine`), "fine\n")
+	w.Sh(`rm -rf db/d db/rude db/large; echo more >db/more; sync db/more`)
+	pathtest.Equal(t, "the route's error", routeStatus(w).Error, "")
 }
