@@ -39,6 +39,9 @@ type Exec struct {
 	Paths []string `toml:"paths"`
 	// Network gives the sandbox the host's network.
 	Network bool `toml:"network"`
+	// AllowHosts gives the sandbox those hosts and no others, whatever Network says.
+	// See [shell.SandboxOptions.AllowHosts].
+	AllowHosts []string `toml:"allow-hosts"`
 	// MaxMemory and MaxProcesses limit each command in the sandbox; zero is no limit.
 	MaxMemory    Size `toml:"max-memory"`
 	MaxProcesses int  `toml:"max-processes"`
@@ -92,8 +95,8 @@ func (w *Workspace) checkExec() error {
 		return fmt.Errorf("--exec is %q: use sandbox, shell, or the prefix of a remote sandbox's route", e.Mode)
 	case e.Timeout.Duration < 0 || e.MaxOutput < 0 || e.MaxMemory < 0 || e.MaxProcesses < 0:
 		return errors.New("a limit for commands is negative: use 0 for the default")
-	case e.Mode != modeSandbox && (len(e.Paths) > 0 || e.Network || e.MaxMemory > 0 || e.MaxProcesses > 0):
-		return errors.New("host paths, the network switch and the limits on memory and processes are the sandbox's: add --exec sandbox, or drop them")
+	case e.Mode != modeSandbox && (len(e.Paths) > 0 || e.Network || len(e.AllowHosts) > 0 || e.MaxMemory > 0 || e.MaxProcesses > 0):
+		return errors.New("host paths, the network switch, allowed hosts and the limits on memory and processes are the sandbox's: add --exec sandbox, or drop them")
 	case len(e.Copy) > 0 && (e.Mode == "" || e.isLocal()):
 		return errors.New("only a remote sandbox needs routes copied in: give its prefix to --exec, or drop --exec-copy")
 	case e.isLocal() && !w.mounted:
@@ -135,6 +138,7 @@ func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backend
 		w.exec.local, err = shell.NewSandbox(b, shell.SandboxOptions{
 			Options: opts, Scratch: filepath.Join(w.config.State, "sandbox"), Network: e.Network, Paths: e.Paths, Hide: w.secretPlaces(), Project: e.Project,
 			NoTmp: !w.policy.Allows(policy.Read|policy.Write, "/tmp/file"), MaxMemory: int64(e.MaxMemory), MaxProcesses: e.MaxProcesses,
+			AllowHosts: e.AllowHosts, Log: w.log,
 		})
 	default:
 		remote, err := w.remoteExecutor(ctx, e.Mode, e.Copy)

@@ -23,6 +23,7 @@ func addExecFlags(flags *pflag.FlagSet, c *mount.Config) {
 	listFlag(flags, &e.Env, "exec-env", "give commands the variable `NAME[=VALUE]` (repeatable)")
 	listFlag(flags, &e.Paths, "exec-path", "show the host's `PATH` in the sandbox, read-only (repeatable)")
 	flags.BoolVar(&e.Network, "exec-network", e.Network, "give the sandbox the host's network")
+	listFlag(flags, &e.AllowHosts, "exec-allow-host", "let the sandbox reach `HOST[:PORT]`, such as pypi.org or *.example.com:443, and no unlisted one (repeatable)")
 	textFlag(flags, &e.MaxMemory, "exec-max-memory", "limit a sandboxed command to `SIZE` of memory")
 	flags.IntVar(&e.MaxProcesses, "exec-max-processes", e.MaxProcesses, "limit a sandboxed command to `N` processes and threads")
 	listFlag(flags, &e.Copy, "exec-copy", "copy the route at `PREFIX` into the remote sandbox (repeatable)")

@@ -23,7 +23,9 @@ func announceRun(w io.Writer, s *settings) {
 	if s.run.InPlace {
 		changes = "go straight through, and can be undone"
 	}
-	if s.Exec.Network {
+	if len(s.Exec.AllowHosts) > 0 {
+		network = "is limited to " + strings.Join(s.Exec.AllowHosts, ", ")
+	} else if s.Exec.Network {
 		network = "is open"
 	}
 	fmt.Fprintf(w, "deepmount: changes to %s %s. The network %s.\n", showPath(s.run.Dir), changes, network)

@@ -128,6 +128,7 @@ func (s *settings) clean(base string) error {
 		{"exec shell", path, []*string{&s.Exec.Shell}},
 		{"exec env", cleanVariable, each(s.Exec.Env)},
 		{"exec path", path, each(s.Exec.Paths)},
+		{"exec allowed host", spec.Clean, each(s.Exec.AllowHosts)},
 		{"exec copy", spec.Clean, each(s.Exec.Copy)},
 		{"listen address", spec.Clean, []*string{&s.Listen.Address}},
 		{"token file", path, []*string{&s.Listen.TokenFile}},
