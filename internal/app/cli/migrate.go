@@ -119,7 +119,8 @@ func migrateStore(ctx context.Context, fromSpec, toSpec spec.Spec, m *meter) (_ 
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
 	}
-	if err = errors.Join(err, to.Close()); err != nil {
+	err = errors.Join(err, to.Close())
+	if err != nil {
 		err = fmt.Errorf("%w\nThe copy is not complete. The same command goes on from here", err)
 	}
 	return &result, err
