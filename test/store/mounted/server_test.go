@@ -92,8 +92,10 @@ func TestAMoveThatTheStoreCannotHoldKeepsItsSource(t *testing.T) {
 			t.Errorf("mv moved %s", move[0])
 		}
 	}
+	// mv copies a directory by itself, and hears of no refusal at its writes.
+	w.Sh(`mkdir e; cp rude e/; if mv e db/e; then exit 1; fi; test -f e/rude`)
 	pathtest.Equal(t, "the sources", w.Sh(`cat rude d/rude db/stored; stat -c %s large`), "rude\nrude\nfine\n68157440\n")
 	pathtest.Equal(t, "a file that the store can hold, in either place", w.Sh(`cat d/fine 2>/dev/null || cat db/d/fine`), "fine\n")
-	w.Sh(`rm -rf db/d db/rude db/large; echo more >db/more; sync db/more`)
+	w.Sh(`rm -rf db/d db/e db/rude db/large; echo more >db/more; sync db/more`)
 	pathtest.Equal(t, "the route's error", routeStatus(w).Error, "")
 }
