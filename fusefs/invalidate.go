@@ -168,7 +168,8 @@ func (fs *filesystem) invalidateNodes(nodes []heldNode, ids map[string]backends.
 // that is still right is left alone.
 func (fs *filesystem) recheckEntry(dir backends.ID, name string, id backends.ID) {
 	if fs.kernel&fuse.CAP_HAS_EXPIRE_ONLY == 0 {
-		attr, err := fs.backend.Lookup(context.Background(), dir, name)
+		// As the kernel, which alone is shown the sandbox's mount points.
+		attr, err := fs.backend.Lookup(backends.WithCaller(context.Background(), backends.Caller{}), dir, name)
 		if err == nil {
 			defer fs.backend.Forget(attr.ID, 1)
 		}
