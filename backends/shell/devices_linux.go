@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/deepmount/deepmount/internal/host/process"
 )
 
 // devices is a directory of device nodes for the sandbox, or empty if the
@@ -51,11 +53,17 @@ func copyDevices(dir string) error {
 	return err
 }
 
-func (d devices) options() (args []string) {
+func (d devices) options(program process.Bubblewrap) (args []string) {
 	if d == "" {
 		return nil
 	}
 	for _, name := range deviceNames {
+		if name == "tty" && !program.Has("--clearenv") {
+			// Before 0.5, bubblewrap opens what it covers, and this cannot be opened
+			// without a terminal. So the host's stays, where nobody can change it.
+			args = append(args, "--remount-ro", "/dev/tty")
+			continue
+		}
 		args = append(args, "--dev-bind", filepath.Join(string(d), name), "/dev/"+name)
 	}
 	return args

@@ -299,7 +299,7 @@ func (s *sandbox) options(ctx context.Context, c backends.Command) ([]string, er
 		s.program.Isolation(s.opts.Network),
 		[]string{"--uid", strconv.Itoa(s.user.uid), "--gid", strconv.Itoa(s.user.gid), "--hostname", hostname, "--seccomp", seccompFD},
 		root, []string{"--ro-bind", etc, "/etc"}, shown,
-		[]string{"--proc", "/proc", "--dev", "/dev", "--chdir", path.Join(top, c.Dir)}, s.devices.options(),
+		[]string{"--proc", "/proc", "--dev", "/dev", "--chdir", path.Join(top, c.Dir)}, s.devices.options(s.program),
 	)
 	if os.Geteuid() == 0 {
 		// Root owns the entries of /proc, and a chmod of one would reach the host.

@@ -161,8 +161,9 @@ cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/fuse 
 		w.fails("cat /etc/services", "No such file")
 		w.prints("grep -c ' /proc proc ro,' /proc/mounts", "1\n")
 		w.prints("chmod 600 /dev/null /dev/stdin; stat -c %a /dev/null", "600\n")
+		w.execute("chmod 600 /dev/tty")
 		w.Unmount()
-		if got := harness.Sh(t, "/dev", "stat -c %a null; find . -name 'deepmount-*'").OK(t); got != "666\n" {
+		if got := harness.Sh(t, "/dev", "stat -c %a null tty; find . -name 'deepmount-*'").OK(t); got != "666\n666\n" {
 			t.Errorf("with the state on a %s volume, /dev now has %q", volume, got)
 		}
 	}
