@@ -205,29 +205,61 @@ func (c *child) Drain(ctx context.Context) error {
 	if err := c.tree.Sync(ctx, backends.All); err != nil {
 		return err
 	}
-	held := c.branch.Referenced()
-	if held == 0 {
+	if c.branch.Referenced() == 0 {
 		return nil
 	}
 	if mounts.IsWorkedIn(c.hostPath()) {
 		return errReferenced // the process would lose the path of its directory
 	}
 	c.announce(backends.Removed)
-	// The kernel's FORGETs follow. What an open file or a watcher holds, it keeps.
-	for pause := 100 * time.Microsecond; pause < 500*time.Millisecond && ctx.Err() == nil; pause *= 2 {
-		left := c.branch.Referenced()
-		if left == 0 {
-			return nil
-		}
-		if left < held {
-			held, pause = left, time.Millisecond
-		}
+	err := c.awaitForgotten(ctx)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	c.dropHeldNames()
+	return c.awaitForgotten(ctx)
+}
+
+// awaitForgotten waits for as long as the kernel goes on giving references back.
+// What an open file or a watcher holds, it keeps.
+func (c *child) awaitForgotten(ctx context.Context) error {
+	held := c.branch.Referenced()
+	for pause := 100 * time.Microsecond; held > 0 && pause < 200*time.Millisecond; pause *= 2 {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if left := c.branch.Referenced(); left < held {
+			held, pause = left, time.Millisecond
 		}
 	}
-	return errReferenced
+	if held > 0 {
+		return errReferenced
+	}
+	return nil
+}
+
+// dropHeldNames takes the name of each referenced node from the kernel. A file
+// that was open when the child's name was dropped stays cached after its close,
+// where no path leads any more.
+func (c *child) dropHeldNames() {
+	cs := c.siblings
+	byPath := map[string]backends.ID{}
+	for _, id := range c.branch.Held() {
+		for _, at := range cs.graft.Locate(id).Paths {
+			byPath[at] = id
+		}
+	}
+	for at := range byPath {
+		if dir, held := byPath[path.Dir(at)]; held {
+			cs.graft.Announce(backends.Change{Op: backends.Removed, Dir: dir, Name: path.Base(at)})
+		}
+	}
+	if cs.parent.fuse != nil {
+		// A drop that came late would take a new sandbox's mounts with it.
+		cs.parent.fuse.Settle(context.Background())
+	}
 }
 
 var errReferenced = errors.New("a process is using the workspace")

@@ -162,6 +162,17 @@ func (b *Branch) Inner(attr backends.Attr, inner backends.ID) backends.Attr {
 	return b.present(attr, inner) // The mask undoes itself.
 }
 
+// Held returns the graft's IDs of the branch's nodes that are referenced through it.
+func (b *Branch) Held() []backends.ID {
+	b.graft.mu.RLock()
+	defer b.graft.mu.RUnlock()
+	ids := make([]backends.ID, 0, len(b.nodes))
+	for _, n := range b.nodes {
+		ids = append(ids, n.outer)
+	}
+	return ids
+}
+
 // Referenced returns how many of the branch's nodes are referenced through the graft.
 func (b *Branch) Referenced() int {
 	b.graft.mu.RLock()

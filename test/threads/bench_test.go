@@ -77,7 +77,7 @@ func TestBenchThreads(t *testing.T) {
 		{"execute", 50, func(c caller) { c.execute("cat /plan.md") }},
 	} {
 		var ours, theirs []time.Duration
-		for range job.rounds {
+		for range max(1, job.rounds*min(*threadCount, 1000)/1000) {
 			ours = append(ours, timed(func() { job.call(nth(0)) }))
 			theirs = append(theirs, timed(func() { job.call(plain) }))
 		}

@@ -43,6 +43,10 @@ func TestAProcessKeepsItsThreadOpen(t *testing.T) {
 	harness.Check(t, err)
 	defer file.Close()
 	harness.Check(t, os.Remove(d.Path("file/note")))
+	d.Write("file/dir/named", "")
+	named, err := os.Open(d.Path("file/dir/named"))
+	harness.Check(t, err)
+	defer named.Close()
 	shell := exec.Command("sh", "-c", `cd "$0"; cat note; touch ready; read -r line; /bin/pwd -P`, d.Path("cwd"))
 	input, err := shell.StdinPipe()
 	harness.Check(t, err)
@@ -62,6 +66,7 @@ func TestAProcessKeepsItsThreadOpen(t *testing.T) {
 	harness.Check(t, shell.Wait())
 	equal(t, "the shell's output", output.String(), "text"+d.Path("cwd")+"\n")
 	harness.Check(t, file.Close())
+	harness.Check(t, named.Close())
 	d.awaitOpen(0)
 }
 
