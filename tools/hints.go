@@ -11,6 +11,9 @@ import (
 
 // missHint says why old_string does not match, as far as that can be told.
 func missHint(doc *text.Document, old string) string {
+	if doc.IsEmpty() {
+		return "the file is empty, so use write_file or append"
+	}
 	if trimmed, ok := strings.CutSuffix(old, "\n"); ok && trimmed != "" && doc.HasSuffix(trimmed) {
 		return "it ends with a newline, but the file does not, so leave that out"
 	}

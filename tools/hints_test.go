@@ -23,6 +23,8 @@ func TestEditNamesALookalike(t *testing.T) {
 	} {
 		fails(t, f.edit("/a", typed, "x"), tools.CodeNoMatch, want)
 	}
+	f.files("/empty", "")
+	fails(t, f.edit("/empty", "a", "x"), tools.CodeNoMatch, "the file is empty")
 }
 
 func TestMissingPathNamesALookalike(t *testing.T) {

@@ -44,6 +44,9 @@ func withLF(text []byte) []byte {
 	return appendLF(make([]byte, 0, len(text)), text)
 }
 
+// IsEmpty reports whether there is no text at all.
+func (d *Document) IsEmpty() bool { return len(d.raw) == 0 }
+
 // HasSuffix reports whether the text, as a reader sees it, ends in suffix.
 func (d *Document) HasSuffix(suffix string) bool { return bytes.HasSuffix(d.shown, []byte(suffix)) }
 
