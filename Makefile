@@ -47,7 +47,7 @@ bench: setup binary
 	$(MAKE) -C clients/python bench
 
 soak: setup binary
-	$(GO_TEST) -p 1 -timeout 4h -tags soak -run '^TestSoak' -v ./test/reliability ./test/oldkernel ./backends/bolt
+	$(GO_TEST) -p 1 -timeout 4h -tags soak -run '^TestSoak' -v ./test/reliability ./test/threads ./test/oldkernel ./backends/bolt
 
 dist:
 	packaging/dist.sh
