@@ -195,7 +195,7 @@ export class Backend extends History implements BackendProtocolV2 {
       startLine: page.start_line,
       endLine: page.end_line,
       nextOffset: page.next_offset,
-      nextByteOffset: page.next_byte_offset,
+      ...(page.next_byte_offset && { nextByteOffset: page.next_byte_offset }),
     };
   }
 

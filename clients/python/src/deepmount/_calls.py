@@ -5,7 +5,7 @@ Nothing here does I/O, so that the blocking and the async methods share all of i
 
 import json
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from deepagents.backends.protocol import (
@@ -26,7 +26,11 @@ from deepmount._http import Request, Response, Transport
 from deepmount._results import Execution, Page
 from deepmount._run import ask, current_run
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 T = TypeVar("T")
+R = TypeVar("R", bound="DataclassInstance")
 
 _TRANSFER_CODES = {
     "file_not_found": "file_not_found",
@@ -137,9 +141,9 @@ def _tool(name: str, result: Callable[[dict[str, Any]], T], **arguments: Any) ->
     return ToolCall(name, {k: v for k, v in arguments.items() if v is not None}, result)
 
 
-def _fields(kind: type[T]) -> Callable[[dict[str, Any]], T]:
+def _fields(kind: type[R]) -> Callable[[dict[str, Any]], R]:
     """Builds a result dataclass from the fields that it has; the daemon sends more."""
-    names = vars(kind)["__dataclass_fields__"]
+    names = kind.__dataclass_fields__
     return lambda answer: kind(**{k: v for k, v in answer.items() if k in names})
 
 
@@ -159,6 +163,8 @@ def read(path: str, *, last_newline: bool, **options: Any) -> ToolCall[Page]:
             data = answer["file_data"]
             data["content"] = data["content"].removesuffix("\n")
         page = _fields(Page)(answer)
+        page.mime_type = answer.get("mime_type")
+        page.next_byte_offset = answer.get("next_byte_offset")
         return _media.for_model(path, page) if current_run().in_tool else page
 
     return _tool("read_file", result, file_path=path, **options)
@@ -197,7 +203,9 @@ def execute(command: str, timeout: int | None) -> ToolCall[Execution]:
     def result(answer: dict[str, Any]) -> Execution:
         if answer.get("error"):  # the protocol has no field for it
             return Execution(f"Error: {answer['error']}", exit_code=1)
-        return _fields(Execution)(answer)
+        execution = _fields(Execution)(answer)
+        execution.changed = answer.get("changed")
+        return execution
 
     return _tool("execute", result, command=command, timeout=timeout)
 

@@ -1,20 +1,23 @@
-"""Deep Agents' results, with the fields that the daemon adds."""
+"""Deep Agents' results, with what the daemon adds.
 
-from dataclasses import dataclass
+The additions are attributes and not fields, so a result compares and converts as upstream's does.
+"""
+
+from dataclasses import asdict
 from typing import NotRequired, TypedDict
 
 from deepagents.backends.protocol import ExecuteResponse, ReadResult
 
+_UPSTREAM = (ReadResult, ExecuteResponse)
+
 
 class _Extended:
     def __eq__(self, other: object) -> bool:
-        """Also equals a result of Deep Agents' own class that agrees in the fields that it has."""
-        if not isinstance(other, ReadResult | ExecuteResponse):
+        if not isinstance(self, _UPSTREAM) or not isinstance(other, _UPSTREAM):
             return NotImplemented
-        return vars(other).items() <= vars(self).items()
+        return asdict(self) == asdict(other)
 
 
-@dataclass(eq=False)
 class Page(_Extended, ReadResult):
     """What `read` returns."""
 
@@ -35,7 +38,6 @@ class Changed(TypedDict):
     total: int
 
 
-@dataclass(eq=False)
 class Execution(_Extended, ExecuteResponse):
     """What `execute` returns."""
 
