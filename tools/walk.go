@@ -171,7 +171,7 @@ func (w *walker) routeOf(n node) *route {
 
 // note records what went wrong at a path, if anything did.
 func (w *walker) note(r *route, path string, err error) {
-	asks := errors.Is(err, tree.ErrNeedsApproval) && wantsPlainPaths(w.ctx)
+	asks := errors.Is(err, tree.ErrNeedsApproval) && tree.CallerOf(w.ctx).CanAsk()
 	if err == nil || isAbsent(err) && !asks || w.ctx.Err() != nil {
 		return
 	}

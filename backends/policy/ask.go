@@ -37,7 +37,7 @@ func (g *guard) ask(ctx context.Context, op Op, path string) error {
 // asksFirst reports whether the caller can ask a person. It is then told to, rather
 // than be given a part of a listing for the whole.
 func (g *guard) asksFirst(ctx context.Context) bool {
-	return g.approved != nil && tree.CallerOf(ctx).PlainPaths
+	return g.approved != nil && tree.CallerOf(ctx).CanAsk()
 }
 
 // withholds reports whether an entry is listed only with approval.

@@ -13,7 +13,12 @@ type Caller struct {
 	PlainPaths bool
 	// Approved says that a person has agreed, so the call passes "ask" rules.
 	Approved bool
+	// NotYetApproved marks an agent that can ask a person, and needs no plain paths.
+	NotYetApproved bool
 }
+
+// CanAsk reports whether the caller would ask a person, if it were told to.
+func (c Caller) CanAsk() bool { return c.PlainPaths || c.NotYetApproved }
 
 // ErrNeedsApproval is wrapped by a refusal that [Caller.Approved] would lift.
 var ErrNeedsApproval = errors.New("a person has to approve it")

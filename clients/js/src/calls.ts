@@ -11,6 +11,7 @@ export type Answer<T> = Partial<T> & { error?: string; code?: string };
 
 // Passes the rules that ask a person first. They are for the agent's tools, not for the program.
 const APPROVED = { "Deepmount-Approved": "1" };
+const NOT_YET_APPROVED = { "Deepmount-Approved": "0" };
 // Deep Agents checks its own permissions on a path as it is spelled, so a file must have one name.
 const PLAIN_PATHS = { "Deepmount-Plain-Paths": "1" };
 
@@ -46,7 +47,7 @@ export class Calls {
    */
   async tool<T>(name: string, args: object): Promise<Answer<T>> {
     try {
-      const answer = await this.#tool<T>(name, args);
+      const answer = await this.#tool<T>(name, args, NOT_YET_APPROVED);
       if (answer.code !== "approval_required" || isOffloading(args)) return answer;
       return await this.#tool<T>(name, ask(name, args, answer.error ?? ""), APPROVED);
     } catch (error) {
@@ -55,7 +56,7 @@ export class Calls {
     }
   }
 
-  async #tool<T>(name: string, args: object, approval: Headers = {}): Promise<Answer<T>> {
+  async #tool<T>(name: string, args: object, approval: Headers): Promise<Answer<T>> {
     const headers = name === "execute" ? {} : this.#fileToolHeaders(approval);
     const answer = decode<object>(await this.post(`/v1/tools/${name}`, args, headers));
     // Where Python has None, JavaScript leaves the field out.

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import uuid4
 
 import pytest
-from deepagents import create_deep_agent
+from deepagents import FilesystemPermission, create_deep_agent
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
@@ -158,3 +158,13 @@ def test_a_change_behind_the_mount_needs_force(mount: Mount, force: bool) -> Non
             chat.say("c", at=first)
     chat.say("d", at=second)
     assert chat.log() == "person d"
+
+
+def test_going_back_needs_no_approval(mount: Mount) -> None:
+    backend = mount(execute="sandbox", permissions=[FilesystemPermission(["write"], ["/x"], "interrupt")])
+    chat = Chat(backend)
+    first = chat.say("a")
+    chat.say("b")
+    backend.write("/x", "approved")
+    chat.say("c", at=first)
+    assert (chat.log(), (backend.path / "x").exists()) == ("a c", False)

@@ -79,7 +79,7 @@ func toolsFragment() object {
 			"ThreadId":   parameter("header", threadHeader, "The conversation behind the call, percent-encoded. With --per-thread it picks the workspace, and otherwise it only marks the history."),
 			"Labels":     parameter("header", labelsHeader, "With --per-thread, the thread's labels, as in user=ann,org=acme, with values percent-encoded."),
 			"PlainPaths": parameter("header", plainPathsHeader, "With 1, a file is reached only by its own workspace path, and a listing that an ask rule would shorten fails with approval_required."),
-			"Approved":   parameter("header", approvedHeader, "With 1, the call passes ask rules, since a person has approved it."),
+			"Approved":   parameter("header", approvedHeader, "With 1, the call passes ask rules, since a person has approved it. With 0, a listing that an ask rule would shorten fails with approval_required."),
 			"CallId":     parameter("header", callHeader, "The model's tool call, for the history; percent-encoded."),
 		},
 		"responses": object{"ToolRefusal": object{"description": "The request was refused.", "content": asJSON(refusal)}},

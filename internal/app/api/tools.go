@@ -24,7 +24,7 @@ func (s *Server) toolRoutes() []route {
 	}
 }
 
-// The headers that give a call's [tree.Caller]. Each is on if it is 1.
+// The headers that give a call's [tree.Caller].
 const (
 	plainPathsHeader = "Deepmount-Plain-Paths"
 	approvedHeader   = "Deepmount-Approved"
@@ -32,8 +32,11 @@ const (
 
 // callerContext returns a request's context, which says what its caller may do.
 func callerContext(r *http.Request) context.Context {
-	on := func(name string) bool { return r.Header.Get(name) == "1" }
-	return tree.WithCaller(r.Context(), tree.Caller{PlainPaths: on(plainPathsHeader), Approved: on(approvedHeader)})
+	return tree.WithCaller(r.Context(), tree.Caller{
+		PlainPaths:     r.Header.Get(plainPathsHeader) == "1",
+		Approved:       r.Header.Get(approvedHeader) == "1",
+		NotYetApproved: r.Header.Get(approvedHeader) == "0",
+	})
 }
 
 type listing struct {

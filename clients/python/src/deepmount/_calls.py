@@ -43,6 +43,7 @@ _TRANSFER_CODES = {
 
 # Passes the rules that ask a person first. They are for the agent's tools, not for the program.
 APPROVED = "Deepmount-Approved: 1\r\n"
+_NOT_YET_APPROVED = "Deepmount-Approved: 0\r\n"
 # Deep Agents checks its own permissions on a path as it is spelled, so a file must have one name.
 _PLAIN_PATHS = "Deepmount-Plain-Paths: 1\r\n"
 
@@ -96,7 +97,7 @@ class ToolCall(NamedTuple, Generic[T]):
             answer = {"error": str(error)}
         return self.result(answer)
 
-    def _request(self, client: Client, approval: str = "") -> Request:
+    def _request(self, client: Client, approval: str = _NOT_YET_APPROVED) -> Request:
         if self.name == "execute":
             headers = ""
         elif not current_run().in_tool:
