@@ -24,7 +24,7 @@ const FILES = {
   "/long.txt": Array.from({ length: 600 }, (_, n) => `line ${n}\n`).join(""),
   "/empty.txt": "",
   "/dos.txt": "\ufeffone\r\ntwo\r\n",
-  "/logo.png": "\x89PNG\0",
+  "/logo.png": "\x89PNG\r\n\x1a\n\0",
 };
 
 const GLOBS =

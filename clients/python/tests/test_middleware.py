@@ -161,7 +161,9 @@ def test_a_change_behind_the_mount_needs_force(mount: Mount, force: bool) -> Non
 
 
 def test_going_back_needs_no_approval(mount: Mount) -> None:
-    backend = mount(execute="sandbox", permissions=[FilesystemPermission(["write"], ["/x"], "interrupt")])
+    backend = mount(
+        execute="sandbox", permissions=[FilesystemPermission(["write"], ["/x"], "interrupt")]
+    )
     chat = Chat(backend)
     first = chat.say("a")
     chat.say("b")
