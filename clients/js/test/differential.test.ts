@@ -24,7 +24,7 @@ const FILES = {
   "/long.txt": Array.from({ length: 600 }, (_, n) => `line ${n}\n`).join(""),
   "/empty.txt": "",
   "/dos.txt": "\ufeffone\r\ntwo\r\n",
-  "/logo.png": "\x89PNG\r\n\x1a\n\0",
+  "/logo.gif": "GIF89a\x89\0",
 };
 
 const GLOBS =
@@ -43,7 +43,7 @@ const CALLS: Call[] = [
     [0, 0],
   ].map((window): Call => ["read", "/long.txt", ...window]),
   ["read", "/with space/a+1.txt", 0, 2],
-  ...["/src/util/text.ts", "/logo.png", "/src"].map((path): Call => ["readRaw", path]),
+  ...["/src/util/text.ts", "/logo.gif", "/src"].map((path): Call => ["readRaw", path]),
   ...GLOBS.split(" ").flatMap((pattern): Call[] => [
     ["glob", pattern],
     ["glob", pattern, "/src"],
@@ -53,7 +53,7 @@ const CALLS: Call[] = [
   ...["/src", "/readme.md", "/missing"].map((path): Call => ["grep", "needle", path]),
   ["grep", "needle", "/", "*.ts"],
   ["grep", "needle", "/readme.md", null, 1],
-  ["downloadFiles", ["/logo.png", "/missing", "/src", "readme.md"]],
+  ["downloadFiles", ["/logo.gif", "/missing", "/src", "readme.md"]],
   ["uploadFiles", [["/up/x.bin", new Uint8Array([255, 0])]]],
   ["write", "/new/deep/file.txt", "a\r\nb\u2028\0"],
   ["write", "/new/cut.txt", "\ud83d\ude00 cut \ud83d"],
