@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/creack/pty"
@@ -56,42 +55,6 @@ func TestStalledReaderDoesNotHoldUpUnmount(t *testing.T) {
 	w.Unmount()
 }
 
-// screen is what a terminal has shown since it was last read.
-type screen struct {
-	mu   sync.Mutex
-	text string
-}
-
-func (s *screen) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.text += string(p)
-	return len(p), nil
-}
-
-func (s *screen) await(t *testing.T, want string) {
-	t.Helper()
-	defer func() {
-		s.mu.Lock()
-		if t.Failed() {
-			t.Logf("the screen has %q", s.text)
-		}
-		s.mu.Unlock()
-	}()
-	harness.Eventually(t, "the screen shows "+want, func() bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		before, after, found := strings.Cut(s.text, want)
-		if found {
-			s.text = after
-			if strings.Contains(before, "job control") {
-				t.Errorf("the shell said %q", before)
-			}
-		}
-		return found
-	})
-}
-
 func TestInteractiveShell(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode string) {
 		w := mount(t, "--exec", mode)
@@ -101,8 +64,7 @@ func TestInteractiveShell(t *testing.T) {
 		harness.Check(t, err)
 		defer terminal.Close()
 		defer func() { _ = cmd.Process.Kill() }()
-		var s screen
-		go func() { _, _ = io.Copy(&s, terminal) }()
+		s := harness.NewScreen(terminal)
 		const prompt = "deepmount:"
 		for _, step := range [][2]string{
 			{"", prompt},
@@ -114,7 +76,7 @@ func TestInteractiveShell(t *testing.T) {
 		} {
 			_, err := terminal.WriteString(step[0])
 			harness.Check(t, err)
-			s.await(t, step[1])
+			s.Await(t, step[1])
 		}
 		harness.Check(t, pty.Setsize(terminal, &pty.Winsize{Rows: 40, Cols: 120}))
 		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 9 {
