@@ -138,7 +138,7 @@ func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backend
 		w.exec.local, err = shell.NewSandbox(b, shell.SandboxOptions{
 			Options: opts, Scratch: filepath.Join(w.config.State, "sandbox"), Network: e.Network, Paths: e.Paths, Hide: w.secretPlaces(), Project: e.Project,
 			NoTmp: !w.policy.Allows(policy.Read|policy.Write, "/tmp/file"), MaxMemory: int64(e.MaxMemory), MaxProcesses: e.MaxProcesses,
-			AllowHosts: e.AllowHosts, Log: w.log,
+			AllowHosts: e.AllowHosts, Log: w.log, Denied: w.hostDenials(),
 		})
 	default:
 		remote, err := w.remoteExecutor(ctx, e.Mode, e.Copy)
@@ -147,6 +147,14 @@ func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backend
 	}
 	w.exec.executor = w.exec.local
 	return w.exec.local, err
+}
+
+// hostDenials has a run's refused hosts go into the history, from which its report is made.
+func (w *Workspace) hostDenials() func(ctx context.Context, op, target string) {
+	if w.config.Exec.Project == nil || w.config.History.Off {
+		return nil
+	}
+	return w.recordDenied
 }
 
 // sandboxLender is what [shell.NewSandbox] returns.

@@ -97,12 +97,13 @@ type gateway struct {
 	stop    func()
 	serving sync.WaitGroup
 	log     *slog.Logger
+	denied  func(target string) // may be nil
 
 	mu       sync.Mutex
 	refusals []proxy.Refusal
 }
 
-func (s *sandbox) openGateway() (*gateway, error) {
+func (s *sandbox) openGateway(command context.Context) (*gateway, error) {
 	if len(s.hosts) == 0 {
 		return &gateway{}, nil
 	}
@@ -117,6 +118,9 @@ func (s *sandbox) openGateway() (*gateway, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	log := cmp.Or(s.opts.Log, slog.New(slog.DiscardHandler)).With("workspace", s.opts.Mountpoint)
 	g := &gateway{script: listenScript, files: []*os.File{program, theirs}, stop: stop, log: log}
+	if denied := s.opts.Denied; denied != nil {
+		g.denied = func(target string) { denied(command, "connect", target) }
+	}
 	context.AfterFunc(ctx, func() { _ = ours.Close() })
 	g.serving.Go(func() {
 		listeners, err := receiveListeners(ours)
@@ -162,6 +166,9 @@ func (g *gateway) refused(r *proxy.Refusal) {
 	if len(g.refusals) < maxLogged && !slices.Contains(g.refusals, *r) {
 		g.refusals = append(g.refusals, *r)
 		g.log.Warn("refused a connection from the sandbox", "to", r.Target, "allow", r.Allow)
+		if g.denied != nil {
+			g.denied(r.Allow)
+		}
 	}
 }
 
@@ -185,7 +192,7 @@ func (g *gateway) close(stderr io.Writer) {
 	if len(g.refusals) > maxTold {
 		text.WriteString("deepmount: more hosts were refused, which the daemon's log names\n")
 	}
-	if stderr != nil && text.Len() > 0 {
+	if stderr != nil && g.denied == nil && text.Len() > 0 {
 		_, _ = io.WriteString(stderr, text.String()) // The log has them too.
 	}
 }

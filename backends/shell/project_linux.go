@@ -26,11 +26,17 @@ func (v *view) addProject(p *project.View) error {
 	}
 	// Sorted, each is mounted after the one that it lies in.
 	slices.SortStableFunc(v.binds, func(a, b point) int { return strings.Compare(a.path, b.path) })
-	var paths []string
+	return p.Prepare()
+}
+
+// clearWay precedes each command of a run.
+func (v *view) clearWay(p *project.View) error {
 	for _, b := range v.binds {
-		paths = append(paths, b.path)
+		if err := p.ClearWay(b.path, b.typ.IsDir()); err != nil {
+			return fmt.Errorf("the sandbox cannot start: %w", err)
+		}
 	}
-	return p.Prepare(paths)
+	return nil
 }
 
 // projectOptions follow a run's mounts.

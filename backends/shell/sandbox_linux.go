@@ -82,8 +82,10 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := s.program.Try(s.opts.Network); err != nil {
-		return withFix(err)
+	if s.opts.Project == nil { // whose command follows at once, and fails in the same words
+		if err := s.program.Try(s.opts.Network); err != nil {
+			return withFix(err)
+		}
 	}
 	s.view, err = newView(s.opts)
 	if err != nil {
@@ -152,7 +154,7 @@ func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) 
 	if err := s.collision(ctx); err != nil {
 		return 0, fmt.Errorf("the sandbox cannot start: %w", err)
 	}
-	g, err := s.openGateway()
+	g, err := s.openGateway(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -293,6 +295,9 @@ func (s *sandbox) options(ctx context.Context, c backends.Command) ([]string, er
 	}
 	root, top := []string{"--bind", s.opts.Mountpoint, "/"}, "/"
 	if p := s.opts.Project; p != nil {
+		if err := s.view.clearWay(p); err != nil {
+			return nil, err
+		}
 		root, top, shown = nil, p.Dir, append(shown, s.view.projectOptions(p)...)
 	}
 	args := slices.Concat(

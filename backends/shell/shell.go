@@ -6,6 +6,7 @@
 package shell
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/deepmount/deepmount/backends"
@@ -45,6 +46,11 @@ type SandboxOptions struct {
 	AllowHosts []string
 	// Log, if set, is told of the connections that are refused.
 	Log *slog.Logger
+	// Denied, if set, is told of them in place of the command's stderr, with the
+	// command's context, the op "connect" and HOST:PORT.
+	//
+	// Deprecated: exported only for wiring. It is set by `deepmount run`.
+	Denied func(ctx context.Context, op, target string)
 	// Paths are host paths to show read-only, beside the system directories.
 	Paths []string
 	// Hide, if set, is asked before each command for host paths, without

@@ -122,6 +122,8 @@ func dispatch(ctx context.Context, e *env) error {
 		name = "unmount"
 	case daemonName:
 		return runDaemon(ctx)
+	case sweepName:
+		return clearMounts(strings.Join(rest, ""))
 	}
 	var names []string
 	for _, c := range allCommands() {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/host/process"
+	"github.com/deepmount/deepmount/internal/host/project"
 	"github.com/deepmount/deepmount/internal/host/trim"
 	"github.com/deepmount/deepmount/mount"
 )
@@ -74,8 +75,12 @@ func runDaemon(ctx context.Context) error {
 	send := func(r report) error { return errors.Join(gob.NewEncoder(reporter).Encode(r), reporter.Close()) }
 	s, err := l.settings()
 	if err == nil {
+		serve := runWorkspace
+		if l.Argv[0] == runName {
+			serve = serveRun
+		}
 		// If nobody is left to hear that it started, the workspace ends again.
-		err = runWorkspace(ctx, l, s, func(status api.Status) error { return send(report{Status: status}) })
+		err = serve(ctx, l, s, func(status api.Status) error { return send(report{Status: status}) })
 	}
 	if err != nil {
 		_ = send(report{Error: err.Error()}) // after the start, the log has it
@@ -94,13 +99,6 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(api.S
 	defer stop()
 	// Whoever started us may stop reading our output.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	if l.Argv[0] == runName {
-		done, err := s.prepareRun(ctx)
-		if err != nil {
-			return err
-		}
-		defer done()
-	}
 	var orphaned <-chan struct{}
 	if s.Parent != 0 {
 		var err error
@@ -108,6 +106,9 @@ func runWorkspace(ctx context.Context, l launch, s *settings, started func(api.S
 		if err != nil {
 			return fmt.Errorf("--parent %d: %w", s.Parent, err)
 		}
+	}
+	if l.UsersFile != "" {
+		orphaned = project.UsersGone(l.UsersFile)
 	}
 	trim.Pace()
 	// The directory that we started in is not ours to keep busy.

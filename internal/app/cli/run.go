@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,10 +12,10 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/pflag"
 
-	"github.com/deepmount/deepmount/fusefs"
 	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/internal/host/process"
@@ -30,7 +31,7 @@ const (
 
 func runCommand() command {
 	return command{
-		name: runName, args: "[--] COMMAND...", minArgs: 1, maxArgs: -1,
+		name: runName, args: "[--] COMMAND...", maxArgs: -1,
 		summary: "Let a coding agent work on this project, with review and undo",
 		about: `The command sees the project at its own path, your toolchains read-only, and
 nothing else of yours. Its changes are staged: review them with diff, and take them
@@ -38,11 +39,15 @@ with apply. The next run continues them. Paths in flags such as --deny start at 
 top of the project.`,
 		examples: `deepmount run -- claude
 deepmount run --in-place -- codex
-deepmount run --fork try-b --deny read:/.env -- bash`,
+deepmount run --fork try-b --deny read:/.env -- bash
+deepmount run --fork try-b --delete`,
 		setup: func(flags *pflag.FlagSet) runFunc {
 			given := new(settings)
 			given.addRunFlags(flags)
-			return func(ctx context.Context, e *env, _ []string) error {
+			return func(ctx context.Context, e *env, args []string) error {
+				if given.deleteRun != (len(args) == 0) {
+					return usagef("usage: deepmount run [--] COMMAND..., or deepmount run --delete\nSee `deepmount run --help`.")
+				}
 				l, err := newLaunch(e, given.configFile)
 				if err != nil {
 					return err
@@ -59,14 +64,19 @@ func runAgent(ctx context.Context, e *env, l launch) error {
 	if err != nil {
 		return err
 	}
+	if s.deleteRun {
+		return deleteRun(ctx, e, s.run)
+	}
 	if _, err := exec.LookPath(s.command[0]); err != nil && !strings.ContainsAny(s.command[0], "/ ") {
 		fmt.Fprintf(e.stderr, "deepmount: %s is not on your PATH\n", s.command[0])
 		return exitStatus(exitNotFound)
 	}
-	if err := makeWayFor(ctx, s.run); err != nil {
+	users, err := makeWayFor(ctx, s.run)
+	if err != nil {
 		return err
 	}
 	status, err := startDaemon(l)
+	users.Leave()
 	if err != nil {
 		return err
 	}
@@ -83,6 +93,25 @@ func runAgent(ctx context.Context, e *env, l launch) error {
 		return err
 	}
 	return exitStatus(code)
+}
+
+func deleteRun(ctx context.Context, e *env, run project.Run) error {
+	if !run.Begun() {
+		return fmt.Errorf("%s has no such run to delete; its forks are: %s", run.Dir, cmp.Or(strings.Join(run.Forks(), ", "), "none"))
+	}
+	users, err := makeWayFor(ctx, run)
+	if err != nil {
+		return err
+	}
+	defer users.Leave()
+	if err := clearMounts(run.Mountpoint()); err != nil {
+		return err
+	}
+	if err := run.Delete(); err != nil {
+		return err
+	}
+	fmt.Fprintf(e.stdout, "Deleted the run's staged work, history and caches; %s is untouched\n", showPath(run.Dir))
+	return nil
 }
 
 // agentScript has the agent take the shell's place, so that it gets the signals.
@@ -104,9 +133,10 @@ func attend(ctx context.Context, e *env, c *api.Client, start api.ExecRequest) (
 	defer signal.Stop(signals)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	start.ReportPID, start.Stdin = true, !isNull(e.stdin)
-	streams := api.Streams{Stdin: e.stdin, Stdout: e.stdout, Stderr: e.stderr, Started: func(pid int) { go passSignals(ctx, signals, pid) }}
 	tty, typed := asTerminal(e.stdin)
+	// In a pipeline, what is typed belongs to the pager, and an agent would wait for the end of it.
+	start.ReportPID, start.Stdin = true, !typed && !isNull(e.stdin)
+	streams := api.Streams{Stdin: e.stdin, Stdout: e.stdout, Stderr: e.stderr, Started: func(pid int) { go passSignals(ctx, signals, pid) }}
 	if _, shown := asTerminal(e.stdout); typed && shown {
 		restore, err := attachTerminal(ctx, tty, &start, &streams)
 		if err != nil {
@@ -126,6 +156,10 @@ func passSignals(ctx context.Context, signals <-chan os.Signal, sandbox int) {
 			return
 		case received := <-signals:
 			pids, _ := process.Descendants(sandbox)
+			for len(pids) < 2 && ctx.Err() == nil { // the agent is about to start
+				time.Sleep(time.Millisecond)
+				pids, _ = process.Descendants(sandbox)
+			}
 			for i, pid := range pids {
 				if i == 1 || i > 1 && slices.Contains([]os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT}, received) {
 					_ = syscall.Kill(pid, received.(syscall.Signal)) // it may have ended
@@ -135,22 +169,28 @@ func passSignals(ctx context.Context, signals <-chan os.Signal, sandbox int) {
 	}
 }
 
-// makeWayFor ends a daemon that only serves a review of the run.
-func makeWayFor(ctx context.Context, run project.Run) error {
+// makeWayFor ends a daemon that only serves a review of the run. No other starts
+// until the caller leaves.
+func makeWayFor(ctx context.Context, run project.Run) (*project.Users, error) {
+	users, err := run.Join()
+	if err != nil {
+		return nil, err
+	}
 	for _, running := range runningAt(run) {
 		c := runClient(run, running)
-		var status api.Status
-		if err := c.Call(ctx, http.MethodGet, "/v1/status", nil, &status); err != nil {
-			return err
+		status, err := fetchStatus(ctx, c)
+		if err == nil && status.Mounted {
+			err = fmt.Errorf("an agent is at work on %s already: join it with `deepmount exec`, or start separate work with --fork NAME", run.Dir)
 		}
-		if status.Mounted {
-			return fmt.Errorf("an agent is at work on %s already: join it with `deepmount exec`, or start separate work with --fork NAME", run.Dir)
+		if err == nil {
+			err = endRun(ctx, c, status)
 		}
-		if err := endRun(ctx, c, status); err != nil {
-			return err
+		if err != nil {
+			users.Leave()
+			return nil, err
 		}
 	}
-	return nil
+	return users, nil
 }
 
 // endRun returns once all is stored, the daemon has ended and nothing is mounted.
@@ -162,11 +202,4 @@ func endRun(ctx context.Context, c *api.Client, status api.Status) error {
 		return err
 	}
 	return errors.Join(fmt.Errorf("the daemon died; what it had stored is kept, and %s/log may say why", status.State), clearMounts(status.Mountpoint))
-}
-
-// clearMounts takes away what a run's daemon has left by dying.
-func clearMounts(mountpoint string) error {
-	_, err := fusefs.ClearStale(mountpoint)
-	_, cacheErr := fusefs.ClearStale(project.CacheMountpoint(mountpoint))
-	return errors.Join(err, cacheErr)
 }

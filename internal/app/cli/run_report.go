@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/patch"
 	"github.com/deepmount/deepmount/internal/host/project"
@@ -26,7 +27,7 @@ func announceRun(w io.Writer, s *settings) {
 	if len(s.Exec.AllowHosts) > 0 {
 		network = "is limited to " + strings.Join(s.Exec.AllowHosts, ", ")
 	} else if s.Exec.Network {
-		network = "is open"
+		network = "is open; --exec-allow-host HOST narrows it"
 	}
 	fmt.Fprintf(w, "deepmount: changes to %s %s. The network %s.\n", showPath(s.run.Dir), changes, network)
 }
@@ -42,10 +43,10 @@ func reportRun(ctx context.Context, w io.Writer, c *api.Client, run project.Run,
 		for _, step := range page.Steps {
 			query.Set("after", fmt.Sprint(step.ID))
 			for _, denial := range step.Denied {
-				refused = append(refused, denial.Op+" "+denial.Path)
+				refused = append(refused, refusalLine(denial))
 			}
 			if run.InPlace && step.ChangeCount > 0 {
-				changed = append(changed, fmt.Sprintf("step %d, %s", step.ID, counted(step.ChangeCount, "change", "changes")))
+				changed = append(changed, fmt.Sprintf("step %d, %s: %s", step.ID, counted(step.ChangeCount, "change", "changes"), headline(&step)))
 			}
 		}
 	}
@@ -76,6 +77,13 @@ func stagedLines(ctx context.Context, c *api.Client) (lines []string) {
 		lines = append(lines, fmt.Sprintf("%-9s %s", change.Kind, change.Path[1:]))
 	}
 	return lines
+}
+
+func refusalLine(d history.Denial) string {
+	if d.Op == "connect" {
+		return fmt.Sprintf("connect %s (--exec-allow-host %[1]s allows it)", d.Path)
+	}
+	return d.Op + " " + d.Path
 }
 
 func printSome(w io.Writer, title string, lines []string) {

@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
@@ -35,6 +34,7 @@ func (s *settings) addRunFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.Run.InPlace, "in-place", s.Run.InPlace, "write changes straight through; they can still be undone")
 	flags.StringVar(&s.Run.Fork, "fork", s.Run.Fork, "start or continue the separate staged work called `NAME`")
 	listFlag(flags, &s.Run.Writable, "writable", "let the command change the host's `PATH` for good (repeatable)")
+	flags.BoolVar(&s.deleteRun, "delete", false, "run nothing, and delete for good the run's staged work, history, home and caches")
 	all := newFlagSet(runName)
 	s.addFlags(all)
 	all.VisitAll(func(f *pflag.Flag) {
@@ -63,8 +63,9 @@ func (s *settings) forRun(cwd string, command []string) error {
 	}
 	s.command, s.Dir, s.State, s.Exec.Mode = command, s.run.Mountpoint(), s.run.State(), "sandbox"
 	s.Routes = append(projectRoutes(s.run), s.Routes...)
-	for i, path := range s.Run.Writable {
-		s.Run.Writable[i] = filepath.Clean(state.Resolve(cwd, path))
+	for i, rule := range s.Policy.Rules {
+		// The agent sees the project at its own path, so that is how people name its files.
+		s.Policy.Rules[i] = strings.Replace(rule, ":"+p.Dir+"/", ":/", 1)
 	}
 	return nil
 }
@@ -82,9 +83,10 @@ func projectRoutes(run project.Run) []mount.Route {
 }
 
 // runRecord is what a review must know of a run's settings: other limits would
-// prune its history, and other rules would withhold its commands.
+// prune its history, and other rules or routes would withhold its commands.
 type runRecord struct {
 	Version int           `toml:"version,omitempty"`
+	Routes  []mount.Route `toml:"route"`
 	Policy  mount.Policy  `toml:"policy"`
 	History mount.History `toml:"history"`
 }
@@ -108,39 +110,68 @@ func readRunRecord(run project.Run) ([]byte, error) {
 	return toml.Marshal(record)
 }
 
-// prepareRun is the daemon's first step in a run. It calls done after the workspace has ended.
-func (s *settings) prepareRun(ctx context.Context) (done func(), err error) {
+// record leaves out the remote routes, whose SPECs hold passwords.
+func (s *settings) record() ([]byte, error) {
+	local := slices.DeleteFunc(slices.Clone(s.Routes), func(r mount.Route) bool {
+		parsed, _ := spec.Parse(r.Spec) // the route has been opened
+		return !slices.Contains([]string{"memory", "disk", "bolt", "overlay"}, parsed.Kind)
+	})
+	return toml.Marshal(runRecord{runRecordVersion, local, s.Policy, s.History})
+}
+
+// serveRun is the daemon of a run. The caches are a second workspace, which
+// starts beside the project's.
+func serveRun(ctx context.Context, l launch, s *settings, started func(api.Status) error) error {
 	if _, err := readRunRecord(s.run); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
+		return err
 	}
+	dismiss, err := startSweeper(s.Dir)
+	if err != nil {
+		return err
+	}
+	defer dismiss()
 	program, err := exec.LookPath(s.command[0])
 	if err != nil {
-		program = s.command[0]
+		program = s.command[0] // a script, or a program that is only staged
 	}
-	view, err := s.run.View(program, s.Run.Writable)
+	view, err := s.run.View(state.Resolve(l.Cwd, program), s.Run.Writable)
 	if err != nil {
-		return nil, err
-	}
-	record, err := toml.Marshal(runRecord{runRecordVersion, s.Policy, s.History})
-	if err == nil {
-		err = os.MkdirAll(s.State, 0o700)
-	}
-	if err == nil {
-		err = state.WriteFile(s.run.Record(), record)
+		return err
 	}
 	s.Parent, s.Exec.Project, s.Exec.Env = os.Getppid(), view, slices.Concat(view.Env, s.Exec.Env)
-	if err != nil || len(view.Caches) == 0 {
-		return func() {}, err
+	caches := sync.OnceValues(func() (*mount.Workspace, error) { return mountCaches(ctx, view) })
+	go caches() //nolint:errcheck // The later calls have the result.
+	defer func() {
+		if w, _ := caches(); w != nil {
+			_ = w.Close() // it holds only caches
+		}
+	}()
+	return runWorkspace(ctx, l, s, func(status api.Status) error {
+		if _, err := caches(); err != nil {
+			return fmt.Errorf("showing your caches: %w", err)
+		}
+		// Only now are the settings known to be good ones.
+		record, err := s.record()
+		if err == nil {
+			err = s.run.Begin(record)
+		}
+		if err != nil {
+			return fmt.Errorf("noting the run's settings: %w", err)
+		}
+		return started(status)
+	})
+}
+
+// mountCaches returns nil if the user has none.
+func mountCaches(ctx context.Context, view *project.View) (*mount.Workspace, error) {
+	if len(view.Caches) == 0 {
+		return nil, nil //nolint:nilnil // See above.
 	}
-	caches := mount.Config{Dir: project.CacheMountpoint(s.Dir), State: view.CacheState(), History: mount.History{Off: true}}
+	c := mount.Config{Dir: project.CacheMountpoint(view.Mountpoint()), State: view.CacheState(), History: mount.History{Off: true}}
 	for i, dir := range view.Caches {
-		caches.Routes = append(caches.Routes, mount.Route{Match: project.CacheRoute(i), Spec: spec.Spec{Kind: "overlay", Target: dir}.Text()})
+		c.Routes = append(c.Routes, mount.Route{Match: project.CacheRoute(i), Spec: spec.Spec{Kind: "overlay", Target: dir}.Text()})
 	}
-	w, err := mount.Mount(ctx, caches)
-	if err != nil {
-		return nil, fmt.Errorf("showing your caches: %w", err)
-	}
-	return func() { _ = w.Close() }, nil // it holds only caches
+	return mount.Mount(ctx, c)
 }
 
 func runningAt(run project.Run) []state.Running {
@@ -154,11 +185,11 @@ func runClient(run project.Run, running state.Running) *api.Client {
 	return c
 }
 
-// reviewDaemons were started for this process's command, and end with it.
+// reviewDaemons are called at this process's end. Each ends a daemon that serves only this command.
 var reviewDaemons []func() error
 
 // findRun returns the workspace of the run in the project around dir, or nil if
-// there has been none. Between runs, it starts a daemon for this command alone.
+// there has been none. Between runs, the commands share a daemon that ends with the last.
 func findRun(dir, fork string) (*api.Client, error) {
 	path, err := state.Canonical(dir)
 	if err != nil || len(state.List(func(mountpoint string) bool { return tree.Within(path, mountpoint) })) > 0 {
@@ -172,29 +203,42 @@ func findRun(dir, fork string) (*api.Client, error) {
 	case err != nil, !found:
 		return nil, nil //nolint:nilerr // what is no project may still be a workspace
 	}
-	if running := runningAt(run); len(running) > 0 {
-		return runClient(run, running[0]), nil
-	}
-	l := launch{Argv: []string{"serve", run.Mountpoint(), "--state", run.State(), "--config", "-", "--parent", fmt.Sprint(os.Getpid())}, Cwd: "/"}
-	for _, route := range projectRoutes(run) {
-		l.Argv = append(l.Argv, "--route", route.Match+"="+route.Spec)
-	}
-	l.ConfigText, err = readRunRecord(run)
-	if err := errors.Join(err, clearMounts(run.Mountpoint())); err != nil {
-		return nil, err
-	}
-	status, err := startDaemon(l)
+	users, err := run.Join()
 	if err != nil {
 		return nil, err
 	}
-	c := runClient(run, state.Running{Mountpoint: status.Mountpoint, Socket: status.Socket})
+	defer users.Started()
+	c, err := reviewClient(run)
+	if err != nil {
+		return nil, err
+	}
 	reviewDaemons = append(reviewDaemons, func() error {
-		// A run may have taken the socket over.
-		var now mount.Status
-		if err := c.Call(context.Background(), http.MethodGet, "/v1/status", nil, &now); err != nil || now.PID != status.PID {
-			return nil //nolint:nilerr // ours has ended already
+		if !users.Alone() {
+			return nil
+		}
+		// A run may have taken the socket over, or have ended.
+		status, err := fetchStatus(context.Background(), c)
+		if err != nil || status.Mounted {
+			return nil //nolint:nilerr // nothing is left to end
 		}
 		return endRun(context.Background(), c, status)
 	})
 	return c, nil
+}
+
+// reviewClient returns the run's daemon, and starts one if there is none.
+func reviewClient(run project.Run) (*api.Client, error) {
+	if running := runningAt(run); len(running) > 0 {
+		return runClient(run, running[0]), nil
+	}
+	config, err := readRunRecord(run)
+	if err := errors.Join(err, clearMounts(run.Mountpoint())); err != nil {
+		return nil, err
+	}
+	argv := []string{"serve", run.Mountpoint(), "--state", run.State(), "--config", "-"}
+	status, err := startDaemon(launch{Argv: argv, Cwd: "/", ConfigText: config, UsersFile: run.UsersFile()})
+	if err != nil {
+		return nil, err
+	}
+	return runClient(run, state.Running{Mountpoint: status.Mountpoint, Socket: status.Socket}), nil
 }

@@ -23,6 +23,8 @@ type launch struct {
 	Argv       []string // from "mount", "serve" or "run" on
 	Cwd        string
 	ConfigText []byte
+	// UsersFile, if set, has the daemon end with the last of a run's [project.Users].
+	UsersFile string
 }
 
 // settings is what the flags and the config file can say.
@@ -36,7 +38,8 @@ type settings struct {
 	Listen api.ListenConfig `toml:"listen"`
 	Run    runSettings      `toml:"run"`
 
-	// run and command are set for `deepmount run`.
+	// run, deleteRun and command are set for `deepmount run`.
+	deleteRun  bool
 	run        project.Run
 	command    []string
 	configFile string
@@ -171,6 +174,9 @@ func (s *settings) resolve(base string) error {
 	}
 	for _, path := range []*string{&s.Listen.TokenFile, &s.Listen.TLSCert, &s.Listen.TLSKey} {
 		*path = state.Resolve(base, *path)
+	}
+	for i, path := range s.Run.Writable {
+		s.Run.Writable[i] = filepath.Clean(state.Resolve(base, path))
 	}
 	return s.Resolve(base)
 }

@@ -1,12 +1,15 @@
 package project
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/deepmount/deepmount/internal/host/state"
 )
 
 // Run is one line of work on a project, which later commands continue.
@@ -37,14 +40,14 @@ func (p Project) Latest(fork string) (Run, bool) {
 	if inPlace := (Run{Project: p, InPlace: true}); fork == "" && inPlace.started().After(run.started()) {
 		run = inPlace
 	}
-	return run, err == nil && !run.started().IsZero()
+	return run, err == nil && run.Begun()
 }
 
 // Forks returns the names of the project's forks.
 func (p Project) Forks() (names []string) {
 	entries, _ := os.ReadDir(p.runs)
 	for _, e := range entries {
-		if name, ok := strings.CutPrefix(e.Name(), "fork-"); ok {
+		if name, ok := strings.CutPrefix(e.Name(), "fork-"); ok && (Run{Project: p, Fork: name}).Begun() {
 			names = append(names, name)
 		}
 	}
@@ -69,6 +72,25 @@ func (r Run) Mountpoint() string {
 
 // Record is the file that keeps the settings of the run's latest start.
 func (r Run) Record() string { return filepath.Join(r.State(), "run.toml") }
+
+// Begin notes the settings of a start. Its time is the file's, which costs no sync.
+func (r Run) Begin(settings []byte) error {
+	if old, _ := os.ReadFile(r.Record()); !bytes.Equal(old, settings) {
+		return state.WriteFile(r.Record(), settings)
+	}
+	return os.Chtimes(r.Record(), time.Time{}, time.Now())
+}
+
+// Begun reports whether the run has ever started.
+func (r Run) Begun() bool { return !r.started().IsZero() }
+
+// Delete removes all that the run has stored. No daemon may be serving it.
+func (r Run) Delete() error {
+	for _, dir := range []string{r.Mountpoint(), CacheMountpoint(r.Mountpoint())} {
+		_ = os.Remove(dir) // an empty directory does no harm
+	}
+	return state.RemoveAll(r.State())
+}
 
 func (r Run) started() time.Time {
 	info, err := os.Stat(r.Record())

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -44,8 +45,38 @@ var toolchainVariable = regexp.MustCompile(`^(TERM|COLORTERM|TERM_PROGRAM|NO_COL
 	`GO(ARCH|BIN|CACHE|FLAGS|MODCACHE|NOPROXY|NOSUMDB|OS|PATH|PRIVATE|PROXY|ROOT|SUMDB|TOOLCHAIN)|PYTHON.*|GIT_SSL_CAINFO|` +
 	`(ASDF|CARGO|CGO|CONDA|GIT_AUTHOR|GIT_COMMITTER|MISE|NODE|NVM|PIP|PYENV|RBENV|RUSTUP|SSL_CERT|UV|VOLTA)_.*|(CURL|REQUESTS)_CA_BUNDLE)$`)
 
-// credential matches a setting that holds one, or a URL with a password.
-var credential = regexp.MustCompile(`(?i)token|secret|passw|passphrase|_auth\b|auth_?ident|api_?key|private_?key|://[^/@\s]+@`)
+const secretWords = `(?i)(token|secret|passw|passphrase|credential|_auth\b|auth_?ident|api_?key|_key\b|private_?key)`
+
+var (
+	// secretName matches the name of a variable that holds a credential.
+	secretName = regexp.MustCompile(secretWords)
+	// secretSetting matches a text that sets one, or has a URL with a password. A path
+	// such as /src/tokenizer/bin does neither.
+	secretSetting = regexp.MustCompile(secretWords + `[\w-]*["']?\s*[=:>]|://[^/@\s]+@`)
+)
+
+// private holds the canonical paths of the directories where users keep all sorts.
+type private []string
+
+func privatePlaces() private {
+	places := private{canonical(home())}
+	for _, name := range []string{".aws", ".cache", ".config", ".gnupg", ".local", ".local/share", ".ssh"} {
+		places = append(places, canonical(filepath.Join(home(), name)))
+	}
+	return places
+}
+
+// within reports whether one of them is dir, or lies in it.
+func (p private) within(dir string) bool {
+	return slices.ContainsFunc(p, func(place string) bool { return tree.Within(place, dir) })
+}
+
+func canonical(path string) string {
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	}
+	return path
+}
 
 // places returns those in a table that exist.
 func places(table []string) (paths []string) {
@@ -64,23 +95,23 @@ func places(table []string) (paths []string) {
 func harmlessSettings() []string {
 	return slices.DeleteFunc(places(settingsFiles), func(file string) bool {
 		text, err := os.ReadFile(file)
-		return err != nil || credential.Match(text)
+		return err != nil || secretSetting.Match(text)
 	})
 }
 
 // programPlaces returns what PATH leads to outside the system's directories: its
 // directories, what their symlinks name, and the installation around each.
-func programPlaces() (paths []string) {
+func programPlaces(p private) (paths []string) {
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
 		real, err := filepath.EvalSymlinks(dir)
 		if err != nil || !filepath.IsAbs(dir) || slices.Contains([]string{"/usr/bin", "/usr/sbin", "/bin", "/sbin"}, real) {
 			continue
 		}
-		paths = append(paths, installation(filepath.Clean(dir)), installation(real))
+		paths = append(paths, installation(filepath.Clean(dir), p), installation(real, p))
 		entries, _ := os.ReadDir(dir)
 		for _, e := range entries {
 			if e.Type() == os.ModeSymlink {
-				paths = append(paths, linkedPlaces(filepath.Join(dir, e.Name()))...)
+				paths = append(paths, linkedPlaces(filepath.Join(dir, e.Name()), p)...)
 			}
 		}
 	}
@@ -88,7 +119,7 @@ func programPlaces() (paths []string) {
 }
 
 // linkedPlaces follows a program's symlinks one by one, since each must be in sight.
-func linkedPlaces(link string) (paths []string) {
+func linkedPlaces(link string, p private) (paths []string) {
 	for range 8 {
 		target, err := os.Readlink(link)
 		if err != nil {
@@ -100,7 +131,7 @@ func linkedPlaces(link string) (paths []string) {
 		case isPackage:
 			paths = append(paths, modules+"/node_modules")
 		case filepath.Base(dir) == "bin":
-			paths = append(paths, installation(dir))
+			paths = append(paths, installation(dir, p))
 		default:
 			paths = append(paths, link)
 		}
@@ -110,28 +141,33 @@ func linkedPlaces(link string) (paths []string) {
 
 // installation returns the directory around one of programs, if that has their
 // libraries and is neither a checkout nor a place for all sorts. Else it returns dir.
-func installation(dir string) string {
+func installation(dir string, p private) string {
 	parent := filepath.Dir(dir)
 	hasLibraries := slices.ContainsFunc([]string{"lib", "lib64", "libexec"}, func(name string) bool { return isDir(filepath.Join(parent, name)) })
-	if !hasLibraries || exists(parent+"/.git") || tree.Within(home()+"/.local", parent) {
+	if !hasLibraries || exists(parent+"/.git") || p.within(canonical(parent)) {
 		return dir
 	}
 	return parent
 }
 
 // gitSettings returns a git config with the user's identity and habits, as they
-// hold in the project, and none of their helpers, URLs or keys.
-func gitSettings(dir string) string {
-	const keys = `^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol)|pull\.rebase|filter\.lfs\..*)$`
-	// The project's own config is not asked: it is there in the sandbox.
-	output, _ := exec.Command("git", "-C", dir, "config", "--global", "--includes", "-z", "--get-regexp", keys).Output()
+// hold in the project, and none of their helpers, URLs or keys. It names the files.
+func gitSettings(dir string) (config string, files []string) {
+	const keys = `^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|excludesfile|attributesfile)|pull\.rebase|filter\.lfs\..*)$`
+	output, _ := exec.Command("git", "-C", dir, "config", "--show-scope", "-z", "--get-regexp", keys).Output() // there may be no git, or no such key
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
 	var text strings.Builder
-	for entry := range strings.SplitSeq(string(output), "\x00") {
-		key, value, _ := strings.Cut(entry, "\n")
-		if dot := strings.LastIndexByte(key, '.'); dot > 0 {
-			text.WriteString("[" + key[:dot] + "]\n\t" + key[dot+1:] + ` = "` + quote(value) + "\"\n")
+	for entry := range slices.Chunk(strings.Split(string(output), "\x00"), 2) {
+		// The project's own config is there in the sandbox, and an agent may have written it.
+		if scope := entry[0]; scope != "system" && scope != "global" {
+			continue
+		}
+		key, value, _ := strings.Cut(entry[1], "\n")
+		dot := strings.LastIndexByte(key, '.')
+		text.WriteString("[" + key[:dot] + "]\n\t" + key[dot+1:] + ` = "` + quote(value) + "\"\n")
+		if strings.HasSuffix(key, "file") && value != "" {
+			files = append(files, state.Resolve(dir, value))
 		}
 	}
-	return text.String()
+	return text.String(), files
 }

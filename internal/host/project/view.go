@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -16,8 +17,6 @@ import (
 type View struct {
 	Run
 	Home string
-	// Program is the name of the agent.
-	Program string
 	// ReadOnly and Writable are host paths that show as they are.
 	ReadOnly, Writable []string
 	// Caches are host directories that show through the workspace at [CacheMountpoint],
@@ -29,7 +28,8 @@ type View struct {
 
 // View looks at this machine and this process's environment, for a program to run.
 func (r Run) View(program string, writable []string) (*View, error) {
-	v := &View{Run: r, Home: home(), Program: filepath.Base(program), GitConfig: gitSettings(r.Dir)}
+	gitConfig, gitFiles := gitSettings(r.Dir)
+	v := &View{Run: r, Home: home(), GitConfig: gitConfig, Env: []string{"DEEPMOUNT_PROJECT=" + r.Dir}}
 	agent := agentOf(program)
 	for _, path := range agent.settings {
 		if strings.HasSuffix(path, "/") {
@@ -43,26 +43,27 @@ func (r Run) View(program string, writable []string) (*View, error) {
 			return nil, fmt.Errorf("--writable: %w: make it first", err)
 		case tree.Within(real, r.Dir):
 			return nil, fmt.Errorf("--writable %s is in the project, whose changes are staged: to write them through, use --in-place", path)
-		case real == "/" || tree.Within(real, "/etc") || tree.Within(real, "/proc") || tree.Within(real, "/dev"):
+		case tree.Within(canonical(v.Home), real) || real == "/tmp" || tree.Within(real, "/etc") || tree.Within(real, "/proc") || tree.Within(real, "/dev"):
 			return nil, fmt.Errorf("--writable %s: the sandbox has its own; name just the directories that the agent needs", path)
 		}
 	}
 	v.Writable = outermost(slices.Concat(places(agent.settings), writable))
+	private := privatePlaces()
 	// Whatever the environment says, nothing that holds the home or the project shows.
 	unfit := func(path string) bool {
 		real, err := filepath.EvalSymlinks(path)
-		return err != nil || tree.Within(v.Home+"/.local", real) || tree.Within(r.Dir, real) || tree.Within(path, r.Dir) || real == "/tmp" || real == "/etc" ||
+		return err != nil || private.within(real) || tree.Within(r.Dir, real) || tree.Within(path, r.Dir) || real == "/tmp" || real == "/etc" ||
 			slices.ContainsFunc(v.Writable, func(dir string) bool { return tree.Within(path, dir) })
 	}
-	shown := slices.Concat(places(toolchainPlaces), harmlessSettings(), programPlaces())
+	shown := slices.Concat(places(toolchainPlaces), harmlessSettings(), programPlaces(private), gitFiles)
 	if filepath.IsAbs(program) {
-		shown = append(append(shown, program), linkedPlaces(program)...)
+		shown = append(append(shown, program), linkedPlaces(program, private)...)
 	}
 	v.ReadOnly = outermost(slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(shown))), unfit))
 	v.Caches = outermost(slices.DeleteFunc(places(cachePlaces), func(path string) bool { return unfit(path) || !isDir(path) }))
 	for _, pair := range os.Environ() {
 		name, _, _ := strings.Cut(pair, "=")
-		if agent.takes(name) || toolchainVariable.MatchString(name) && !credential.MatchString(pair) {
+		if agent.takes(name) || toolchainVariable.MatchString(name) && !secretName.MatchString(name) && !secretSetting.MatchString(pair) {
 			v.Env = append(v.Env, pair)
 		}
 	}
@@ -91,7 +92,7 @@ func CacheRoute(i int) string { return "/" + strconv.Itoa(i) + "/" }
 // Mount is a directory of the run's own, and where it shows in the sandbox.
 type Mount struct{ Source, Path string }
 
-// Mounts returns the run's own directories, all writable.
+// Mounts returns the run's own directories, all writable. The first two are /tmp and the home.
 func (v *View) Mounts() []Mount {
 	mounts := []Mount{{v.State() + "/tmp", "/tmp"}, {v.State() + "/home", v.Home}, {v.Mountpoint(), v.Dir}}
 	if v.GitDir != "" {
@@ -103,31 +104,33 @@ func (v *View) Mounts() []Mount {
 	return mounts
 }
 
-// Prepare empties the run's /tmp, and clears the way to each of the paths in its
-// home. An earlier agent may have left a symlink there, which bubblewrap would
-// follow on the host.
-func (v *View) Prepare(paths []string) error {
-	err := errors.Join(removeAll(v.State()+"/tmp"), os.MkdirAll(v.State()+"/tmp", 0o700), os.MkdirAll(v.State()+"/home", 0o700))
-	for _, path := range paths {
-		rest, inHome := strings.CutPrefix(path, v.Home+"/")
-		at := v.State() + "/home"
-		for name := range strings.SplitSeq(rest, "/") {
+// Prepare makes the run's home, and an empty /tmp.
+func (v *View) Prepare() error {
+	return errors.Join(state.Discard(v.State()+"/tmp"), os.MkdirAll(v.State()+"/tmp", 0o700), os.MkdirAll(v.State()+"/home", 0o700))
+}
+
+// ClearWay removes what an agent has left in its home or /tmp that keeps something
+// from being mounted at a path. Bubblewrap would follow a symlink on the host.
+func (v *View) ClearWay(path string, isDir bool) error {
+	for _, own := range v.Mounts()[:2] {
+		rest, below := strings.CutPrefix(path, own.Path+"/")
+		if !below {
+			continue
+		}
+		at, names := own.Source, strings.Split(rest, "/")
+		for i, name := range names {
 			at += "/" + name
-			if info, absent := os.Lstat(at); inHome && absent == nil && info.Mode().Type() == os.ModeSymlink {
-				err = errors.Join(err, os.Remove(at))
+			info, absent := os.Lstat(at)
+			if absent != nil {
+				break
+			}
+			if wantDir := isDir || i < len(names)-1; wantDir && info.IsDir() || !wantDir && info.Mode().IsRegular() {
+				continue
+			}
+			if err := state.Discard(at); err != nil {
+				return err
 			}
 		}
 	}
-	return err
-}
-
-// removeAll also removes directories that their owner may not write to, as Go's module cache has.
-func removeAll(top string) error {
-	_ = filepath.WalkDir(top, func(path string, e os.DirEntry, _ error) error {
-		if e != nil && e.IsDir() {
-			_ = os.Chmod(path, 0o700) // the removal says what is wrong
-		}
-		return nil
-	})
-	return os.RemoveAll(top)
+	return nil
 }

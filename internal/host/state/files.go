@@ -32,20 +32,25 @@ func syncDir(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// RemoveAll removes a tree durably, even one with directories that their owner
-// may not write to, such as Go's module cache.
-func RemoveAll(path string) error {
+// Discard removes a tree, even one with directories that their owner may not
+// write to, such as Go's module cache.
+func Discard(path string) error {
 	err := os.RemoveAll(path)
-	if errors.Is(err, fs.ErrPermission) {
-		_ = filepath.WalkDir(path, func(dir string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() {
-				_ = os.Chmod(dir, 0o700) // the removal reports what stays in its way
-			}
-			return nil
-		})
-		err = os.RemoveAll(path)
+	if !errors.Is(err, fs.ErrPermission) {
+		return err
 	}
-	if err != nil {
+	_ = filepath.WalkDir(path, func(dir string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(dir, 0o700) // the removal reports what stays in its way
+		}
+		return nil
+	})
+	return os.RemoveAll(path)
+}
+
+// RemoveAll is a durable [Discard].
+func RemoveAll(path string) error {
+	if err := Discard(path); err != nil {
 		return err
 	}
 	if err := syncDir(filepath.Dir(path)); !errors.Is(err, fs.ErrNotExist) {
