@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -32,6 +33,8 @@ type store struct {
 	path    string
 	maxSize int64
 	refs    refs
+	// identity and generation are as last stored. See generation.go.
+	identity, generation atomic.Uint64
 
 	// committer is held to write to the file. It ranks above mu, and guards these.
 	committer sync.Mutex
@@ -39,6 +42,7 @@ type store struct {
 	stuck     map[contentID]bool // trash that is too damaged to sweep
 	commits   int
 	closed    bool
+	onCommit  func(take func() (from, to uint64))
 
 	// mu is held by every call, for reading or for writing, and never while the
 	// file is written or synced. It guards the rest.
@@ -94,6 +98,7 @@ func open(path string, opts Options) (*store, error) {
 		return nil, err
 	}
 	root := newInode(backends.Node{Mode: backends.TypeDir | 0o755, UID: uint32(os.Getuid()), GID: uint32(os.Getgid())})
+	root.target = encodeGeneration(newVersion(), newVersion())
 	file, err := table.Open(path, []table.Change{
 		{Key: nodeKey(nil, backends.Root), Value: root.encode(nil)},
 		{Key: totalsKey(nil), Value: totals{nextID: backends.Root + 1, nodes: 1}.encode(nil)},
@@ -106,6 +111,7 @@ func open(path string, opts Options) (*store, error) {
 		stuck: map[contentID]bool{}, orphans: map[backends.ID]*inode{}, held: map[contentID]int64{},
 	}
 	s.use(file)
+	s.loadGeneration()
 	return s, nil
 }
 

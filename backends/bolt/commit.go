@@ -130,7 +130,18 @@ func (s *store) commit() error {
 	}
 	s.reuseTrash(need, failure != nil)
 
-	b, sums := s.freeze()
+	var b *batch
+	var sums totals
+	next := newVersion()
+	take := func() (from, to uint64) {
+		b, sums = s.freeze(next)
+		return s.generation.Load(), next
+	}
+	if s.onCommit != nil {
+		s.onCommit(take)
+	} else {
+		take()
+	}
 	snap, err := s.write(b.changes(), sums)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -139,6 +150,7 @@ func (s *store) commit() error {
 		return s.fail(b, err)
 	}
 	s.snap, s.failure, b.stored = snap, nil, true
+	s.generation.Store(next)
 	trim.Freed(b.memory)
 	for c := range b.chunks {
 		b.dropChunks(c)
@@ -147,9 +159,10 @@ func (s *store) commit() error {
 }
 
 // freeze takes the pending batch, and returns it with the totals that it leads to.
-func (s *store) freeze() (*batch, totals) {
+func (s *store) freeze(generation uint64) (*batch, totals) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.setGeneration(generation)
 	b, sums := s.pending, s.totals
 	for _, size := range s.held {
 		sums.trash += size

@@ -40,10 +40,12 @@ func (n *inode) markModified() {
 func (n *inode) attr() backends.Attr {
 	a := backends.Attr{
 		ID: n.id, Ino: uint64(n.id), Mode: n.mode, Nlink: n.nlink, UID: n.uid, GID: n.gid, Rdev: n.rdev,
-		Size: int64(len(n.target)), Used: n.used, Atime: n.atime, Mtime: n.mtime, Ctime: n.ctime, Version: n.version,
+		Used: n.used, Atime: n.atime, Mtime: n.mtime, Ctime: n.ctime, Version: n.version,
 	}
 	if n.mode.IsFile() {
 		a.Size = n.size
+	} else if n.mode.IsSymlink() {
+		a.Size = int64(len(n.target))
 	}
 	return a
 }

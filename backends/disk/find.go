@@ -10,22 +10,57 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/internal/sift"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
-var _ backends.Finder = (*store)(nil)
+var (
+	_ backends.Finder = (*store)(nil)
+	_ tree.AttrLister = (*store)(nil)
+)
 
 func (s *store) Find(ctx context.Context, id backends.ID, q backends.Query) ([]backends.Found, error) {
-	s.lock()
-	fd := -1
-	d, err := s.directory(id)
-	if err == nil {
-		fd, err = s.reopenDir(d)
-	}
-	s.unlock()
+	d, err := s.openSearchDir(id)
 	if err != nil {
 		return nil, syscall.ENOTSUP
 	}
-	return sift.Find(ctx, searchDir{s, fd}, q)
+	return sift.Find(ctx, d, q)
+}
+
+func (s *store) ListAttrs(_ context.Context, id backends.ID) ([]backends.Found, error) {
+	d, err := s.openSearchDir(id)
+	if err != nil {
+		return nil, syscall.ENOTSUP
+	}
+	defer d.Close()
+	entries, err := d.List()
+	if err != nil {
+		return nil, err
+	}
+	found := make([]backends.Found, 0, len(entries))
+	for _, e := range entries {
+		st, err := statAt(target{d.fd, e.Name})
+		if errors.Is(err, syscall.ENOENT) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		s.mu.Lock()
+		st.Ino ^= s.inoMask(st.dev)
+		s.mu.Unlock()
+		found = append(found, backends.Found{Path: e.Name, Attr: st.Attr})
+	}
+	return found, nil
+}
+
+func (s *store) openSearchDir(id backends.ID) (searchDir, error) {
+	s.lock()
+	defer s.unlock()
+	d, err := s.directory(id)
+	if err != nil {
+		return searchDir{}, err
+	}
+	fd, err := s.reopenDir(d)
+	return searchDir{s, fd}, err
 }
 
 // searchDir is a directory in a search, which sets no watch and takes no lock.

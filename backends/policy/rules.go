@@ -165,6 +165,14 @@ func (p *Policy) Allows(ops Op, path string) bool {
 	return (ops&Read == 0 || p.allows(Read, path)) && (ops&Write == 0 || p.allows(Write, path))
 }
 
+// Approved returns the policy for a caller whom a person has approved, in which the rules that ask allow.
+func (p *Policy) Approved() *Policy {
+	if p == nil || p.approved == nil {
+		return p
+	}
+	return p.approved
+}
+
 // Here and below, op is a single operation.
 func (p *Policy) allows(op Op, path string) bool {
 	if rule := p.decider(op, path); rule != nil {
