@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"net/url"
 	"path"
 	"path/filepath"
 	"slices"
@@ -36,6 +38,8 @@ type History struct {
 type historyState struct {
 	exclude func(path string) bool
 	wrapper *history.History // nil if off
+	// suspended carries the history of memory routes from a workspace to the next one that has them.
+	suspended *history.Suspended
 }
 
 // History returns the record of changes, or nil if it is off. It answers the
@@ -85,18 +89,16 @@ func (w *Workspace) wrapHistory(_ context.Context, b backends.Backend) (backends
 		return b, nil
 	}
 	opts := history.Options{
-		Dir: dir, Exclude: w.history.exclude,
+		Dir: dir, Exclude: w.history.exclude, Excluded: c.Exclude, Stores: map[string]history.Store{}, Resume: w.history.suspended,
 		MaxSize: int64(c.MaxSize), MaxAge: c.MaxAge.Duration, MaxMemory: int64(c.MaxMemory),
 		AllPersistent: !slices.ContainsFunc(w.routes, func(r route) bool { return !r.store.Info().Persistent }),
 	}
+	for _, r := range w.routes {
+		opts.Stores[r.match] = history.Store{ID: storeID(r.spec), Shared: r.shared}
+	}
 	if w.policy != nil {
 		opts.PolicyID = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %t", w.config.Policy.Rules, w.config.Policy.Default == "deny")))
-		opts.Allows = func(path string, write bool) bool {
-			if write {
-				return w.policy.Allows(policy.Write, path)
-			}
-			return w.policy.Allows(policy.Read, history.Alias(path))
-		}
+		opts.Allows, opts.AllowsApproved = allowsOf(w.policy), allowsOf(w.policy.Approved())
 	}
 	wrapper, err := history.Open(b, opts)
 	if err != nil {
@@ -104,6 +106,38 @@ func (w *Workspace) wrapHistory(_ context.Context, b backends.Backend) (backends
 	}
 	w.history.wrapper = wrapper
 	return wrapper, nil
+}
+
+func allowsOf(rules *policy.Policy) func(path string, write bool) bool {
+	return func(path string, write bool) bool {
+		if write {
+			return rules.Allows(policy.Write, path)
+		}
+		return rules.Allows(policy.Read, history.Alias(path))
+	}
+}
+
+// storeID returns the part of a SPEC that says where its store is.
+func storeID(text string) string {
+	s, err := spec.Parse(text)
+	if err != nil {
+		return text
+	}
+	maps.DeleteFunc(s.Options, func(key, _ string) bool {
+		return !slices.Contains([]string{"namespace", "schema", "layout", "host", "port", "dbname", "service", "upper", "dir"}, key)
+	})
+	if u, err := url.Parse(s.Target); err == nil && u.User != nil {
+		u.User = nil
+		s.Target = u.String()
+	}
+	return s.Text()
+}
+
+// suspendHistory makes the close that follows no unmount for the memory routes' history.
+func (w *Workspace) suspendHistory() {
+	if w.history.wrapper != nil {
+		w.history.suspended = w.history.wrapper.Suspend()
+	}
 }
 
 // historyWarnings returns what the status should say of the history.

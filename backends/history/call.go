@@ -17,6 +17,8 @@ const (
 	maxBrief = 4 << 10
 	maxText  = 128 << 10
 	maxPaths = 16
+	// maxListing is how many of its changes a command keeps at hand.
+	maxListing = 4096
 )
 
 // Call describes a tool call.
@@ -70,11 +72,13 @@ func (r *recorder) begin(ctx context.Context, record journal.Step, c Call) (cont
 			record.Paths = append(record.Paths, clip(path, maxBrief))
 		}
 	}
-	var texts [journal.Texts]journal.Text
-	texts[journal.TextCommand] = journal.Text{Data: []byte(clip(c.Command, maxText)), InRAM: !r.opts.AllPersistent}
+	texts := [journal.Texts]journal.Text{journal.TextCommand: {Data: []byte(clip(c.Command, maxText))}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := r.open(record, &texts)
+	if c.Command != "" {
+		s.listing = map[uint64]Change{}
+	}
 	s.behind = c.Behind
 	if s.behind != "" {
 		r.remote = append(r.remote, s)
@@ -113,10 +117,9 @@ func (c *Recording) End(result Result) {
 	r.mu.Unlock()
 
 	// Nobody sees what a command reads from the kernel's cache, so its output
-	// may quote any route. Its script is taken to quote only what it changes.
+	// may quote any route.
 	private := !r.opts.AllPersistent && ended.Kind == KindTool && (ended.inRAM || !ended.onDisk || ended.Exited || c.call.Command != "")
 	r.journal.UpdateStep(&ended.Step, &[journal.Texts]journal.Text{
-		journal.TextCommand:   {Data: []byte(clip(c.call.Command, maxText)), InRAM: ended.inRAM},
 		journal.TextError:     {Data: []byte(clip(result.Error, maxBrief)), InRAM: private},
 		journal.TextArguments: {Data: clipJSON(c.call.Arguments), InRAM: private},
 		journal.TextResult:    {Data: clipJSON(result.Value), InRAM: private},
@@ -125,6 +128,61 @@ func (c *Recording) End(result Result) {
 	if ended.changed {
 		r.journal.Flush()
 	}
+}
+
+// list and unlist need recorder.mu held.
+func (s *step) list(c *journal.Change) {
+	if s.listing == nil {
+		return
+	}
+	shown, ok := s.rec.exportChange(c)
+	if ok && len(s.listing) < maxListing {
+		s.listing[c.Seq] = shown
+	} else if ok {
+		s.overflow++
+	}
+}
+
+func (s *step) unlist(seq uint64) {
+	if _, listed := s.listing[seq]; !listed && s.overflow > 0 {
+		s.overflow--
+	}
+	delete(s.listing, seq)
+}
+
+// ChangedBy returns the first of the paths that a command has changed so far, each
+// once, and how many there are. ctx is that of the command's step. What the policy
+// denies reading is left out. Beyond some thousands, a path may be counted twice.
+func ChangedBy(ctx context.Context, limit int) (changes []Change, total int) {
+	s, ok := ctx.Value(stepKey{}).(*step)
+	if !ok {
+		return nil, 0
+	}
+	s.rec.mu.Lock()
+	listing, overflow := maps.Clone(s.listing), s.overflow
+	s.rec.mu.Unlock()
+	places := map[string]int{}
+	for _, seq := range slices.Sorted(maps.Keys(listing)) {
+		c := listing[seq]
+		i, known := places[c.Path]
+		switch {
+		case c.To != "":
+			delete(places, c.Path)
+			delete(places, c.To)
+			changes = append(changes, c)
+		case !known:
+			places[c.Path], changes = len(changes), append(changes, c)
+		case c.Op == OpRemoved && changes[i].Op == OpCreated:
+			changes[i].Op = ""
+			delete(places, c.Path)
+		case c.Op == OpRemoved:
+			changes[i] = c
+		case changes[i].Op == OpRemoved:
+			changes[i].Op, changes[i].Type = OpModified, c.Type
+		}
+	}
+	changes = slices.DeleteFunc(changes, func(c Change) bool { return c.Op == "" })
+	return changes[:min(limit, len(changes))], len(changes) + overflow
 }
 
 // clip keeps the two ends of a long text.

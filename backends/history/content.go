@@ -1,7 +1,6 @@
 package history
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -18,45 +17,74 @@ import (
 type content struct {
 	core *core
 	mu   sync.Mutex
-	s    state
+	s    *state
+	// indexes are those of the state's blocks, in order, once they have been needed.
+	indexes []int64
 }
 
-func (c *core) contentOf(s *state) *content { return &content{core: c, s: *s} }
+func (c *core) contentOf(s *state) *content { return &content{core: c, s: s} }
 
 // ErrLost is wrapped by the error for a path whose past could not be kept.
 var ErrLost = errors.New("not known at that point")
 
-func (s *state) lostError() error {
-	return backends.Errorf(syscall.EIO, "%s is %w: %s", s.path, ErrLost, s.lost)
+func lostError(path, why string) error {
+	return backends.Errorf(syscall.EIO, "%s is %w: %s", path, ErrLost, why)
+}
+
+func (f *content) state() *state {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.s
+}
+
+// peek calls look on the live file that the content rests on, if there is one, and
+// returns a state that is true of what look saw.
+func (f *content) peek(ctx context.Context, look func(backends.ID) error) (*state, error) {
+	s := f.state()
+	unchanged, err := f.core.peekUnchanged(ctx, s, look)
+	if err != nil || unchanged {
+		return s, err
+	}
+	fresh, err := f.core.stateAt(ctx, s.path, s.point, look)
+	if err != nil {
+		return s, err
+	}
+	if fresh.lost == "" && !fresh.Mode.IsFile() {
+		fresh.lost = lostExternally
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.s, f.indexes = &fresh, nil
+	return f.s, nil
+}
+
+// restsOnLive reports whether a part of a range is not in the saved blocks.
+func (s *state) restsOnLive(from, to int64) bool {
+	for index := from / blockSize; from < to && index*blockSize < min(to, s.keep); index++ {
+		if _, saved := s.blocks[index]; !saved {
+			return true
+		}
+	}
+	return false
 }
 
 // readAt is [backends.Backend.ReadAt].
-func (f *content) readAt(ctx context.Context, p []byte, off int64) (int, error) {
-	f.mu.Lock()
-	s := f.s
-	f.mu.Unlock()
-	p = p[:max(0, min(int64(len(p)), s.size-off))]
-	peek := func(id backends.ID) error {
-		n, err := f.core.inner.ReadAt(ctx, id, p, off)
-		clear(p[n:])
-		return err
-	}
-	if s.lost == "" && len(p) > 0 && off < s.keep {
-		if unchanged, err := f.core.peekUnchanged(ctx, &s, peek); err != nil {
+func (f *content) readAt(ctx context.Context, p []byte, off int64) (n int, err error) {
+	s := f.state()
+	p = p[:max(0, min(int64(len(p)), s.Size-off))]
+	if s.lost == "" && s.restsOnLive(off, off+int64(len(p))) {
+		s, err = f.peek(ctx, func(id backends.ID) error {
+			n, err := f.core.inner.ReadAt(ctx, id, p, off)
+			clear(p[n:])
+			return err
+		})
+		if err != nil {
 			return 0, err
-		} else if !unchanged {
-			s, err = f.core.stateAt(ctx, s.path, s.point, peek)
-			if err != nil {
-				return 0, err
-			}
-			f.mu.Lock()
-			f.s = s
-			f.mu.Unlock()
-			p = p[:max(0, min(int64(len(p)), s.size-off))]
 		}
+		p = p[:max(0, min(int64(len(p)), s.Size-off))]
 	}
 	if s.lost != "" {
-		return 0, s.lostError()
+		return 0, lostError(s.path, s.lost)
 	}
 	clear(p[max(0, min(int64(len(p)), s.keep-off)):])
 	for index := off / blockSize; index*blockSize < off+int64(len(p)); index++ {
@@ -66,8 +94,7 @@ func (f *content) readAt(ctx context.Context, p []byte, off int64) (int, error) 
 		}
 		data, err := f.core.journal.Read(ref)
 		if err != nil {
-			s.lost = err.Error()
-			return 0, s.lostError()
+			return 0, lostError(s.path, err.Error())
 		}
 		if limit, ok := s.limits[index]; ok {
 			data = data[:limit]
@@ -79,23 +106,63 @@ func (f *content) readAt(ctx context.Context, p []byte, off int64) (int, error) 
 	return len(p), nil
 }
 
-// peekUnchanged calls peek on a state's live file, and reports whether that is still as it was.
-func (c *core) peekUnchanged(ctx context.Context, s *state, peek func(backends.ID) error) (bool, error) {
-	attr, err := tree.Resolve(ctx, c.inner, s.live)
-	if tree.IsAbsent(err) {
-		return false, nil
-	} else if err != nil {
+// used returns about how much of a file is no hole.
+func (s *state) used() int64 {
+	if s.lost != "" {
+		return s.Size
+	}
+	return min(s.Size, int64(len(s.blocks))*blockSize+min(s.keep, s.now.Used))
+}
+
+// nextData is [backends.Sparse].
+func (f *content) nextData(ctx context.Context, off int64) (start, end int64, err error) {
+	s := f.state()
+	start, end = s.Size, s.Size
+	switch {
+	case !tree.HasHoles(backends.Attr{Mode: s.Mode, Size: s.Size, Used: s.used()}):
+		start = off
+	case off < s.keep:
+		s, err = f.peek(ctx, func(id backends.ID) error {
+			from, to, err := tree.NextData(ctx, f.core.inner, id, off)
+			if err == nil {
+				start, end = from, to
+			} else if !errors.Is(err, syscall.ENXIO) {
+				return err
+			}
+			return nil
+		})
+		if s.lost != "" {
+			return off, s.Size, lostError(s.path, s.lost)
+		} else if start >= s.keep {
+			start, end = s.Size, s.Size
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.indexes == nil {
+		f.indexes = slices.Sorted(maps.Keys(f.s.blocks))
+	}
+	if i, _ := slices.BinarySearch(f.indexes, off/blockSize); i < len(f.indexes) && max(off, f.indexes[i]*blockSize) < start {
+		start, end = max(off, f.indexes[i]*blockSize), (f.indexes[i]+1)*blockSize
+	}
+	if err == nil && start >= s.Size {
+		err = syscall.ENXIO
+	}
+	return start, min(end, s.Size), err
+}
+
+// peekUnchanged calls look on a state's live file, and reports whether that is still as it was.
+func (c *core) peekUnchanged(ctx context.Context, s *state, look func(backends.ID) error) (bool, error) {
+	n, err := tree.Open(ctx, c.inner, s.live)
+	defer n.Release()
+	if err != nil || !n.Mode.IsFile() {
 		return false, err
 	}
-	defer c.inner.Forget(attr.ID, 1)
-	if !attr.Mode.IsFile() {
-		return false, nil
-	}
-	if err := peek(attr.ID); err != nil {
+	if err := look(n.ID); err != nil {
 		return false, err
 	}
-	attr, err = c.inner.Stat(ctx, attr.ID)
-	return attr.Ino == s.now.ino && attr.Version == s.now.version, err
+	attr, err := c.inner.Stat(ctx, n.ID)
+	return attr.Ino == s.now.Ino && attr.Version == s.now.Version, err
 }
 
 type readerAtFunc func(p []byte, off int64) (int, error)
@@ -110,74 +177,49 @@ func (c *core) reader(ctx context.Context, s *state) *io.SectionReader {
 			err = io.EOF
 		}
 		return n, err
-	}), 0, s.size)
+	}), 0, s.Size)
 }
 
-// dataBlocks returns the blocks of a file that may hold data, leaving out those
-// that lie wholly in the first skip bytes of the live file and were not saved.
-func (c *core) dataBlocks(ctx context.Context, s *state, skip int64) ([]int64, error) {
-	indexes := slices.Collect(maps.Keys(s.blocks))
-	from := skip - skip%blockSize
-	if from >= s.keep {
-		return indexes, nil
-	}
-	add := func(start, end int64) {
-		for i := start / blockSize; i*blockSize < min(end, s.keep); i++ {
-			indexes = append(indexes, i)
+// checkKept reads all that the journal holds of a file, and says why it cannot, if so.
+func (c *core) checkKept(s *state) error {
+	for _, ref := range s.blocks {
+		if _, err := c.journal.Read(ref); err != nil {
+			return err
 		}
 	}
-	saved := len(indexes)
-	unchanged, err := c.peekUnchanged(ctx, s, func(id backends.ID) error {
-		for off := from; off < s.keep; {
-			start, end, err := tree.NextData(ctx, c.inner, id, off)
-			if errors.Is(err, syscall.ENXIO) {
-				break
-			} else if err != nil {
-				return err
-			}
-			add(start, end)
-			off = end
-		}
-		return nil
-	})
-	if !unchanged {
-		indexes = indexes[:saved]
-		add(from, s.keep)
-	}
-	return indexes, err
+	return nil
 }
 
 // same reports whether two states are known to be alike in all that a restore sets.
 func (c *core) same(ctx context.Context, a, b *state) (bool, error) {
-	if a.mode != b.mode || a.uid != b.uid || a.gid != b.gid {
+	if a.Mode != b.Mode && (!a.Mode.IsSymlink() || !b.Mode.IsSymlink()) || a.UID != b.UID || a.GID != b.GID {
 		return false, nil
 	}
 	return c.sameContent(ctx, a, b)
 }
 
 func (c *core) sameContent(ctx context.Context, a, b *state) (bool, error) {
-	if a.lost != "" || b.lost != "" || a.mode.Type() != b.mode.Type() || a.rdev != b.rdev || a.target != b.target {
+	switch {
+	case a.isCopyOf(b) || b.isCopyOf(a):
+		return true, nil
+	case a.lost != "" || b.lost != "" || a.Mode.Type() != b.Mode.Type():
 		return false, nil
-	} else if !a.mode.IsFile() || a.size != b.size {
-		return !a.mode.IsFile(), nil
+	case a.Mode.IsFile() && a.Size == b.Size && a.keep == b.keep && maps.Equal(a.blocks, b.blocks) && maps.Equal(a.limits, b.limits) &&
+		(a.keep == 0 || a.sharesLiveWith(b)):
+		return true, nil
 	}
-	var common int64
-	if a.live != "" && a.now == b.now {
-		common = min(a.keep, b.keep)
-	}
-	inA, errA := c.dataBlocks(ctx, a, common)
-	inB, errB := c.dataBlocks(ctx, b, common)
-	if err := errors.Join(errA, errB); err != nil {
-		return false, err
-	}
-	size := min(blockSize, a.size)
-	fileA, fileB, bufA, bufB := c.contentOf(a), c.contentOf(b), make([]byte, size), make([]byte, size)
-	for _, index := range slices.Compact(slices.Sorted(slices.Values(append(inA, inB...)))) {
-		n, errA := fileA.readAt(ctx, bufA, index*blockSize)
-		m, errB := fileB.readAt(ctx, bufB, index*blockSize)
-		if err := errors.Join(errA, errB); err != nil || !bytes.Equal(bufA[:n], bufB[:m]) {
-			return false, err
-		}
-	}
-	return true, nil
+	t := c.newPlainTree(present)
+	return tree.SameContent(ctx, t.nodeOf(a), t.nodeOf(b))
+}
+
+// isCopyOf reports whether a state comes from a pin's copy, and another's stamp shows it to be the same node.
+func (s *state) isCopyOf(other *state) bool {
+	return s.copied != nil && !s.copied.Racy && !s.Mode.IsDir() && (other.point == present || other.copied != nil && !other.copied.Racy) &&
+		isUnchanged(s.stamp, other.stamp)
+}
+
+// sharesLiveWith reports whether two states rest on one state of a live file.
+func (s *state) sharesLiveWith(other *state) bool {
+	return s.live != "" && s.now.Ino == other.now.Ino && s.now.Size == other.now.Size && s.now.Ctime.Equal(other.now.Ctime) && s.now.Mtime.Equal(other.now.Mtime) &&
+		(s.now.Version == other.now.Version || !s.route.info.Remote)
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"maps"
+	"slices"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends"
@@ -40,77 +42,105 @@ func (h *History) Diff(ctx context.Context, w io.Writer, q DiffQuery) error {
 	if err != nil {
 		return err
 	}
-	from, to, err := c.diffPoints(q)
+	m, err := c.comparisonFor(ctx, q, scope)
 	if err != nil {
 		return err
 	}
-	m, err := c.compare(ctx, from, to, scope, q.Step)
+	plan, err := m.plan(ctx)
 	if err != nil {
 		return err
 	}
-	anyReadable := scope == "/" || c.readable(scope)
-	err = m.each(ctx, func(p *pair) error {
-		if !c.readable(p.path) {
-			return nil
+	maps.Copy(m.unknown, m.doubtful)
+	paths := slices.Collect(maps.Keys(m.unknown))
+	for _, change := range plan.Changes {
+		if m.pairs[change.Path].chosen {
+			paths = append(paths, change.Path)
 		}
-		anyReadable = true
-		return c.writeDiff(ctx, out, p, patch.Options{BriefBinary: q.BriefBinary})
-	})
-	if err == nil && !anyReadable {
+	}
+	slices.Sort(paths)
+	paths = slices.DeleteFunc(slices.Compact(paths), func(p string) bool { return !c.readable(p) })
+	if len(paths) == 0 && scope != "/" && !c.readable(scope) {
 		return errUnreadable(scope)
 	}
-	for _, gap := range m.gaps {
-		if err == nil {
-			err = patch.Note(out, scope, gap)
+	for _, p := range paths {
+		if why := m.unknown[p]; why != "" {
+			err = patch.Note(out, p, "cannot be compared: "+why)
+		} else {
+			err = c.writeDiff(ctx, out, m.pairs[p], patch.Options{BriefBinary: q.BriefBinary})
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	for _, gap := range m.gaps {
+		if err := patch.Note(out, scope, gap); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (c *core) diffPoints(q DiffQuery) (from, to uint64, err error) {
-	switch {
+func (c *core) comparisonFor(ctx context.Context, q DiffQuery, scope string) (*comparison, error) {
+	var from point
+	var err error
+	switch pins := c.pins.listed(); {
 	case q.Step != 0 && (q.From != "" || q.To != ""):
-		return 0, 0, backends.Errorf(syscall.EINVAL, "give either a step or points to compare, not both")
+		return nil, backends.Errorf(syscall.EINVAL, "give either a step or points to compare, not both")
 	case q.Step != 0:
 		s, err := c.step(q.Step)
-		return s.First, s.End, err
+		if err != nil {
+			return nil, err
+		}
+		m := c.newComparison(c.startOf(&s), c.endOf(&s), scope)
+		return m, m.findPathsOf(ctx, &s)
 	case q.From != "":
 		from, err = c.point(q.From)
+	case len(pins) > 0:
+		from = pointOfPin(pins[len(pins)-1])
 	default:
-		err = c.journal.View(func(v *journal.View) {
-			from, _ = v.Bounds()
-			if all := v.Checkpoints(); len(all) > 0 {
-				from = all[len(all)-1].Seq
+		from, err = c.oldestPoint()
+	}
+	if err != nil {
+		return nil, err
+	}
+	to, err := c.point(cmp.Or(q.To, Now))
+	if err != nil {
+		return nil, err
+	}
+	m := c.newComparison(from, to, scope)
+	return m, m.findPaths(ctx)
+}
+
+// oldestPoint returns the start of the oldest step that is kept whole, or else the present.
+func (c *core) oldestPoint() (point, error) {
+	at := present
+	err := c.journal.View(func(v *journal.View) {
+		horizon, _ := v.Bounds()
+		for s := range v.StepsAfter(0) {
+			if s.First >= horizon {
+				at = point{seq: horizon, time: s.Time, step: anyStep}
+				break
 			}
-		})
-	}
-	if err == nil {
-		to, err = c.point(cmp.Or(q.To, Now))
-	}
-	return from, to, err
+		}
+	})
+	return at, err
 }
 
 func (c *core) writeDiff(ctx context.Context, w io.Writer, p *pair, opts patch.Options) error {
-	if lost := cmp.Or(p.a.lost, p.b.lost); lost != "" {
-		return patch.Note(w, p.path, "cannot be compared: "+lost)
-	}
 	var sides [2]patch.File
-	same, err := false, p.err
-	if err == nil {
-		same, err = c.sameContent(ctx, &p.a, &p.b)
-	}
-	for i, s := range []*state{&p.a, &p.b} {
-		sides[i] = patch.File{Mode: s.mode, Data: []byte(s.target)}
-		if err != nil || same || !s.mode.IsFile() {
+	same, err := c.sameContent(ctx, p.a, p.b)
+	for i, s := range []*state{p.a, p.b} {
+		sides[i] = patch.File{Mode: s.Mode, Data: []byte(s.target)}
+		if err != nil || same || !s.Mode.IsFile() {
 			continue
-		} else if s.size > patch.MaxSize {
-			return patch.Note(w, p.path, "changed, and is too large to show")
+		} else if s.Size > patch.MaxSize {
+			return patch.Note(w, s.path, "changed, and is too large to show")
 		}
-		sides[i].Data = make([]byte, s.size)
+		sides[i].Data = make([]byte, s.Size)
 		_, err = io.ReadFull(c.reader(ctx, s), sides[i].Data)
 	}
 	if err != nil {
-		return patch.Note(w, p.path, "cannot be compared: "+err.Error())
+		return patch.Note(w, p.a.path, "cannot be compared: "+err.Error())
 	}
-	return patch.Write(w, p.path, sides[0], sides[1], opts)
+	return patch.Write(w, p.a.path, sides[0], sides[1], opts)
 }

@@ -87,9 +87,9 @@ func (c *core) readablePath(p string) (string, error) {
 }
 
 // find returns a path that existed at a point, which is now if empty.
-func (c *core) find(ctx context.Context, p, point string) (state, error) {
-	point = cmp.Or(point, Now)
-	at, err := c.point(point)
+func (c *core) find(ctx context.Context, p, name string) (state, error) {
+	name = cmp.Or(name, Now)
+	at, err := c.point(name)
 	if err != nil {
 		return state{}, err
 	} else if at != present && c.excluded(p) {
@@ -99,9 +99,9 @@ func (c *core) find(ctx context.Context, p, point string) (state, error) {
 	switch {
 	case err != nil:
 	case s.lost != "":
-		err = s.lostError()
+		err = lostError(p, s.lost)
 	case !s.exists():
-		err = backends.Errorf(syscall.ENOENT, "there is no %s at %s", p, point)
+		err = backends.Errorf(syscall.ENOENT, "there is no %s at %s", p, name)
 	}
 	return s, err
 }
@@ -120,10 +120,10 @@ func (h *History) Content(ctx context.Context, path, point string) (*io.SectionR
 	switch {
 	case err != nil:
 		return nil, err
-	case s.mode.IsSymlink():
+	case s.Mode.IsSymlink():
 		return io.NewSectionReader(strings.NewReader(s.target), 0, int64(len(s.target))), nil
-	case !s.mode.IsFile():
-		return nil, fmt.Errorf("%s is not a file: %w", path, tree.CheckFile(s.mode))
+	case !s.Mode.IsFile():
+		return nil, fmt.Errorf("%s is not a file: %w", path, tree.CheckFile(s.Mode))
 	}
 	file := h.core.reader(ctx, &s)
 	return io.NewSectionReader(readerAtFunc(func(p []byte, off int64) (int, error) {
@@ -132,7 +132,7 @@ func (h *History) Content(ctx context.Context, path, point string) (*io.SectionR
 		}
 		defer h.gate.leave()
 		return file.ReadAt(p, off)
-	}), 0, s.size), nil
+	}), 0, s.Size), nil
 }
 
 // Entry is a name in a directory at some point.
@@ -150,30 +150,29 @@ type Entry struct {
 
 // Tree lists a directory at a point, in order, without what the policy denies reading.
 func (h *History) Tree(ctx context.Context, path, point string) ([]Entry, error) {
-	if err := h.gate.enter(); err != nil {
+	ctx, leave, err := h.gate.enterWith(ctx)
+	if err != nil {
 		return nil, err
 	}
-	defer h.gate.leave()
-	ctx, release := h.gate.bind(ctx)
-	defer release()
+	defer leave()
 	c := h.core
-	path, err := cleanPath(path)
+	path, err = cleanPath(path)
 	if err != nil {
 		return nil, err
 	}
 	var states []state
 	dir, err := c.find(ctx, path, point)
-	if err == nil && !dir.mode.IsDir() {
+	if err == nil && !dir.Mode.IsDir() {
 		err = backends.Errorf(syscall.ENOTDIR, "%s is not a directory", path)
 	} else if err == nil {
-		states, err = c.entriesAt(ctx, path, dir.point)
+		states, err = c.entriesOf(ctx, &dir)
 	}
 	entries := []Entry{}
 	for i := range states {
 		// Under a policy that denies by default, a directory may only lead to what is allowed.
-		if s := &states[i]; c.readable(s.path) || s.mode.IsDir() && !c.readable(path) && c.leads(ctx, s) {
+		if s := &states[i]; c.readable(s.path) || s.Mode.IsDir() && !c.readable(path) && c.leads(ctx, s) {
 			entries = append(entries, Entry{
-				Name: s.name(), Type: typeName(s.mode), Mode: uint32(s.mode.Perm()), Size: s.size, Route: s.route, Lost: s.lost,
+				Name: s.name(), Type: typeName(s.Mode), Mode: uint32(s.Mode.Perm()), Size: s.Size, Route: s.liveRoute(), Lost: s.lost,
 			})
 		}
 	}
@@ -185,13 +184,18 @@ func (h *History) Tree(ctx context.Context, path, point string) ([]Entry, error)
 
 // leads reports whether anything below a directory may be read.
 func (c *core) leads(ctx context.Context, dir *state) bool {
-	states, _ := c.entriesAt(ctx, dir.path, dir.point) // what fails leads nowhere
+	states, _ := c.knownEntriesOf(ctx, dir) // what fails leads nowhere
 	for i := range states {
-		if s := &states[i]; c.readable(s.path) || s.mode.IsDir() && c.leads(ctx, s) {
+		if s := &states[i]; c.readable(s.path) || s.Mode.IsDir() && c.leads(ctx, s) {
 			return true
 		}
 	}
 	return false
 }
 
-func (s *state) name() string { return path.Base(s.path) }
+func (s *state) liveRoute() string {
+	if s.live == "" && s.copied == nil {
+		return ""
+	}
+	return s.route.Match
+}

@@ -225,6 +225,19 @@ func (w *workspace) restore(point, p string) history.Outcome {
 	return out
 }
 
+func (w *workspace) revert(r history.Revert) history.Outcome {
+	w.Helper()
+	out, err := w.h.Revert(w.ctx, w.top, r)
+	w.must(err)
+	return out
+}
+
+// behind writes a file of the disk route as another program would.
+func (w *workspace) behind(p, data string) {
+	w.Helper()
+	w.must(os.WriteFile(filepath.Join(w.dir, p), []byte(data), 0o644))
+}
+
 func (w *workspace) undo(step uint64) history.Outcome {
 	w.Helper()
 	out, err := w.h.Undo(w.ctx, w.top, step, false)

@@ -33,6 +33,15 @@ func (g *gate) enter() error {
 
 func (g *gate) leave() { g.inside.Done() }
 
+// enterWith is enter for a call that has a context, which then also ends when the gate closes.
+func (g *gate) enterWith(ctx context.Context) (_ context.Context, leave func(), err error) {
+	if err := g.enter(); err != nil {
+		return nil, nil, err
+	}
+	ctx, release := g.bind(ctx)
+	return ctx, func() { release(); g.leave() }, nil
+}
+
 // bind returns a context that also ends when the gate closes.
 func (g *gate) bind(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancel(ctx)

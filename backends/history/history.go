@@ -1,12 +1,3 @@
-// Package history is a backend around a router that records who changed what,
-// as steps, and keeps what is needed to go back.
-//
-// The present is the router's. For each change, history stores only what the
-// change destroyed; a path's past is the present with those laid over it. The
-// past is also served, read-only and unlisted, at /.deepmount/at/POINT/.
-//
-// A point is a checkpoint's name, a step's number for the workspace as that
-// step left it, a number and "^" for the workspace as the step found it, or "now".
 package history
 
 import (
@@ -32,8 +23,8 @@ import (
 type Options struct {
 	// Dir is the directory that holds the history. It is created if need be.
 	Dir string
-	// MaxSize bounds the bytes in Dir; zero means 1 GiB. The oldest steps are
-	// dropped first, and what checkpoints need is kept.
+	// MaxSize bounds the bytes in Dir that steps take, and again those that the
+	// checkpoints' copies take; zero means 1 GiB. The oldest steps are dropped first.
 	MaxSize int64
 	// MaxAge bounds the age of steps; zero means 30 days.
 	MaxAge time.Duration
@@ -43,28 +34,37 @@ type Options struct {
 	// Exclude reports the paths whose changes are not recorded. It must hold for
 	// everything below a directory for which it holds. Nil excludes nothing.
 	Exclude func(path string) bool
+	// Excluded names those paths for people, as globs do.
+	Excluded []string
 	// AllPersistent promises that every route is persistent. Without it, what
 	// may quote a memory route, such as a command's output, is kept in RAM only.
 	AllPersistent bool
 	// Allows is the policy above the history. Nil allows everything.
 	Allows func(path string, write bool) bool
+	// AllowsApproved takes its place in an undo or a restore that a person has approved. It may be nil.
+	AllowsApproved func(path string, write bool) bool
 	// PolicyID differs between policies. What a call was given and returned is
 	// withheld if it ran under another policy than a present one.
 	PolicyID string
+	// Stores describes the routes' stores, by MATCH. Any may be left out.
+	Stores map[string]Store
+	// Resume is what [History.Suspend] returned, if the memory routes are still the same.
+	Resume *Suspended
 }
 
 // History is the wrapper. Closing it closes the backend that it wraps.
 type History struct {
 	backends.Backend
 
-	rec       *recorder
-	gate      gate
-	core      *core
-	restoring sync.Mutex // lets one undo or restore run at a time
-
-	// names holds the checkpoints, so that making one need not wait for the index.
-	naming sync.Mutex
-	names  map[string]bool
+	rec  *recorder
+	gate gate
+	core *core
+	past pastDir
+	// restoring lets one undo or restore run at a time, and pinning one change to the pins. They rank in that order.
+	restoring, pinning sync.Mutex
+	// notes are what Open had to say.
+	notes     []string
+	suspended atomic.Bool
 }
 
 var _ backends.Wrapper = (*History)(nil)
@@ -75,10 +75,16 @@ type core struct {
 	inner   backends.Backend
 	locator backends.Locator
 	journal *journal.Journal
+	rec     *recorder
 	locks   tree.PathLocks
-	opened  int64 // in Unix nanoseconds
-	// checkpoints counts them.
-	checkpoints atomic.Int64
+	// mounted is the first change since the memory routes were made.
+	mounted uint64
+
+	routes             []*route // in the order of the present layout
+	anyShared, anyRule bool
+	layouts            []layout
+	pins               pinTable
+	attempts           attempts
 }
 
 // Open wraps a backend, which must be or wrap a [backends.Locator].
@@ -95,34 +101,79 @@ func Open(inner backends.Backend, opts Options) (*History, error) {
 	opts.MaxSize = cmp.Or(opts.MaxSize, 1<<30)
 	opts.MaxAge = cmp.Or(opts.MaxAge, 30*24*time.Hour)
 	opts.MaxMemory = cmp.Or(opts.MaxMemory, 64<<20)
-	j, err := journal.Open(opts.Dir, journal.Limits{Size: opts.MaxSize, RAM: opts.MaxMemory, Age: opts.MaxAge})
+	c := &core{opts: opts, inner: inner, locator: locator}
+	if err := c.findRoutes(); err != nil {
+		return nil, err
+	}
+	resumed := cmp.Or(opts.Resume, new(Suspended))
+	j, err := journal.Open(opts.Dir, journal.Limits{Size: opts.MaxSize, RAM: opts.MaxMemory, Age: opts.MaxAge}, resumed.ram)
 	if err != nil {
 		return nil, err
 	}
-	names := map[string]bool{}
-	err = j.View(func(v *journal.View) {
-		for _, cp := range v.Checkpoints() {
-			names[cp.Name] = true
-		}
-	})
-	if err != nil {
+	c.journal, c.mounted = j, cmp.Or(resumed.mounted, j.FirstSeq)
+	c.rec = newRecorder(c)
+	h := &History{rec: c.rec, core: c, past: newPastDir(c.rec)}
+	h.Backend = h.past
+	h.gate.closing, h.gate.cancel = context.WithCancel(context.Background())
+	if err := h.load(); err != nil {
+		c.rec.stop()
 		return nil, errors.Join(fmt.Errorf("%w; delete %s to start a new history", err, opts.Dir), j.Close())
 	}
+	if feed, ok := backends.As[backends.Watcher](inner); ok {
+		feed.Watch(c.rec.noteExternal)
+	}
+	return h, nil
+}
+
+// load takes up where the journal's last user left off.
+func (h *History) load() error {
+	c, j := h.core, h.core.journal
+	if err := c.loadLayouts(); err != nil {
+		return err
+	}
+	for _, pin := range j.Pins {
+		c.pins.set(&pin)
+		c.rec.settled = map[uint64]bool{}
+	}
+	c.attempts.load(j)
 	if j.Crashed {
 		j.AddGap("deepmount was not unmounted cleanly: changes of its last moments may be missing, and memory routes were emptied")
 	}
-	if os.Remove(filepath.Join(opts.Dir, skippedFile)) == nil {
+	if os.Remove(filepath.Join(c.opts.Dir, skippedFile)) == nil {
 		j.AddGap("the workspace ran with the history off")
 	}
-	c := &core{opts: opts, inner: inner, locator: locator, journal: j, opened: time.Now().UnixNano()}
-	c.checkpoints.Store(int64(len(names)))
-	rec := newRecorder(c)
-	if feed, ok := backends.As[backends.Watcher](inner); ok {
-		feed.Watch(rec.noteExternal)
+	if emptied := j.Notes[suspendedNote]; emptied != "" {
+		j.SetNote(suspendedNote, "")
+		if c.opts.Resume == nil {
+			j.AddGap(emptied)
+		}
 	}
-	h := &History{Backend: newPastDir(rec), rec: rec, core: c, names: names}
-	h.gate.closing, h.gate.cancel = context.WithCancel(context.Background())
-	return h, nil
+	if c.opts.Resume != nil {
+		maps.Copy(c.rec.memoryRoutes, c.opts.Resume.memoryRoutes)
+	}
+	for _, rt := range c.routes {
+		if err := c.rec.followCommits(rt); err != nil {
+			return err
+		}
+	}
+	h.migratePins()
+	return nil
+}
+
+// Suspended is what a history keeps in RAM, while it is closed and its memory routes live on.
+type Suspended struct {
+	ram          *journal.RAM
+	mounted      uint64
+	memoryRoutes map[string]bool
+}
+
+// suspendedNote holds the gap that there is if a suspended history is never resumed.
+const suspendedNote = "suspended"
+
+// Suspend makes the Close that follows it no unmount. The result is for [Options].
+func (h *History) Suspend() *Suspended {
+	h.suspended.Store(true)
+	return &Suspended{h.core.journal.RAM(), h.core.mounted, h.rec.memoryRoutes}
 }
 
 // skippedFile marks a history that [Skip] was called on since it was last open.
@@ -143,18 +194,27 @@ func Skip(dir string) error {
 func (h *History) Unwrap() backends.Backend { return h.Backend }
 
 // Close implements [backends.Backend]. Queries, undos and restores may be in
-// flight or follow: they are cancelled, or fail with ENOTCONN.
+// flight or follow: they are cancelled, or fail with ENOTCONN. It waits for an
+// undo or a restore that has begun to change files.
 func (h *History) Close() error {
 	h.gate.close()
 	if emptied := h.rec.stop(); len(emptied) > 0 {
-		h.core.journal.AddGap("unmounting emptied the memory routes " + strings.Join(slices.Sorted(maps.Keys(emptied)), ", "))
+		gap := "unmounting emptied the memory routes " + strings.Join(slices.Sorted(maps.Keys(emptied)), ", ")
+		if h.suspended.Load() {
+			h.core.journal.SetNote(suspendedNote, gap)
+		} else {
+			h.core.journal.AddGap(gap)
+		}
 	}
 	return errors.Join(h.core.inner.Close(), h.core.journal.Close())
 }
 
 // Warnings says what is wrong with the history, if anything.
 func (h *History) Warnings() []string {
-	var warnings []string
+	warnings := slices.Clone(h.notes)
+	if left, ok := h.core.attempts.unfinished(); ok {
+		warnings = append(warnings, fmt.Sprintf("step %d was cut short, and left its files half way: finish it with `%s`", left.Steps[len(left.Steps)-1], left.Command))
+	}
 	health := h.core.journal.Health()
 	if health.Failure != nil {
 		warnings = append(warnings, "the history is failing: "+health.Failure.Error())
@@ -163,7 +223,7 @@ func (h *History) Warnings() []string {
 		warnings = append(warnings, "the disk of "+h.core.opts.Dir+" is nearly full, so what is overwritten or removed is not kept: free some space")
 	}
 	if health.Overfull {
-		warnings = append(warnings, "checkpoints alone need more than the history's size limit: delete some, or raise it")
+		warnings = append(warnings, "checkpoints alone take more than the history's size limit: delete some, or raise it")
 	}
 	return warnings
 }
@@ -171,5 +231,3 @@ func (h *History) Warnings() []string {
 func (c *core) excluded(path string) bool { return c.opts.Exclude != nil && c.opts.Exclude(path) }
 
 func (c *core) readable(path string) bool { return c.opts.Allows == nil || c.opts.Allows(path, false) }
-
-func (c *core) writable(path string) bool { return c.opts.Allows == nil || c.opts.Allows(path, true) }

@@ -147,17 +147,17 @@ type filter struct {
 	*core
 	Query
 	view *journal.View
-	// touched holds the first changes of each step to the query's path.
-	touched map[uint64][]Change
+	// changed holds the first changes of each step to the query's path.
+	changed map[uint64][]Change
 }
 
 func (c *core) newFilter(v *journal.View, q Query) *filter {
 	f := &filter{core: c, Query: q, view: v}
 	if q.Path != "/" {
-		f.touched = map[uint64][]Change{}
+		f.changed = map[uint64][]Change{}
 		for change := range lineOf(v, q.Path) {
-			if shown, ok := c.exportChange(&change); ok && len(f.touched[change.Step]) < listedChanges && !slices.Contains(f.touched[change.Step], shown) {
-				f.touched[change.Step] = append(f.touched[change.Step], shown)
+			if shown, ok := c.exportChange(&change); ok && len(f.changed[change.Step]) < listedChanges && !slices.Contains(f.changed[change.Step], shown) {
+				f.changed[change.Step] = append(f.changed[change.Step], shown)
 			}
 		}
 	}
@@ -191,13 +191,13 @@ func (f *filter) matches(s *journal.Step) bool {
 		!f.Until.IsZero() && time.Unix(0, s.Time).After(f.Until):
 		return false
 	}
-	return f.touched == nil || f.touched[s.ID] != nil ||
+	return f.changed == nil || f.changed[s.ID] != nil ||
 		!f.Changed && (slices.ContainsFunc(s.Paths, within) || slices.ContainsFunc(s.Denied, within))
 }
 
 func (f *filter) list(s *journal.Step) listed {
-	if f.touched != nil {
-		return listed{*s, f.touched[s.ID]}
+	if f.changed != nil {
+		return listed{*s, f.changed[s.ID]}
 	}
 	return listed{*s, f.changesOf(f.view, s, 0, listedChanges)}
 }
@@ -265,7 +265,7 @@ func (c *core) export(l *listed, full bool) Step {
 	s := &l.step
 	out := Step{
 		ID: s.ID, Kind: s.Kind, Time: time.Unix(0, s.Time), DurationMS: float64(s.Duration/1e3) / 1e3, Running: c.running(s),
-		Tool: s.Tool, Thread: s.Thread, CallID: s.CallID, Name: s.Name, Undoes: s.Undoes, Failed: s.Failed,
+		Tool: s.Tool, Thread: s.Thread, CallID: s.CallID, Name: s.Name, Undoes: s.Undoes, UndoneBy: s.UndoneBy, Failed: s.Failed,
 		Paths: s.Paths, ChangeCount: s.Changes, Changes: l.changes,
 	}
 	switch s.Kind {
@@ -295,7 +295,15 @@ func (c *core) exportTexts(s *journal.Step, out *Step, full bool) {
 		}
 		return
 	}
+	if s.Texts != [journal.Texts]journal.Ref{} && c.mayQuoteAnotherStore(s) {
+		out.Withheld = "it may quote a store that is no longer mounted"
+		return
+	}
 	text := func(i int) []byte {
+		if s.Texts[i] == journal.Forgotten {
+			out.Withheld = "it was removed with `deepmount forget`"
+			return nil
+		}
 		data, err := c.journal.Read(s.Texts[i])
 		if err != nil {
 			out.Withheld = "part of it is no longer kept"
@@ -311,6 +319,20 @@ func (c *core) exportTexts(s *journal.Step, out *Step, full bool) {
 		return
 	}
 	out.Arguments, out.Result, out.Output = text(journal.TextArguments), text(journal.TextResult), string(text(journal.TextOutput))
+}
+
+// mayQuoteAnotherStore reports whether a step may have read or written a store that has since left its route.
+func (c *core) mayQuoteAnotherStore(s *journal.Step) bool {
+	then := c.layoutOfStep(s.ID)
+	for i := range then.Owners {
+		if o := &then.Owners[i]; !c.presentLayout().has(o) {
+			reaches := func(p string) bool { return o.match.IsRule() || tree.Within(o.Match, p) || then.indexOf(p, true) == i }
+			if len(s.Paths) == 0 || slices.ContainsFunc(s.Paths, reaches) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 var userNames sync.Map

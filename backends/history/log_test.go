@@ -117,7 +117,8 @@ func TestWhatARouteReportsBelongsToItsOwnCommand(t *testing.T) {
 		w.must(os.WriteFile(w.dir+"/disk/f", []byte("2"), 0o644))
 		eventually(t, "the change", func() bool { return w.steps(history.Query{Limit: 1})[0].ChangeCount > 0 })
 	})
-	equal(t, "skipped", w.undo(step).Skipped, []history.Problem{{Path: "/disk/f", Reason: "it was changed behind the mount"}})
+	equal(t, "changes", w.undo(step).Changes, []history.Change{{Op: "modified", Path: "/disk/f", Type: "file"}})
+	w.expect("/disk/f", "1")
 	if warnings := fmt.Sprint(w.restore("c", "").Warnings); !strings.Contains(warnings, "commands ran behind the mount in /disk") {
 		t.Errorf("the warnings are %s", warnings)
 	}

@@ -14,9 +14,10 @@ const (
 	KindProcess    = "process"  // a burst of work by a process outside any call
 	KindExternal   = "external" // changes behind the mount
 	KindCheckpoint = "checkpoint"
-	KindUndo       = "undo"
+	KindUndo       = journal.KindUndo
 	KindRestore    = "restore"
-	KindGap        = "gap" // changes may be missing here
+	KindApply      = "apply" // a plan that a caller had carried out, such as a merge
+	KindGap        = "gap"   // changes may be missing here
 )
 
 // The kinds of change.
@@ -40,9 +41,11 @@ type Step struct {
 	Thread string `json:"thread,omitempty"`
 	CallID string `json:"call_id,omitempty"`
 	// Name is a checkpoint's name, the point of a restore, or the cause of a gap.
-	Name    string   `json:"name,omitempty"`
-	Undoes  uint64   `json:"undoes,omitempty"`
-	Process *Process `json:"process,omitempty"`
+	Name   string `json:"name,omitempty"`
+	Undoes uint64 `json:"undoes,omitempty"`
+	// UndoneBy is the undo that has taken all of the step back, and has not been undone itself.
+	UndoneBy uint64   `json:"undone_by,omitempty"`
+	Process  *Process `json:"process,omitempty"`
 
 	Command  string `json:"command,omitempty"`
 	ExitCode *int   `json:"exit_code,omitempty"`
@@ -109,8 +112,18 @@ var opNames = map[journal.Op]string{
 
 // exportChange reports false for a change that is not to be shown.
 func (c *core) exportChange(change *journal.Change) (Change, bool) {
-	if change.Op == journal.Gap || !c.readable(change.Path) || change.IsMove() && !c.readable(change.Dest) {
+	if change.Op == journal.Gap || !change.IsListed() || !c.isShown(change) || !c.readable(change.Path) || change.IsMove() && !c.readable(change.Dest) {
 		return Change{}, false
 	}
-	return Change{Op: opNames[change.Op], Path: change.Path, To: change.Dest, Type: typeName(change.Mode), Lost: losses[change.Loss]}, true
+	shown := Change{Op: opNames[change.Op], Path: change.Path, Type: typeName(change.Mode), Lost: losses[change.Loss]}
+	if change.IsMove() {
+		shown.To = change.Dest
+	}
+	return shown, true
+}
+
+// isShown reports whether a change was made in the store that has its path now.
+func (c *core) isShown(change *journal.Change) bool {
+	then := c.layoutOfChange(change.Seq)
+	return !c.wasElsewhere(change.Path, then) || change.IsMove() && !c.wasElsewhere(change.Dest, then)
 }

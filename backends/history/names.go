@@ -8,6 +8,8 @@ import (
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
+// The methods here record that names come and go.
+
 // pathOf returns the path of an entry.
 func (c *core) pathOf(dir backends.ID, name string) string {
 	if paths := c.locator.Locate(dir).Paths; len(paths) > 0 {
@@ -25,6 +27,18 @@ func (c *core) lockPath(ctx context.Context, path string) (*tree.PathLock, error
 	return c.locks.Lock(ctx, func() (tree.Scope, error) { return tree.Scope{Paths: []string{path}}, nil })
 }
 
+// finishDir ends a call that was to add or remove the names at some paths.
+func (w *watch) finishDir(ctx context.Context, err error, paths ...string) {
+	if w == nil {
+		return
+	}
+	var did effect
+	for i := 0; i < len(paths) && err == nil; i++ {
+		did.names ^= w.rec.nameSum(paths[i])
+	}
+	w.finish(ctx, did)
+}
+
 func (r *recorder) Create(ctx context.Context, dir backends.ID, name string, n backends.Node) (backends.Attr, error) {
 	content, release, err := tree.Receive(ctx, r.inner, dir, name, n.Content)
 	if err != nil {
@@ -37,46 +51,90 @@ func (r *recorder) Create(ctx context.Context, dir backends.ID, name string, n b
 		return backends.Attr{}, err
 	}
 	defer lock.Unlock()
-	attr, err := r.inner.Create(ctx, dir, name, n)
-	if err == nil {
-		r.arrive(r.stepFor(ctx, 0), lock.Paths[0], r.located(attr), true)
+	path := lock.Paths[0]
+	parent := r.watchDir(ctx, dir, path)
+	if commits := r.routeAt(path, n.Mode.IsDir()).commits; content == nil { // else it may take several commits
+		commits.enter()
+		defer commits.leave()
 	}
-	return attr, err
+	attr, err := r.inner.Create(ctx, dir, name, n)
+	parent.finishDir(ctx, err, path)
+	if err != nil {
+		return attr, err
+	}
+	s, made := r.stepFor(ctx, 0), r.located(attr)
+	w := r.watch(ctx, path, attr, made.route)
+	r.noteMade(s, path, made, r.arrive(s, path, made, w, 0), true)
+	w.finish(ctx, effect{attr: &attr})
+	r.writeAhead(s)
+	return attr, nil
 }
 
 func (r *recorder) Link(ctx context.Context, id, dir backends.ID, name string) (backends.Attr, error) {
-	lock, err := r.lockEntry(ctx, id, dir, name)
+	source, err := r.touch(ctx, id)
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	defer lock.Unlock()
-	attr, err := r.inner.Link(ctx, id, dir, name)
-	if err == nil {
-		r.arrive(r.stepFor(ctx, 0), lock.Paths[0], r.located(attr), false)
+	source.lock.Unlock()
+	lock, err := r.lockEntry(ctx, id, dir, name)
+	if err != nil {
+		source.watch.release(false)
+		return backends.Attr{}, err
 	}
-	return attr, err
+	defer lock.Unlock()
+	path := lock.Paths[0]
+	parent, commits := r.watchDir(ctx, dir, path), r.routeAt(path, false).commits
+	commits.enter()
+	defer commits.leave()
+	attr, err := r.inner.Link(ctx, id, dir, name)
+	parent.finishDir(ctx, err, path)
+	source.watch.finish(ctx, effect{attr: unlessFailed(&attr, err)})
+	if err != nil {
+		return attr, err
+	}
+	s, linked := r.stepFor(ctx, 0), r.located(attr)
+	w := r.watch(ctx, path, attr, linked.route)
+	r.arrive(s, path, linked, w, 0)
+	w.finish(ctx, effect{attr: &attr})
+	r.writeAhead(s)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	w.continueIn(0) // its next record must say that it is shared
+	if t := r.recordOf(s, id); t == nil || t.made == "" {
+		delete(r.records, id)
+	} else if t.made == path {
+		t.vacant = false // the record of its making now speaks of another name
+	}
+	return attr, nil
 }
 
-// arrive records that a free path now leads to a node, which is new if it has no other past.
-func (r *recorder) arrive(s *step, path string, n *node, isNew bool) {
+// arrive records that a free path now leads to a node, and returns the record, if there is one.
+func (r *recorder) arrive(s *step, path string, n *node, w *watch, flags journal.Flags) (seq uint64) {
 	if r.excluded(path) {
 		r.noteUnrecorded(s, n.place)
-		return
+		return 0
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := r.describe(s, journal.Create, path, n)
+	c.Flags |= flags
+	w.describe(&c)
 	r.add(s, &c)
-	if !n.place.Info.Persistent {
-		r.settlePath(path)
+	w.continueIn(c.Seq)
+	return c.Seq
+}
+
+// noteMade remembers that a node has no past before a record of a step, which so need not save it.
+func (r *recorder) noteMade(s *step, path string, n *node, seq uint64, vacant bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if seq == 0 || seq < r.sealed { // a pin may have come in between
+		delete(r.records, n.ID)
+		return
 	}
-	if isNew {
-		r.remember(n.ID, &openRecord{step: s, seq: c.Seq, made: path, vacant: true})
-	} else if t := r.recordOf(s, n.ID); t == nil || t.made == "" {
-		delete(r.records, n.ID) // its next record must say that it is shared
-	} else if t.made == path {
-		t.vacant = false // the record of its making now speaks of another name
-	}
+	r.remember(n.ID, &openRecord{step: s, seq: seq, made: path, vacant: vacant, shared: n.route.shared})
+	r.settleNode(n)
 }
 
 func (r *recorder) Unlink(ctx context.Context, dir backends.ID, name string) error {
@@ -87,25 +145,34 @@ func (r *recorder) Rmdir(ctx context.Context, dir backends.ID, name string) erro
 	return r.remove(ctx, dir, name, true, r.inner.Rmdir)
 }
 
-func (r *recorder) remove(ctx context.Context, dir backends.ID, name string, isDir bool, call func(context.Context, backends.ID, string) error) error {
+func (r *recorder) remove(ctx context.Context, dir backends.ID, name string, isDir bool, call func(context.Context, backends.ID, string) error) (err error) {
 	lock, err := r.lockEntry(ctx, 0, dir, name)
 	if err != nil {
 		return err
 	}
 	defer lock.Unlock()
-	if r.excluded(lock.Paths[0]) {
+	path := lock.Paths[0]
+	parent := r.watchDir(ctx, dir, path)
+	defer func() { parent.finishDir(ctx, err, path) }()
+	if r.excluded(path) {
 		return call(ctx, dir, name)
 	}
 	attr, err := r.inner.Lookup(ctx, dir, name)
 	if err != nil {
 		// A damaged entry may not be readable and still be removable.
-		return r.unseen(ctx, lock.Paths[0], call(ctx, dir, name))
+		return r.unseen(ctx, path, call(ctx, dir, name))
 	}
 	defer r.inner.Forget(attr.ID, 1)
 	if attr.Mode.IsDir() != isDir {
 		return call(ctx, dir, name)
 	}
-	d := r.depart(ctx, r.stepFor(ctx, 0), journal.Remove, lock.Paths[0], r.located(attr))
+	d := r.departure(ctx, r.stepFor(ctx, 0), path, r.located(attr))
+	defer func() { d.unwatch(ctx, err == nil) }()
+	if err := d.begin(ctx, journal.Change{Op: journal.Remove}); err != nil {
+		return err
+	}
+	d.node.route.commits.enter()
+	defer d.node.route.commits.leave()
 	err = call(ctx, dir, name)
 	d.finish(err == nil)
 	return err
@@ -117,192 +184,134 @@ func (r *recorder) unseen(ctx context.Context, path string, err error) error {
 		s := r.stepFor(ctx, 0)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.add(s, &journal.Change{Op: journal.Remove, Path: path, Mode: backends.TypeFile, Loss: journal.LossUnreadable})
+		c := journal.Change{Op: journal.Remove, Path: path, Mode: backends.TypeFile, Loss: journal.LossUnreadable}
+		if r.routeAt(path, false).shared {
+			c.Flags, c.Before = journal.Stamped, journal.Unknown
+		}
+		r.add(s, &c)
 	}
 	return err
 }
 
-// departure is a node losing a name, between its record and its end. It may be zero.
+// departure is a node that may lose a name. Its methods take nil, for a name that is free.
 type departure struct {
-	rec  *recorder
-	step *step
-	op   journal.Op
-	path string
-	node *node
-	// Either the node has been saved under seq, or it is the step's own, or it is
-	// a directory. That is recorded only once it has gone, since the record says
-	// that it was empty, and there is nothing to save.
-	seq uint64
-	own *openRecord
+	rec   *recorder
+	step  *step
+	path  string
+	node  *node
+	watch *watch
+
+	// change is its record, once it has begun. Either the node has been saved, or
+	// it is the step's own, or it is a directory. That is recorded only once it has
+	// gone, since the record says that it was empty, and there is nothing to save.
+	change     journal.Change
+	saved, own *openRecord
 }
 
-// depart records that a node is about to lose a name.
-func (r *recorder) depart(ctx context.Context, s *step, op journal.Op, path string, n *node) departure {
-	if r.excluded(path) || n.place.Info.ReadOnly {
-		return departure{}
+func (r *recorder) departure(ctx context.Context, s *step, path string, n *node) *departure {
+	d := &departure{rec: r, step: s, path: path, node: n, watch: r.watch(ctx, path, n.Attr, n.route)}
+	if d.isShared() {
+		d.watch.touch(ctx) // its other names get another stamp
 	}
-	d := departure{rec: r, step: s, op: op, path: path, node: n}
-	r.mu.Lock()
-	if t := r.recordOf(s, n.ID); t != nil && t.made != "" {
-		d.own = t
-		r.mu.Unlock()
-		return d
-	}
-	delete(r.records, n.ID)
-	if n.Mode.IsDir() {
-		r.mu.Unlock()
-		return d
-	}
-	c := r.describe(s, op, path, n)
-	r.add(s, &c)
-	r.mu.Unlock()
-	d.seq = c.Seq
-	r.save(context.WithoutCancel(ctx), &openRecord{step: s, seq: c.Seq, keep: c.Keep}, path, n, truncation(0))
 	return d
 }
 
-// finish drops from the record what a step has both made and removed.
-func (d departure) finish(happened bool) {
+func (d *departure) isShared() bool { return d.node.Nlink > 1 && !d.node.Mode.IsDir() }
+
+// isOwn reports whether the step made the node.
+func (d *departure) isOwn() bool {
+	d.rec.mu.Lock()
+	defer d.rec.mu.Unlock()
+	t := d.rec.recordOf(d.step, d.node.ID)
+	return t != nil && t.made != ""
+}
+
+// begin records that the node is about to lose its name. how has the Op, and may have Flags and a Dest.
+func (d *departure) begin(ctx context.Context, how journal.Change) error {
+	if d == nil || d.rec.excluded(d.path) || d.node.place.Info.ReadOnly {
+		return nil
+	}
 	r := d.rec
-	switch {
-	case r == nil:
-	case d.own == nil && d.node.Mode.IsDir():
-		if happened {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.add(d.step, new(r.describe(d.step, d.op, d.path, d.node)))
-		}
-	case d.own == nil && !happened:
-		r.journal.Cancel(d.seq)
-	case d.own != nil && happened:
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		// A checkpoint may have come in between, and needs the record of the making.
-		atBirthplace := d.own.made == d.path && r.records[d.node.ID] == d.own
-		if d.node.Nlink <= 1 || d.node.Mode.IsDir() {
-			delete(r.records, d.node.ID)
-		}
-		switch {
-		case atBirthplace && d.op == journal.Replace:
-		case atBirthplace && d.own.vacant:
-			d.own.vacant = false
-			r.journal.Cancel(d.own.seq)
-		default:
-			c := r.describe(d.step, d.op, d.path, d.node)
-			c.Flags, c.Size, c.Keep = c.Flags&^journal.Shared|journal.Transient, 0, 0
-			r.add(d.step, &c)
-		}
-	}
-}
-
-func (r *recorder) Rename(ctx context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
-	lock, err := r.locks.Lock(ctx, func() (tree.Scope, error) {
-		return tree.Scope{Paths: []string{r.pathOf(dir, name), r.pathOf(newDir, newName)}, Subtrees: true}, nil
-	})
-	if err != nil {
-		return err
-	}
-	defer lock.Unlock()
-	m := move{rec: r, from: lock.Paths[0], to: lock.Paths[1]}
-	m.call = func() error { return r.inner.Rename(ctx, dir, name, newDir, newName, mode) }
-	if r.excluded(m.from) && r.excluded(m.to) {
-		return m.call()
-	}
-	source, err := r.inner.Lookup(ctx, dir, name)
-	if err != nil {
-		return r.unseen(ctx, m.to, r.unseen(ctx, m.from, m.call()))
-	}
-	defer r.inner.Forget(source.ID, 1)
-	if target, err := r.inner.Lookup(ctx, newDir, newName); err == nil {
-		defer r.inner.Forget(target.ID, 1)
-		if target.ID == source.ID || mode == backends.RenameNoReplace {
-			return m.call()
-		}
-		m.target = r.located(target)
-	}
-	m.source, m.step = r.located(source), r.stepFor(ctx, 0)
 	r.mu.Lock()
-	t := r.recordOf(m.step, source.ID)
-	m.own = t != nil && t.made != ""
+	d.change = r.describe(d.step, how.Op, d.path, d.node)
+	d.change.Flags, d.change.Dest = d.change.Flags|how.Flags, how.Dest
+	d.watch.describe(&d.change)
+	if t := r.recordOf(d.step, d.node.ID); t != nil && t.made != "" {
+		d.own = t
+	} else {
+		delete(r.records, d.node.ID)
+	}
+	if d.own == nil && !d.node.Mode.IsDir() {
+		r.add(d.step, &d.change)
+		d.saved = &openRecord{step: d.step, seq: d.change.Seq, keep: d.change.Keep}
+	}
 	r.mu.Unlock()
+	if d.saved == nil {
+		return nil
+	}
+	defer r.writeAhead(d.step)
+	err := r.save(context.WithoutCancel(ctx), d.saved, d.path, d.node, truncation(0))
+	if err != nil {
+		d.finish(false)
+	}
+	return err
+}
+
+// finish drops from the record what a step has both made and removed.
+func (d *departure) finish(happened bool) {
+	if d == nil || d.change.Op == 0 {
+		return
+	}
+	r := d.rec
+	defer r.writeAhead(d.step)
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	switch {
-	case mode == backends.RenameExchange:
-		return m.follow(journal.Exchange, departure{})
-	case !source.Mode.IsDir() && (m.own || r.excluded(m.from) || r.excluded(m.to)):
-		return m.dissolve(ctx)
-	case m.target != nil:
-		return m.follow(journal.Move, r.depart(ctx, m.step, journal.Remove, m.to, m.target))
+	case d.saved != nil && !happened:
+		r.cancel(d.step, d.change.Seq)
+		r.unsettle(d.saved)
+	case d.saved != nil || !happened:
+	case d.own == nil:
+		r.add(d.step, &d.change)
+	default:
+		d.finishOwn()
 	}
-	return m.follow(journal.Move, departure{})
 }
 
-// move is one call of Rename.
-type move struct {
-	rec            *recorder
-	step           *step
-	from, to       string
-	source, target *node
-	own            bool // the step made the source
-	call           func() error
+// finishOwn needs r.mu held.
+func (d *departure) finishOwn() {
+	r, c := d.rec, &d.change
+	// A checkpoint may have come in between, and needs the record of the making.
+	atBirthplace := d.own.made == d.path && r.records[d.node.ID] == d.own
+	if !d.isShared() {
+		delete(r.records, d.node.ID)
+	}
+	c.Flags, c.Size, c.Keep = c.Flags&^journal.Shared|journal.Transient, 0, 0
+	switch {
+	case atBirthplace && c.Op == journal.Replace:
+		c.Seq = d.own.seq
+	case !atBirthplace || !d.own.vacant:
+		r.add(d.step, c)
+	case d.node.route.commits.mayHold(d.own.seq):
+		// After a crash the store may have the node, and the past must know that it is new.
+		d.own.vacant = false
+		r.journal.Unlist(d.own.seq)
+		d.step.unlist(d.own.seq)
+		c.Flags |= journal.Unlisted
+		r.add(d.step, c)
+	default:
+		d.own.vacant = false
+		r.cancel(d.step, d.own.seq)
+	}
 }
 
-// follow records the rename as such, which copies nothing.
-func (m *move) follow(op journal.Op, covered departure) error {
-	err := m.call()
-	covered.finish(err == nil)
-	if err != nil {
-		return err
+// unwatch ends the call for the node's track.
+func (d *departure) unwatch(ctx context.Context, happened bool) {
+	switch {
+	case d == nil:
+	case happened && d.isShared():
+		d.watch.finish(ctx, effect{})
+	default:
+		d.watch.release(happened)
 	}
-	r := m.rec
-	now := r.locator.Locate(m.source.ID)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	c := r.describe(m.step, op, m.from, m.source)
-	c.Dest = m.to
-	if !r.noteRoute(m.step, now) {
-		c.Flags |= journal.Volatile
-	}
-	r.add(m.step, &c)
-	delete(r.records, m.source.ID)
-	delete(r.settled, m.to)
-	if m.target != nil {
-		delete(r.records, m.target.ID)
-		delete(r.settled, m.from)
-	}
-	return nil
-}
-
-// dissolve records the rename as a removal and an arrival. That makes an
-// editor's save one change to one path, and never leads into excluded paths.
-func (m *move) dissolve(ctx context.Context) error {
-	r := m.rec
-	left := r.depart(ctx, m.step, journal.Remove, m.from, m.source)
-	var covered departure
-	if m.target != nil {
-		covered = r.depart(ctx, m.step, journal.Replace, m.to, m.target)
-	}
-	err := m.call()
-	left.finish(err == nil)
-	covered.finish(err == nil)
-	if err != nil {
-		return err
-	}
-	arrived := r.located(m.source.Attr)
-	isNew := (m.own || m.source.Nlink == 1) && !r.excluded(m.to)
-	if m.target == nil {
-		r.arrive(m.step, m.to, arrived, isNew)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.noteRoute(m.step, arrived.place)
-	switch old := covered.own; {
-	case !isNew:
-		delete(r.records, m.source.ID)
-	case old != nil && old.made == m.to:
-		r.remember(m.source.ID, &openRecord{step: m.step, seq: old.seq, made: m.to, vacant: old.vacant})
-		old.vacant = false
-	case m.target != nil:
-		r.remember(m.source.ID, &openRecord{step: m.step, made: m.to})
-	}
-	return nil
 }

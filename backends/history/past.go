@@ -14,22 +14,48 @@ import (
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
-// A point is a place among the changes: the past there lacks the change with
-// that Seq and all later ones.
-const present = math.MaxUint64
+// point is a place among the changes: the past there lacks the change with that
+// seq and all later ones.
+type point struct {
+	seq  uint64
+	time int64
+	// step is the step that begins here, if the point was named so.
+	step uint64
+	// of is the step that it was named by, if any.
+	of  uint64
+	pin *journal.Checkpoint
+}
+
+// anyStep, as a point's step, takes each path as the first step that changed it found it.
+const anyStep = math.MaxUint64
+
+var present = point{seq: math.MaxUint64}
+
+func pointOfPin(pin *journal.Checkpoint) point {
+	return point{seq: pin.Seq, time: pin.Time, of: pin.Step, pin: pin}
+}
+
+// copies reports whether the point is a pin that has a copy of a route.
+func (p point) copies(rt *route) bool { return p.pin != nil && slices.Contains(p.pin.Copied, rt.Match) }
 
 // Why a path's past is not known.
 const (
 	lostExternally = "it was changed behind the mount"
 	lostUnmounted  = "it was on a memory route, which has been unmounted since"
 	lostExcluded   = "it was moved to a path that history excludes"
+	lostElsewhere  = "it was moved to a store that is no longer mounted"
 	lostUnrecorded = "it was changed while history was not recording"
+	lostUncovered  = "the checkpoint does not cover its route"
+	lostForgotten  = "it was removed with `deepmount forget`"
+	lostUnproven   = "its store does not tell whether its entries have changed since; a checkpoint would"
 )
 
 var losses = map[journal.Loss]string{
 	journal.LossExternal:   lostExternally,
 	journal.LossTooLarge:   "its old content was too large to keep in the room that the history had",
 	journal.LossUnreadable: "its old content could not be read",
+	journal.LossForgotten:  lostForgotten,
+	journal.LossUnknown:    "its old content was no longer known when the checkpoint got its copy",
 }
 
 var errDropped = backends.Errorf(syscall.ENOENT, "that point has been dropped from the history")
@@ -37,147 +63,51 @@ var errDropped = backends.Errorf(syscall.ENOENT, "that point has been dropped fr
 // state is what a path was at a point.
 type state struct {
 	path  string
-	point uint64
-	// mode is zero if there was nothing, or if lost and not even that is known.
-	mode           backends.Mode
-	uid, gid, rdev uint32
-	ino            uint64
-	mtime, size    int64
-	target         string
-	lost           string
+	point point
+	// Attr has no ID. Its mode is zero if there was nothing, or if lost and not even that is known.
+	backends.Attr
+	target string
+	lost   string
+	route  *route
+	// stamp is its stamp, if it was on a shared route.
+	stamp journal.Stamp
+	// copied is its entry in a pin's copy, if it comes from one.
+	copied *journal.Entry
+	// proof is what a directory's list of names is checked against.
+	proof *proof
 
 	// The content is blocks, over the first keep bytes of the live node.
 	blocks map[int64]journal.Ref
 	limits map[int64]int64 // for blocks of which only a part counts
 	keep   int64
-	// live is where the node is now, if it has been followed that far.
-	live  string
-	now   liveNode
-	ctime int64 // of the live node
-	route string
-	// used is what it would take to save the live file, and inRAM where.
-	used  int64
-	inRAM bool
-	// layered is true if a record says that the node has changed since.
-	layered bool
-}
-
-type liveNode struct {
-	ino, version uint64
-	nlink        uint32
-}
-
-func (s *state) exists() bool { return s.mode != 0 }
-
-// trail is what happened to a path's node after a point.
-type trail struct {
-	// layers are its changes in place, and maybe last its removal.
-	layers []journal.Change
-	// stays are the paths that it had, and from when.
-	stays []stay
-	// live is empty if the trail ends before the present.
+	// live is where the node is now, if it has been followed that far, and now what it is.
 	live string
-	lost string
-	// lostMode is the type of what was lost, if it is known to have existed.
-	lostMode backends.Mode
+	now  backends.Attr
 }
 
-// stay is a node's time at one path.
-type stay struct {
-	path string
-	from uint64
-	// ino is the node's number as it left, if that is known. A move to another route changes it.
-	ino uint64
-}
+func (s *state) exists() bool { return s.Mode != 0 }
 
-// nextChange returns the first change from a point on that bears on a path,
-// and the path or ancestor that it names.
-func nextChange(v *journal.View, target string, from uint64) (next journal.Change, at string) {
-	for p := target; p == target || p != "/"; p = path.Dir(p) {
-		for c := range v.ChangesOf(p, from) {
-			if at != "" && c.Seq >= next.Seq {
-				break
-			}
-			if c.Op != journal.Gap && c.Flags&journal.Nameless == 0 && (p == target || c.Op != journal.Modify) {
-				next, at = c, p
-				break
-			}
-		}
-		if p == "/" {
-			break
-		}
-	}
-	return next, at
-}
+func (s *state) name() string { return path.Base(s.path) }
 
-func (c *core) predatesMount(change *journal.Change) bool {
-	return change.Flags&journal.Volatile != 0 && change.Seq < c.journal.FirstSeq
-}
-
-func (c *core) follow(v *journal.View, p string, from uint64) trail {
-	t := trail{stays: []stay{{path: p, from: from}}}
-	for {
-		change, at := nextChange(v, p, from)
-		from = change.Seq + 1
-		switch {
-		case at == "":
-			t.live = p
-		case change.Loss == journal.LossExternal:
-			t.lost = lostExternally
-			if at == p && change.Op != journal.Create {
-				t.lostMode = change.Mode
-			}
-		case change.Op == journal.Exchange, change.Op == journal.Move && at == change.Path:
-			to := change.Dest
-			if at == to {
-				to = change.Path
-			}
-			if at == p && at == change.Path {
-				t.lostMode, t.stays[len(t.stays)-1].ino = change.Mode, change.Ino
-			}
-			p = to + p[len(at):]
-			if c.excluded(p) {
-				t.lost = lostExcluded
-			} else if c.predatesMount(&change) {
-				t.lost = lostUnmounted
-			} else {
-				t.stays, t.lostMode = append(t.stays, stay{path: p, from: from}), 0
-				continue
-			}
-		case at != p, change.Op == journal.Create, change.Op == journal.Move, change.Flags&journal.Transient != 0:
-			// The path was free just before this change.
-		default:
-			t.layers = append(t.layers, change)
-			goesOn := change.Keep > 0 || change.Op == journal.Modify && change.Mode.IsDir()
-			if goesOn && !c.predatesMount(&change) {
-				continue
-			} else if change.Keep > 0 {
-				t.lost = lostUnmounted
-			}
-		}
-		return t
+func (s *state) setLive(path string, a *backends.Attr) {
+	s.Attr, s.live, s.now = *a, path, *a
+	s.ID = 0
+	if !a.Mode.IsDir() {
+		s.keep = a.Size
 	}
 }
 
-// addShared adds the changes that were made through a file's other names.
-func (c *core) addShared(v *journal.View, t *trail, live *backends.Attr) {
-	ino, end := live.Ino, uint64(present)
-	if t.live == "" && len(t.layers) > 0 {
-		last := t.layers[len(t.layers)-1]
-		ino, end = last.Ino, last.Seq
+// setCopied makes the state that of an entry in a pin's copy.
+func (s *state) setCopied(e *journal.Entry) {
+	*s = state{path: s.path, point: s.point, route: s.route, copied: e, stamp: e.Stamp, Attr: backends.Attr{
+		Mode: e.Mode, UID: e.UID, GID: e.GID, Rdev: e.Rdev, Ino: e.Ino, Nlink: e.Nlink, Size: e.Size, Mtime: time.Unix(0, e.Mtime),
+	}}
+	if e.Mode.IsDir() {
+		return
 	}
-	for _, l := range slices.Backward(t.stays) {
-		ino = cmp.Or(l.ino, ino)
-		for change := range v.SharedChanges(ino, l.from) {
-			if change.Seq >= end {
-				break
-			}
-			i, found := slices.BinarySearchFunc(t.layers, change.Seq, func(l journal.Change, seq uint64) int { return cmp.Compare(l.Seq, seq) })
-			if !found && !c.predatesMount(&change) {
-				t.layers = slices.Insert(t.layers, i, change)
-			}
-		}
-		end = min(end, l.from)
+	s.lost, s.blocks = losses[e.Loss], make(map[int64]journal.Ref, len(e.Blocks))
+	for _, b := range e.Blocks {
+		s.blocks[b.Index] = b.Ref
 	}
 }
 
@@ -190,16 +120,21 @@ func (c *core) flatten(v *journal.View, t *trail, live *backends.Attr, s *state)
 	if t.live != "" && live.Mode != 0 {
 		s.setLive(t.live, live)
 	}
+	if i := slices.IndexFunc(t.stays, func(stay stay) bool { return stay.ino != 0 }); i >= 0 {
+		defer func() { s.Ino = t.stays[i].ino }() // it may have gone to another route since
+	}
 	if len(t.layers) == 0 {
-		s.mode = cmp.Or(s.mode, t.lostMode)
+		s.Mode = cmp.Or(s.Mode, t.lostMode)
 		return
 	}
 	first := &t.layers[0]
-	s.mode, s.uid, s.gid, s.rdev, s.ino, s.mtime = first.Mode, first.UID, first.GID, first.Rdev, first.Ino, first.Mtime
-	s.size, s.keep, s.layered = first.Size, first.Size, true
+	s.Attr = backends.Attr{
+		Mode: first.Mode, UID: first.UID, GID: first.GID, Rdev: first.Rdev, Ino: first.Ino, Size: first.Size, Mtime: time.Unix(0, first.Mtime),
+	}
+	s.keep = first.Size
 	for i := range t.layers {
 		layer := &t.layers[i]
-		if layer.Loss != 0 && (s.keep > 0 || i == 0) {
+		if layer.Loss != 0 && (s.keep > layer.Keep || i == 0 && layer.Loss == journal.LossUnreadable) {
 			s.lost = losses[layer.Loss]
 			return
 		}
@@ -210,47 +145,21 @@ func (c *core) flatten(v *journal.View, t *trail, live *backends.Attr, s *state)
 			}
 			return
 		}
-		next := journal.Change{Seq: present, Mtime: live.Mtime.UnixNano()}
+		nextMtime := live.Mtime.UnixNano()
 		if i+1 < len(t.layers) {
-			next = t.layers[i+1]
+			nextMtime = t.layers[i+1].Mtime
 		}
-		if s.keep > 0 && s.lost == "" && c.editedUnmounted(v, layer, &next) {
+		if s.keep > 0 && s.lost == "" && c.isLegacy(layer.Seq) && writtenAfter(v, layer.Step, nextMtime) && c.isLastLegacy(t, i) {
 			s.lost = lostUnrecorded
 			return
 		}
 	}
 	switch {
-	case s.keep == 0 && !s.mode.IsDir():
+	case s.keep == 0 && !s.Mode.IsDir():
 		s.lost = ""
-	case s.keep > 0 && s.lost == "" && (s.live == "" || live.Mode.Type() != s.mode.Type() || live.Size < s.keep):
-		s.lost = lostUnrecorded
+	case s.keep > 0 && s.lost == "" && (s.live == "" || live.Mode.Type() != s.Mode.Type() || live.Size < s.keep):
+		s.lost = lostExternally
 	}
-}
-
-// editedUnmounted reports whether a file was written after one change to it and
-// before this mount, as the next change found it. The first's blocks then lie
-// over other bytes than they were saved from.
-func (c *core) editedUnmounted(v *journal.View, change, next *journal.Change) bool {
-	if change.Seq >= c.journal.FirstSeq || next.Seq < c.journal.FirstSeq || next.Mtime >= c.opened || !change.Mode.IsFile() {
-		return false
-	}
-	step, _ := v.Step(change.Step)
-	return writtenAfter(&step, next.Mtime)
-}
-
-// clockSlack allows for a change landing a little after it was recorded.
-const clockSlack = 2 * time.Second
-
-func writtenAfter(s *journal.Step, mtime int64) bool {
-	return s.Done && mtime > s.Time+s.Duration+int64(clockSlack)
-}
-
-func (s *state) setLive(path string, a *backends.Attr) {
-	s.mode, s.uid, s.gid, s.rdev, s.ino, s.mtime = a.Mode, a.UID, a.GID, a.Rdev, a.Ino, a.Mtime.UnixNano()
-	if !a.Mode.IsDir() {
-		s.size, s.keep = a.Size, a.Size
-	}
-	s.live, s.now, s.ctime = path, liveNode{a.Ino, a.Version, a.Nlink}, a.Ctime.UnixNano()
 }
 
 // addBlocks puts a later layer under the state, and reports whether all that it needs of it is still kept.
@@ -279,11 +188,10 @@ func (s *state) addBlocks(v *journal.View, layer *journal.Change) bool {
 }
 
 // viewAt is View for a question about a point, which must still be known.
-func (c *core) viewAt(point uint64, f func(*journal.View)) error {
+func (c *core) viewAt(at point, f func(*journal.View)) error {
 	known := false
 	err := c.journal.View(func(v *journal.View) {
-		horizon, _ := v.Bounds()
-		known = point >= horizon || slices.ContainsFunc(v.Checkpoints(), func(cp journal.Checkpoint) bool { return cp.Seq == point })
+		known = v.Knows(at.seq) || at.pin != nil && c.pins.has(at.pin)
 		if known {
 			f(v)
 		}
@@ -294,107 +202,181 @@ func (c *core) viewAt(point uint64, f func(*journal.View)) error {
 	return err
 }
 
+// isOutside reports whether a point knows nothing of a path, which it so neither shows nor restores.
+func (c *core) isOutside(p string, at point) bool {
+	if at == present {
+		return false
+	}
+	then := c.layoutOfChange(at.seq)
+	if at.of != 0 { // a step that changed nothing shares its place with the next mount's first
+		then = c.layoutOfStep(at.of)
+	}
+	return c.excluded(p) || c.wasElsewhere(p, then) || at.pin != nil && c.isLeftOut(p, at.pin.Left)
+}
+
 // stateAt returns what a path was at a point. If that rests on a live file, it
 // first calls peek, which may be nil, and the state is true of what peek read.
-func (c *core) stateAt(ctx context.Context, path string, point uint64, peek func(backends.ID) error) (state, error) {
-	s := state{path: path, point: point}
-	if point == present {
-		live, err := c.lookLive(ctx, path, &s, peek)
+func (c *core) stateAt(ctx context.Context, path string, at point, peek func(backends.ID) error) (s state, err error) {
+	s = state{path: path, point: at, route: c.routeAt(path, false)}
+	switch {
+	case at == present:
+		var live backends.Attr
+		live, err = c.lookLive(ctx, path, &s, peek)
 		if live.Mode != 0 {
 			s.setLive(path, &live)
+			s.stamp = s.route.stampOf(&live)
 		}
 		return s, err
+	case c.isOutside(path, at):
+	case at.pin != nil:
+		err = c.readPin(ctx, &s, peek)
+	default:
+		err = c.readLog(ctx, &s, peek)
 	}
-	// The live node is looked at before the journal, which by then holds
-	// whatever has been done to it.
-	var live backends.Attr
-	var held *tree.PathLock
-	defer func() { held.Unlock() }()
-	for lookedAt := ""; ; {
-		var t trail
-		err := c.viewAt(point, func(v *journal.View) {
-			t = c.follow(v, path, point)
-			if t.live == "" || t.live == lookedAt {
-				c.flatten(v, &t, &live, &s)
-			}
-		})
-		if err != nil {
-			return s, err
-		} else if t.live == "" || t.live == lookedAt {
-			break
-		}
-		held.Unlock()
-		lookedAt = t.live
-		held, err = c.lockPath(ctx, lookedAt)
-		if err != nil {
-			return s, err
-		}
-		live, err = c.lookLive(ctx, lookedAt, &s, peek)
-		if err != nil {
-			return s, err
-		}
+	if err == nil && !s.Mode.IsDir() && c.isFixed(path) {
+		s = state{path: path, point: at, route: s.route, Attr: backends.Attr{Mode: backends.TypeDir | 0o755, UID: self.UID, GID: self.GID}}
 	}
-	if ref, saved := s.blocks[0]; saved && s.mode.IsSymlink() {
+	if ref, saved := s.blocks[0]; saved && s.Mode.IsSymlink() {
 		target, err := c.journal.Read(ref)
 		s.target = string(target)
 		if err != nil {
 			s.lost = err.Error()
 		}
-	} else if !s.mode.IsSymlink() {
+	} else if !s.Mode.IsSymlink() {
 		s.target = ""
 	}
-	return s, nil
+	return s, err
+}
+
+// readPin takes a state from a pin's copy, or for a route that has none, from the log.
+func (c *core) readPin(ctx context.Context, s *state, peek func(backends.ID) error) error {
+	if !c.pins.has(s.point.pin) {
+		return errDropped
+	}
+	e, exact, err := c.journal.EntryAt(&s.point.pin.Root, s.path)
+	switch {
+	case err != nil:
+		s.lost = err.Error()
+	case exact && !e.Passage:
+		s.setCopied(e)
+	case e != nil && !exact:
+		s.lost = losses[e.Loss]
+	case e != nil || c.anyRule || !s.point.copies(s.route):
+		if err := c.readLog(ctx, s, peek); err != nil {
+			return err
+		}
+		if e == nil && s.point.copies(s.route) {
+			*s = state{path: s.path, point: s.point, route: s.route}
+		} else if e != nil && !s.Mode.IsDir() {
+			s.setCopied(e)
+		}
+		s.copied = e
+	}
+	return nil
+}
+
+// readLog lays the records since the state's point over the live node.
+func (c *core) readLog(ctx context.Context, s *state, peek func(backends.ID) error) error {
+	// The live node is looked at before the journal, which by then holds
+	// whatever has been done to it.
+	var live backends.Attr
+	var held *tree.PathLock
+	defer func() { held.Unlock() }()
+	home := s.route
+	for lookedAt := ""; ; {
+		var t trail
+		var p *proof
+		err := c.viewAt(s.point, func(v *journal.View) {
+			t = c.follow(v, s.path, s.point.seq)
+			if t.live == "" || t.live == lookedAt {
+				c.flatten(v, &t, &live, s)
+				p = c.gatherProof(v, &t, s, home)
+			}
+		})
+		if err != nil {
+			return err
+		} else if p != nil {
+			return c.verify(ctx, s, p)
+		}
+		held.Unlock()
+		lookedAt = t.live
+		held, err = c.lockPath(ctx, lookedAt)
+		if err != nil {
+			return err
+		}
+		live, err = c.lookLive(ctx, lookedAt, s, peek)
+		if err != nil {
+			return err
+		}
+	}
 }
 
 // lookLive returns the attributes of what is at a path now, or zero ones.
 func (c *core) lookLive(ctx context.Context, path string, s *state, peek func(backends.ID) error) (backends.Attr, error) {
-	attr, err := tree.Resolve(ctx, c.inner, path)
-	if tree.IsAbsent(err) {
-		return backends.Attr{}, nil
-	} else if err != nil {
+	n, err := tree.Open(ctx, c.inner, path)
+	if err != nil || !n.Exists() {
 		return backends.Attr{}, err
 	}
-	defer c.inner.Forget(attr.ID, 1)
-	place := c.locator.Locate(attr.ID)
-	s.route, s.inRAM, s.used = place.Route, !place.Info.Persistent, min(attr.Size, attr.Used)
-	if attr.Mode.IsSymlink() {
-		s.target, err = c.inner.Readlink(ctx, attr.ID)
-	} else if attr.Mode.IsFile() && peek != nil {
-		err = peek(attr.ID)
+	defer n.Release()
+	s.route = c.routeOf(c.locator.Locate(n.ID))
+	if n.Mode.IsSymlink() {
+		s.target, err = c.inner.Readlink(ctx, n.ID)
+	} else if n.Mode.IsFile() && peek != nil {
+		err = peek(n.ID)
 	}
-	return attr, err
+	return n.Attr, err
 }
 
-// namesAt returns, in order, every name that a directory may have held at a point.
-func (c *core) namesAt(ctx context.Context, dir string, point uint64) ([]string, error) {
+// namesIn returns, in order, every name that a directory may have held.
+func (c *core) namesIn(ctx context.Context, dir *state) ([]string, error) {
+	if !dir.Mode.IsDir() {
+		return nil, nil
+	}
+	entries, err := c.journal.Entries(dir.copied)
+	if err != nil {
+		return nil, err
+	}
 	var names []string
+	for i := range entries {
+		names = append(names, entries[i].Name)
+	}
+	for _, rt := range c.routes {
+		for p := rt.dir(); !rt.match.IsRule() && p != "/"; p = path.Dir(p) {
+			if path.Dir(p) == dir.path {
+				names = append(names, path.Base(p))
+			}
+		}
+	}
+	if dir.copied == nil || dir.copied.Passage || c.anyRule {
+		names, err = c.addLoggedNames(ctx, names, dir)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+func (c *core) addLoggedNames(ctx context.Context, names []string, dir *state) ([]string, error) {
+	if dir.point == present {
+		return c.addLiveNames(ctx, names, dir.path)
+	}
 	var held *tree.PathLock
 	defer func() { held.Unlock() }()
 	// A name removed while the live directory is being listed is in the journal afterwards.
-	for live, listed := dir, ""; live != "" && live != listed; {
-		if point != present {
-			held.Unlock()
-			var err error
-			held, err = c.lockPath(ctx, live)
-			if err != nil {
-				return nil, err
-			}
-		}
-		entries, err := c.listLive(ctx, live)
+	for live, listed := dir.path, ""; live != "" && live != listed; {
+		held.Unlock()
+		var err error
+		held, err = c.lockPath(ctx, live)
 		if err != nil {
 			return nil, err
 		}
-		for _, e := range entries {
-			names = append(names, e.Name)
+		names, err = c.addLiveNames(ctx, names, live)
+		if err != nil {
+			return nil, err
 		}
 		listed = live
-		if point == present {
-			break
-		}
-		err = c.viewAt(point, func(v *journal.View) {
-			t := c.follow(v, dir, point)
-			for _, l := range t.stays {
-				names = slices.AppendSeq(names, v.NamesIn(l.path, l.from))
+		err = c.viewAt(dir.point, func(v *journal.View) {
+			t := c.follow(v, dir.path, dir.point.seq)
+			for _, stay := range t.stays {
+				names = slices.AppendSeq(names, v.NamesIn(stay.path, stay.from))
 			}
 			live = t.live
 		})
@@ -402,34 +384,36 @@ func (c *core) namesAt(ctx context.Context, dir string, point uint64) ([]string,
 			return nil, err
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
+	return names, nil
 }
 
-func (c *core) listLive(ctx context.Context, path string) (entries []backends.Entry, err error) {
-	attr, err := tree.Resolve(ctx, c.inner, path)
-	if err == nil {
-		defer c.inner.Forget(attr.ID, 1)
-		entries, err = c.inner.List(ctx, attr.ID)
+func (c *core) addLiveNames(ctx context.Context, names []string, path string) ([]string, error) {
+	dir, err := tree.Open(ctx, c.inner, path)
+	if err != nil {
+		return nil, err
 	}
-	if tree.IsAbsent(err) {
-		return nil, nil
-	}
-	return entries, err
+	defer dir.Release()
+	more, err := tree.AllNames(ctx, dir)
+	return append(names, more...), err
 }
 
-// entriesAt returns what a directory held at a point, without what history excludes.
-func (c *core) entriesAt(ctx context.Context, dir string, point uint64) ([]state, error) {
-	names, err := c.namesAt(ctx, dir, point)
+// entriesOf returns what a directory held, or fails if that is not known for sure.
+func (c *core) entriesOf(ctx context.Context, dir *state) ([]state, error) {
+	if doubt := c.doubtOfNames(ctx, dir); doubt != "" {
+		return nil, lostError(dir.path, doubt)
+	}
+	return c.knownEntriesOf(ctx, dir)
+}
+
+func (c *core) knownEntriesOf(ctx context.Context, dir *state) ([]state, error) {
+	names, err := c.namesIn(ctx, dir)
 	var entries []state
 	for _, name := range names {
-		if p := tree.Join(dir, name); point == present || !c.excluded(p) {
-			s, err := c.stateAt(ctx, p, point, nil)
-			if err != nil {
-				return nil, err
-			} else if s.exists() {
-				entries = append(entries, s)
-			}
+		s, err := c.stateAt(ctx, tree.Join(dir.path, name), dir.point, nil)
+		if err != nil {
+			return nil, err
+		} else if s.exists() {
+			entries = append(entries, s)
 		}
 	}
 	return entries, err

@@ -32,7 +32,7 @@ func newPastDir(rec *recorder) pastDir {
 		}
 		return nil
 	}
-	return pastDir{g, g.Attach(topPath, newPointsTree(rec))}
+	return pastDir{g, g.Attach(topPath, rec.newPointsTree())}
 }
 
 func (d pastDir) Lookup(ctx context.Context, dir backends.ID, name string) (backends.Attr, error) {

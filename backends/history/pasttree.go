@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -10,14 +11,21 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/history/internal/journal"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
-// pastTree is the read-only backend of /.deepmount.
+// pastTree is the past as a read-only backend: all points, as /.deepmount shows
+// them, or one of them.
 type pastTree struct {
 	tree.MadeUp
-	rec *recorder
+	core *core
+	// plain is true of a tree that the history itself works on. It gives the real
+	// attributes, shows all that is known, and looks each path up only once.
+	plain  bool
+	states map[string]*state
+	// guarded is true if the policy is to judge each read.
+	guarded bool
+	info    backends.Info
 
 	mu     sync.Mutex
 	byID   map[backends.ID]*pastNode
@@ -27,27 +35,98 @@ type pastTree struct {
 
 // pastKey includes the point, since a name may come to stand for another one.
 type pastKey struct {
-	path  string
-	point uint64
+	path  string // in the tree
+	point point
 }
 
 type pastNode struct {
 	pastKey
 	attr backends.Attr
 	refs uint64 // guarded by pastTree.mu
-	// was is the workspace path that it shows, and is empty above the points.
-	was     string
-	target  string
+	// state has no path above the points.
+	state   *state
 	content *content
 }
 
-func newPointsTree(rec *recorder) *pastTree {
-	t := &pastTree{MadeUp: tree.NewMadeUp("history", errPast), rec: rec, byID: map[backends.ID]*pastNode{}, byKey: map[pastKey]*pastNode{}}
+var (
+	_ backends.Locator = (*pastTree)(nil)
+	_ backends.Sparse  = (*pastTree)(nil)
+)
+
+func (c *core) newTree() *pastTree {
+	t := &pastTree{MadeUp: tree.NewMadeUp("history", errPast), core: c, byID: map[backends.ID]*pastNode{}, byKey: map[pastKey]*pastNode{}}
+	t.info = t.MadeUp.Info()
+	return t
+}
+
+// newPointsTree returns the tree of /.deepmount.
+func (c *core) newPointsTree() *pastTree {
+	t := c.newTree()
+	t.guarded = true
 	t.internFrame("/")
 	return t
 }
 
-func (k pastKey) ino() uint64 { return tree.PastIDs.Ino(xxh3.HashStringSeed(k.path, k.point)) }
+// newPlainTree returns a plain tree, whose top is to be found with [pastTree.open].
+func (c *core) newPlainTree(at point) *pastTree {
+	t := c.newTree()
+	t.plain, t.states = true, map[string]*state{}
+	t.intern("/", &state{path: "/", point: at, Attr: backends.Attr{Mode: backends.TypeDir}}, 0)
+	return t
+}
+
+// open returns the top of a plain tree.
+func (t *pastTree) open(ctx context.Context) (tree.Node, error) {
+	s, err := t.stateAt(ctx, "/", t.byID[backends.Root].point)
+	if err != nil {
+		return tree.Node{}, err
+	}
+	return t.nodeOf(s), nil
+}
+
+// nodeOf references a state in a plain tree.
+func (t *pastTree) nodeOf(s *state) tree.Node {
+	if !s.exists() && s.lost == "" {
+		return tree.Node{Backend: t, Path: s.path}
+	}
+	return tree.Node{Attr: t.intern(s.path, s, 0), Backend: t, Path: s.path}
+}
+
+func (t *pastTree) stateAt(ctx context.Context, path string, at point) (*state, error) {
+	t.mu.Lock()
+	known := t.states[path]
+	t.mu.Unlock()
+	if known != nil {
+		return known, nil
+	}
+	s, err := t.core.stateAt(ctx, path, at, nil)
+	if err == nil && t.plain {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.states[path] = &s
+	}
+	return &s, err
+}
+
+// known returns the state of a path that was looked up in a plain tree, or else that of no node.
+func (t *pastTree) known(path string, at point) *state {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s := t.states[path]; s != nil {
+		return s
+	}
+	return &state{path: path, point: at, route: t.core.routeAt(path, false)}
+}
+
+func (t *pastTree) Info() backends.Info { return t.info }
+
+func (k pastKey) ino() uint64 {
+	seed := k.point.seq
+	if k.point.pin != nil {
+		seed = ^k.point.pin.Step
+	}
+	return max(2, xxh3.HashStringSeed(k.path, seed)>>(64-tree.InoBits))
+}
 
 func (t *pastTree) node(id backends.ID) (*pastNode, error) {
 	t.mu.Lock()
@@ -64,28 +143,40 @@ func (t *pastTree) intern(path string, s *state, ttl time.Duration) backends.Att
 	defer t.mu.Unlock()
 	key := pastKey{path, s.point}
 	n := t.byKey[key]
-	if n == nil {
+	if n == nil || t.plain {
 		t.lastID++
-		size, mtime := s.size, time.Unix(0, s.mtime)
-		mode := s.mode
-		if s.lost != "" && !mode.IsDir() {
-			// The kernel does not read an empty file, and so would not see the error.
-			size, mode = max(size, 1), mode|0o444
-		}
-		n = &pastNode{pastKey: key, was: s.path, target: s.target, content: t.rec.contentOf(s), attr: backends.Attr{
-			ID: t.lastID, Ino: key.ino(), Mode: mode, Nlink: 1, UID: s.uid, GID: s.gid, Rdev: s.rdev,
-			Size: size, Used: size, Atime: mtime, Mtime: mtime, Ctime: mtime, Version: 1, TTL: ttl,
-		}}
+		n = &pastNode{pastKey: key, state: s, content: t.core.contentOf(s), attr: t.attrOf(key, s)}
+		n.attr.ID, n.attr.TTL = t.lastID, ttl
 		t.byID[t.lastID], t.byKey[key] = n, n
 	}
 	n.refs++
 	return n.attr
 }
 
+func (t *pastTree) attrOf(key pastKey, s *state) backends.Attr {
+	attr := s.Attr
+	attr.Used = s.used()
+	if !s.exists() {
+		attr.Mode = backends.TypeFile
+	}
+	if t.plain {
+		return attr
+	}
+	attr.Ino, attr.Nlink, attr.Version, attr.Atime, attr.Ctime = key.ino(), 1, 1, attr.Mtime, attr.Mtime
+	if attr.Mode.IsDir() {
+		attr.Size = 0
+	} else if s.lost != "" {
+		// The kernel does not read an empty file, and so would not see the error.
+		attr.Size, attr.Mode = max(attr.Size, 1), attr.Mode|0o444
+	}
+	return attr
+}
+
 // internFrame references one of the two directories above the points. Points
 // come and go, so these are never cached.
 func (t *pastTree) internFrame(path string) backends.Attr {
-	return t.intern(path, &state{mode: backends.TypeDir | 0o555, uid: self.UID, gid: self.GID, mtime: time.Now().UnixNano()}, time.Nanosecond)
+	frame := backends.Attr{Mode: backends.TypeDir | 0o555, UID: self.UID, GID: self.GID, Mtime: time.Now()}
+	return t.intern(path, &state{Attr: frame}, time.Nanosecond)
 }
 
 func (t *pastTree) Lookup(ctx context.Context, dir backends.ID, name string) (backends.Attr, error) {
@@ -96,27 +187,32 @@ func (t *pastTree) Lookup(ctx context.Context, dir backends.ID, name string) (ba
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	path, was, point := tree.Join(parent.path, name), tree.Join(parent.was, name), parent.point
+	path, was, at := tree.Join(parent.path, name), tree.Join(parent.state.path, name), parent.point
 	switch {
-	case path == "/at":
+	case parent.state.path != "":
+	case path == strings.TrimPrefix(pointsDir, topPath):
 		return t.internFrame(path), nil
-	case parent.path == "/", parent.path == "/at" && name == Now, parent.was != "" && t.rec.excluded(was):
+	case parent.path == "/" || name == Now:
 		return backends.Attr{}, syscall.ENOENT
-	case parent.path == "/at":
-		point, err = t.rec.point(name)
+	default:
+		was = "/"
+		at, err = t.core.point(name)
 		if err != nil {
 			return backends.Attr{}, err
 		}
-		was = "/"
 	}
-	s, err := t.rec.stateAt(ctx, was, point, nil)
-	if err == nil && !s.exists() {
+	s, err := t.stateAt(ctx, was, at)
+	if err == nil && !s.exists() && (!t.plain || s.lost == "") {
 		err = syscall.ENOENT
 	}
 	if err != nil {
 		return backends.Attr{}, err
 	}
-	return t.intern(path, &s, time.Minute), nil
+	var ttl time.Duration
+	if t.guarded {
+		ttl = time.Minute
+	}
+	return t.intern(path, s, ttl), nil
 }
 
 func (t *pastTree) directory(id backends.ID) (*pastNode, error) {
@@ -155,36 +251,50 @@ func (t *pastTree) List(ctx context.Context, dir backends.ID) ([]backends.Entry,
 		return nil, err
 	}
 	var entries []backends.Entry
-	add := func(name string, point uint64, mode backends.Mode) {
-		entries = append(entries, backends.Entry{Name: name, Ino: pastKey{tree.Join(n.path, name), point}.ino(), Type: mode.Type()})
+	add := func(name string, at point, mode backends.Mode) {
+		entries = append(entries, backends.Entry{Name: name, Ino: pastKey{tree.Join(n.path, name), at}.ino(), Type: mode.Type()})
 	}
-	switch n.path {
-	case "/":
-		add("at", 0, backends.TypeDir)
-	case "/at":
-		err = t.rec.journal.View(func(v *journal.View) {
-			for _, cp := range v.Checkpoints() {
-				add(cp.Name, cp.Seq, backends.TypeDir)
-			}
-		})
+	var states []state
+	switch {
+	case t.plain:
+		states, err = t.core.knownEntriesOf(ctx, n.state)
+	case n.state.path != "":
+		states, err = t.listAfresh(ctx, n.state)
+	case n.path == "/":
+		add(strings.TrimPrefix(pointsDir, topPath+"/"), point{}, backends.TypeDir)
 	default:
-		var states []state
-		states, err = t.rec.entriesAt(ctx, n.was, n.point)
-		for i := range states {
-			add(states[i].name(), n.point, states[i].mode)
+		for _, pin := range t.core.pins.listed() {
+			add(pin.Name, pointOfPin(pin), backends.TypeDir)
 		}
+	}
+	for i := range states {
+		add(states[i].name(), n.point, states[i].Mode)
 	}
 	return entries, err
 }
 
+// listAfresh does not go by the directory's state, whose proof is as old as its node.
+func (t *pastTree) listAfresh(ctx context.Context, dir *state) ([]state, error) {
+	fresh, err := t.core.stateAt(ctx, dir.path, dir.point, nil)
+	if err != nil {
+		return nil, err
+	} else if !fresh.Mode.IsDir() {
+		return nil, lostError(dir.path, lostExternally)
+	}
+	return t.core.entriesOf(ctx, &fresh)
+}
+
 // readableNode refuses by itself too, in case no policy above knows these paths.
 func (t *pastTree) readableNode(ctx context.Context, id backends.ID) (*pastNode, error) {
-	t.rec.noteRead(ctx, 0)
 	n, err := t.node(id)
-	if err == nil && n.was != "" && !t.rec.readable(n.was) {
-		err = errUnreadable(n.was)
+	if err != nil || !t.guarded {
+		return n, err
 	}
-	return n, err
+	t.core.rec.noteRead(ctx, 0)
+	if path := n.state.path; path != "" && !t.core.readable(path) {
+		return nil, errUnreadable(path)
+	}
+	return n, nil
 }
 
 func (t *pastTree) Readlink(ctx context.Context, id backends.ID) (string, error) {
@@ -193,22 +303,38 @@ func (t *pastTree) Readlink(ctx context.Context, id backends.ID) (string, error)
 		return "", err
 	case !n.attr.Mode.IsSymlink():
 		return "", syscall.EINVAL
-	case n.target == "":
-		return "", backends.Errorf(syscall.EIO, "the old target of %s is not known", n.was)
+	case n.state.lost != "":
+		return "", lostError(n.state.path, n.state.lost)
 	default:
-		return n.target, nil
+		return n.state.target, nil
 	}
 }
 
-func (t *pastTree) ReadAt(ctx context.Context, id backends.ID, p []byte, off int64) (int, error) {
+func (t *pastTree) file(ctx context.Context, id backends.ID, off int64) (*content, error) {
 	n, err := t.readableNode(ctx, id)
-	if err == nil {
-		err = errors.Join(tree.CheckFile(n.attr.Mode), tree.CheckRange(off, 0))
+	if err != nil {
+		return nil, err
 	}
+	return n.content, errors.Join(tree.CheckFile(n.attr.Mode), tree.CheckRange(off, 0))
+}
+
+func (t *pastTree) ReadAt(ctx context.Context, id backends.ID, p []byte, off int64) (int, error) {
+	f, err := t.file(ctx, id, off)
 	if err != nil {
 		return 0, err
 	}
-	return n.content.readAt(ctx, p, off)
+	return f.readAt(ctx, p, off)
+}
+
+func (t *pastTree) NextData(ctx context.Context, id backends.ID, off int64) (start, end int64, err error) {
+	f, err := t.file(ctx, id, off)
+	if err != nil {
+		return 0, 0, err
+	}
+	if s := f.state(); s.lost != "" {
+		return 0, 0, lostError(s.path, s.lost)
+	}
+	return f.nextData(ctx, off)
 }
 
 func (t *pastTree) Locate(id backends.ID) backends.Place {
@@ -216,5 +342,5 @@ func (t *pastTree) Locate(id backends.ID) backends.Place {
 	if err != nil {
 		return backends.Place{Unlinked: true}
 	}
-	return backends.Place{Paths: []string{n.path}, Info: t.Info()}
+	return backends.Place{Paths: []string{n.path}, Info: t.info}
 }

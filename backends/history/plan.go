@@ -1,182 +1,317 @@
 package history
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"path"
+	"errors"
+	"maps"
+	"math"
 	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
-// task makes one path what it was.
-type task struct {
-	path       string
-	want, have state
-	// anew forbids changing the present node in place, which other names share.
-	anew bool
-	// linkTo is the path of which this one is to be a hard link, and follows is
-	// true if it is one already, and so has nothing to do of its own.
-	linkTo  string
-	follows bool
+const (
+	deniedByPolicy = "the policy denies it"
+	// A file up to this size is swapped in whole; a larger one is patched.
+	maxAtomic = 8 << 20
+)
+
+func (j *job) readable(path string) bool { return j.allows == nil || j.allows(path, false) }
+
+func (j *job) writable(path string) bool { return j.allows == nil || j.allows(path, true) }
+
+func (j *job) shownPath(path string) string {
+	if !j.readable(path) {
+		return j.hiddenRoot(path)
+	}
+	return path
 }
 
-// plan is the work of a restore, with a directory before what it holds.
-type plan struct {
-	tasks   []*task
-	skipped []Problem
-	// spared are the large files that are left alone, by their present paths.
-	spared   []Problem
-	warnings []string
+// conflict notes a reason to refuse, unless the job is forced.
+func (j *job) conflict(path, reason string) {
+	j.conflicts = append(j.conflicts, Problem{j.shownPath(path), reason})
 }
 
-func (p *plan) skip(path, reason string) {
-	if problem := (Problem{path, reason}); len(p.skipped) == 0 || p.skipped[len(p.skipped)-1] != problem {
-		p.skipped = append(p.skipped, problem)
+// skip leaves a path as it is, and names it.
+func (j *job) skip(path, reason string) {
+	j.alone[path] = true
+	j.skipped = append(j.skipped, Problem{j.shownPath(path), reason})
+}
+
+// cannotRestore skips a path. That is a conflict too, unless the user has long known that it is gone for good.
+func (j *job) cannotRestore(path, reason string) {
+	if !j.readable(path) {
+		j.skip(path, deniedByPolicy)
+		return
+	}
+	j.skip(path, reason)
+	if reason != lostUnmounted && reason != lostForgotten && j.routeAt(path, false).covered {
+		j.conflict(path, reason)
 	}
 }
 
-const deniedByPolicy = "the policy denies it"
-
-// planner turns pairs of a wanted and a present state into a plan.
-type planner struct {
-	*core
-	plan
-	shared map[uint64]bool
-	// groups holds the names that each shared file had, changed or not.
-	groups  map[uint64][]*task
-	differs map[*task]bool
-	// lostFile is true if a file cannot be brought back.
-	lostFile bool
-}
-
-func (c *core) newPlanner(m *comparison) *planner {
-	return &planner{core: c, plan: plan{warnings: m.gaps}, shared: m.shared, groups: map[uint64][]*task{}, differs: map[*task]bool{}}
-}
-
-func (p *planner) add(ctx context.Context, it *pair) {
-	t := &task{path: it.path, want: it.a, have: it.b}
-	same, err := false, it.err
-	if err == nil {
-		same, err = p.same(ctx, &t.want, &t.have)
+// makePlan compares, and checks all that can be checked before the first change.
+// judge adds the conflicts over a path that differs, or marks it as to be left alone.
+func (j *job) makePlan(ctx context.Context, m *comparison, judge func(context.Context, *pair) error) error {
+	j.comparison, j.alone, j.warnings = m, map[string]bool{}, m.gaps
+	if err := j.addParked(); err != nil {
+		return err
 	}
-	strayLink := t.want.mode.IsFile() && t.have.now.nlink > 1 && t.have.ino != t.want.ino
-	grouped := t.want.mode.IsFile() && p.shared[t.want.ino]
+	var err error
+	j.plan, err = m.plan(ctx)
+	if err != nil {
+		return err
+	}
+	for path, reason := range m.unknown {
+		j.cannotRestore(path, reason)
+	}
+	for path, reason := range m.doubtful {
+		j.conflict(path, reason)
+	}
+	for _, change := range listChanges(j.plan) {
+		if err := j.check(ctx, m.pairs[change.Path], judge); err != nil {
+			return err
+		}
+	}
+	j.spareDirectories()
+	if err := j.guardRepositories(ctx); err != nil {
+		return err
+	}
+	if err := j.finishPlan(ctx); err != nil {
+		return err
+	}
+	j.checkRoom()
+	return nil
+}
+
+func (j *job) check(ctx context.Context, p *pair, judge func(context.Context, *pair) error) error {
+	path := p.b.path
+	dir, _ := tree.Split(path)
 	switch {
-	case same && !grouped && !strayLink:
-	case !p.readable(t.path):
-		if !same {
-			p.skip(p.hiddenRoot(t.path), deniedByPolicy)
-		}
-	case err != nil:
-		p.skip(t.path, err.Error())
-	case t.want.lost != "":
-		p.skip(t.path, t.want.lost)
-		p.lostFile = p.lostFile || t.want.mode.IsFile()
-	case !same && !p.writable(t.path):
-		p.skip(t.path, deniedByPolicy)
+	case j.alone[path]:
+	case j.alone[dir] && p.a.exists() && !j.comparison.pairs[dir].b.Mode.IsDir():
+		j.alone[path] = true
+	case !j.readable(path) || !j.writable(path):
+		j.skip(path, deniedByPolicy)
+	case p.b.route.info.ReadOnly:
+		j.alone[path] = true
+		j.warnOnce("route " + p.b.route.Match + " is read-only, so what changed there behind the mount is left as it is")
 	default:
-		t.anew, p.differs[t] = strayLink, !same
-		p.tasks = append(p.tasks, t)
-		if grouped {
-			p.groups[t.want.ino] = append(p.groups[t.want.ino], t)
+		if err := judge(ctx, p); err != nil || j.alone[path] {
+			return err
 		}
+		if err := j.checkKept(p.a); err != nil {
+			j.cannotRestore(path, j.whyGone(p.a, err))
+		}
+	}
+	return ctx.Err()
+}
+
+func (j *job) whyGone(s *state, err error) string {
+	if !s.route.info.Persistent && s.point.seq <= j.mounted {
+		return lostUnmounted
+	}
+	return err.Error()
+}
+
+func (j *job) warnOnce(warning string) {
+	if !slices.Contains(j.warnings, warning) {
+		j.warnings = append(j.warnings, warning)
 	}
 }
 
-// spareLargeFiles finds the tasks that destroy more than the history can save. If
-// a file is lost, such a one may be its last copy, as after gzip, and is left alone.
-func (p *planner) spareLargeFiles() {
-	movesBack := map[string]bool{}
-	for _, t := range p.tasks {
-		if t.want.live != t.path {
-			movesBack[t.want.live] = true
+// spareDirectories keeps those that hold something which stays, unless they are renamed back with it.
+func (j *job) spareDirectories() {
+	m := j.comparison
+	for _, path := range slices.Concat(m.outside, slices.Collect(maps.Keys(j.alone))) {
+		if p := m.pairs[path]; p == nil || !p.b.exists() {
+			continue
 		}
-	}
-	room := p.journal.Room()
-	p.tasks = slices.DeleteFunc(p.tasks, func(t *task) bool {
-		limit := p.fileLimit(t.have.inRAM)
-		if !t.have.inRAM {
-			limit = min(limit, room)
-		}
-		var kept int64
-		if t.want.live == t.path {
-			kept = t.want.keep
-		}
-		if !p.differs[t] || !t.have.mode.IsFile() || t.have.used-kept <= limit || movesBack[t.path] {
-			return false
-		}
-		// The other names of a shared file count on this one.
-		if !p.lostFile || len(p.groups[t.want.ino]) > 1 {
-			p.warnings = append(p.warnings, "what "+t.path+" holds is too large for the history to keep, so this change to it cannot be undone")
-			return false
-		}
-		p.spared = append(p.spared, Problem{t.path, "it is too large to keep, and may be the last copy of a file that cannot be restored; if not, restore this path alone"})
-		return true
-	})
-}
-
-// finish gives each shared file one name that restores it, and links the others to that.
-func (p *planner) finish() *plan {
-	p.spareLargeFiles()
-	for _, group := range p.groups {
-		leader := group[max(0, slices.IndexFunc(group, func(t *task) bool { return t.have.exists() && t.have.ino == t.want.ino }))]
-		together := func(t *task) bool { return t.have.mode.IsFile() && t.have.ino == leader.have.ino }
-		if int(leader.have.now.nlink) == len(slices.DeleteFunc(slices.Clone(group), func(t *task) bool { return !together(t) })) {
-			leader.anew = false // it shares its node with nobody else
-		}
-		for _, t := range group {
-			if t != leader {
-				t.linkTo, t.follows = leader.path, together(t) && !leader.anew
-				t.anew = !t.follows
+		for dir := range tree.Above(path) {
+			if p := m.pairs[dir]; p.chosen && !p.a.Mode.IsDir() && !j.alone[dir] && !j.isRenamedBack(dir) {
+				j.skip(dir, "it was left, since it still holds files, such as those that the history excludes")
 			}
 		}
 	}
-	p.tasks = slices.DeleteFunc(p.tasks, func(t *task) bool { return !t.anew && !p.differs[t] })
-	return &p.plan
 }
 
-// planFrom plans to undo the differences between a point and the present.
-func (c *core) planFrom(ctx context.Context, m *comparison) (*plan, error) {
-	p := c.newPlanner(m)
-	err := m.each(ctx, func(it *pair) error { p.add(ctx, it); return nil })
-	return p.finish(), err
+// isRenamedBack reports whether a directory, or one above it, has come from a path where it is wanted.
+func (j *job) isRenamedBack(dir string) bool {
+	if j.origins == nil {
+		_ = j.findOrigins() // then nothing is renamed
+	}
+	for _, origin := range j.origins {
+		if tree.Within(dir, origin) {
+			return true
+		}
+	}
+	return false
 }
 
-// planRestore plans to make a file or directory what it was at a point.
-func (c *core) planRestore(ctx context.Context, point uint64, scope string) (*plan, error) {
-	m, err := c.compare(ctx, point, present, scope, 0)
+// finishPlan takes out what is left alone, and works out how the rest is done.
+func (j *job) finishPlan(ctx context.Context) (err error) {
+	m := j.comparison
+	j.plan.Changes = slices.DeleteFunc(j.plan.Changes, func(c tree.Change) bool { return j.alone[c.Path] })
+	j.planLinks()
+	j.source, err = m.sideA.open(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	result, err := c.planFrom(ctx, m)
-	if err != nil {
-		return nil, err
+	if err := j.findOrigins(); err != nil {
+		return err
 	}
-	// The directories above come back too, if they are needed and gone.
-	needed := slices.ContainsFunc(result.tasks, func(t *task) bool { return t.want.exists() })
-	for dir := path.Dir(scope); needed && dir != "/"; dir = path.Dir(dir) {
-		t := &task{path: dir}
-		t.have, err = c.stateAt(ctx, dir, present, nil)
-		if err != nil || t.have.exists() {
+	j.patches = map[string][]int64{}
+	for _, c := range j.plan.Changes {
+		_, isLink := j.plan.Placed[c.New.Ino]
+		if c.Old.Mode.IsFile() && c.New.Mode.IsFile() && max(c.Old.Size, c.New.Size) > maxAtomic && !c.Anew && !isLink && j.origins[c.Path] == "" {
+			j.patches[c.Path], err = j.differingBlocks(ctx, m.pairs[c.Path])
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// findOrigins finds the nodes that can be renamed back.
+func (j *job) findOrigins() error {
+	m := j.comparison
+	j.origins = map[string]string{}
+	if !m.anyMove {
+		return nil
+	}
+	changes := map[string]bool{}
+	for _, c := range j.plan.Changes {
+		changes[c.Path] = true
+	}
+	return j.journal.View(func(v *journal.View) {
+		for _, c := range j.plan.Changes {
+			if c.New.Mode == 0 || !m.pairs[c.Path].chosen {
+				continue
+			}
+			now, found := j.whereIs(v, c.Path, m.a.seq)
+			if p := m.pairs[now]; found && now != c.Path && p != nil && p.chosen && !j.alone[now] && p.b.Mode.Type() == c.New.Mode.Type() && (changes[now] || c.New.Mode.IsDir()) {
+				j.origins[c.Path] = now
+			}
+		}
+	})
+}
+
+// differingBlocks returns the blocks of a file that a patch must write.
+func (j *job) differingBlocks(ctx context.Context, p *pair) ([]int64, error) {
+	want, have := j.contentOf(p.a), j.contentOf(p.b)
+	var indexes []int64
+	wanted, had := make([]byte, blockSize), make([]byte, blockSize)
+	for off := int64(0); off < p.a.Size; off += blockSize {
+		next := p.a.Size
+		for _, f := range []*content{want, have} {
+			start, _, err := f.nextData(ctx, off)
+			if err == nil {
+				next = min(next, start)
+			} else if !errors.Is(err, syscall.ENXIO) {
+				return nil, err
+			}
+		}
+		if next == p.a.Size {
 			break
 		}
-		t.want, err = c.stateAt(ctx, dir, point, nil)
-		if err != nil || !t.want.mode.IsDir() {
-			break
+		off = next - next%blockSize
+		if _, saved := p.a.blocks[off/blockSize]; !saved && min(off+blockSize, p.a.Size) <= p.a.keep && p.a.sharesLiveWith(p.b) {
+			continue
 		}
-		result.tasks = slices.Insert(result.tasks, 0, t)
+		clear(had)
+		n, wantErr := want.readAt(ctx, wanted, off)
+		_, haveErr := have.readAt(ctx, had, off)
+		if err := errors.Join(wantErr, haveErr, ctx.Err()); err != nil {
+			return nil, err
+		}
+		if !bytes.Equal(wanted[:n], had[:n]) {
+			indexes = append(indexes, off/blockSize)
+		}
 	}
-	return result, err
+	return indexes, nil
 }
 
-func (p *plan) changes() []Change {
-	changes := []Change{}
-	for _, t := range p.tasks {
-		c := Change{Op: OpModified, Path: t.path, Type: typeName(t.want.mode)}
-		if !t.want.exists() {
-			c.Op, c.Type = OpRemoved, typeName(t.have.mode)
-		} else if !t.have.exists() {
-			c.Op = OpCreated
-		}
-		changes = append(changes, c)
+// checkRoom finds the largest files that the plan destroys, as far as the history could not keep them.
+func (j *job) checkRoom() {
+	type cost struct {
+		path string
+		size int64
 	}
-	return changes
+	renamed := map[string]int64{}
+	for path, origin := range j.origins {
+		renamed[origin] = j.comparison.pairs[path].a.Size
+	}
+	costs, totals := map[bool][]cost{}, map[bool]int64{}
+	for _, c := range j.plan.Changes {
+		if !c.Old.Mode.IsFile() || j.excluded(c.Path) {
+			continue
+		}
+		size := min(c.Old.Size, c.Old.Used)
+		if blocks, patched := j.patches[c.Path]; patched {
+			size = min(size, int64(len(blocks))*blockSize+max(0, c.Old.Size-c.New.Size))
+		} else if kept, ok := renamed[c.Path]; ok {
+			size = min(size, max(0, c.Old.Size-kept))
+		}
+		inRAM := !j.routeAt(c.Path, false).info.Persistent
+		costs[inRAM], totals[inRAM] = append(costs[inRAM], cost{c.Path, size}), totals[inRAM]+size
+	}
+	j.unkept = map[string]bool{}
+	for inRAM, flag := range map[bool]string{false: "--history-max-size", true: "--history-max-memory"} {
+		room := j.stepLimit(inRAM)
+		why := "raise " + flag
+		if spare := j.journal.Room(); !inRAM && spare < room {
+			room, why = spare, "free some space on the disk of "+j.opts.Dir
+		}
+		why = "it would overwrite " + spec.FormatSize(totals[inRAM]) + " in all, and the history has room to keep " + spec.FormatSize(room) + ": " + why
+		slices.SortFunc(costs[inRAM], func(a, b cost) int { return cmp.Or(cmp.Compare(b.size, a.size), strings.Compare(a.path, b.path)) })
+		for _, c := range costs[inRAM] {
+			if totals[inRAM] <= room {
+				break
+			}
+			totals[inRAM] -= c.size
+			j.unkept[c.path] = true
+			j.conflict(c.path, why)
+			j.warnings = append(j.warnings, "what "+j.shownPath(c.path)+" holds is too large for the history to keep, so this change to it cannot be undone")
+		}
+	}
+}
+
+// wasLeftByAttempt reports whether the last change to a path was made by an attempt at this job that was cut short.
+func (j *job) wasLeftByAttempt(path string) bool {
+	if len(j.earlier) == 0 {
+		return false
+	}
+	var last journal.Change
+	if j.journal.View(func(v *journal.View) { last, _ = j.lastChange(v, path, 0, math.MaxUint64) }) != nil {
+		return false
+	}
+	s := j.comparison.pairs[path].b
+	isAsLeft := !last.Is(journal.Stamped) || last.IsMove() || s.Mode.IsDir() && last.After.Resembles(s.stamp) || j.leftAs(&last, s.stamp)
+	return slices.Contains(j.earlier, last.Step) && isAsLeft
+}
+
+// addParked adds the paths to which earlier attempts have renamed something.
+func (j *job) addParked() error {
+	if len(j.earlier) == 0 {
+		return nil
+	}
+	return j.journal.View(func(v *journal.View) {
+		for _, id := range j.earlier {
+			s, _ := v.Step(id)
+			for c := range v.Changes(s.First, s.End) {
+				if c.Step == id && c.IsMove() {
+					j.comparison.add(c.Path, true)
+					j.comparison.add(c.Dest, true)
+					j.comparison.anyMove = true
+				}
+			}
+		}
+	})
 }

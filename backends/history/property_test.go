@@ -104,8 +104,8 @@ func (x *exerciser) someActs() {
 
 func (x *exerciser) restoreExactly(point string, want snapshot) {
 	x.Helper()
-	if out := x.restore(point, ""); len(out.Skipped) > 0 {
-		x.Fatalf("restoring %s skipped %v", point, out.Skipped)
+	if out := x.restore(point, ""); len(out.Conflicts)+len(out.Skipped) > 0 {
+		x.Fatalf("restoring %s: conflicts %v, skipped %v", point, out.Conflicts, out.Skipped)
 	}
 	x.expectTree("after restoring "+point, "", want)
 	if again := x.restore(point, ""); len(again.Changes) > 0 {
@@ -150,8 +150,15 @@ func TestUndoWalksBackThroughEveryStep(t *testing.T) {
 			was := x.tree("")
 			before[x.step(x.someActs)] = was
 		}
-		for range x.steps(history.Query{Changed: true}) {
+		for _, s := range x.steps(history.Query{Changed: true}) {
+			if maps.Equal(before[s.ID], x.tree("")) {
+				continue // a bare undo may pass over it
+			}
 			out := x.undo(0)
+			for maps.Equal(before[out.Undoes], before[out.Undoes+1]) && out.Undoes > s.ID {
+				out = x.undo(0)
+			}
+			equal(t, "the step undone", out.Undoes, s.ID)
 			if len(out.Conflicts)+len(out.Skipped) > 0 {
 				x.Fatalf("undoing step %d: %+v", out.Undoes, out)
 			}

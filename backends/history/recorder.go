@@ -2,45 +2,47 @@ package history
 
 import (
 	"context"
-	"io"
 	"sync"
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/tree"
 )
 
-// recorder is the backend that writes history. A call that destroys content
-// is recorded before it is made, and one that only adds a name afterwards, so
-// that no record left by a crash can make a restore delete what was there.
+// recorder is the backend that writes history.
 type recorder struct {
 	backends.Backend
 	*core
 
 	// mu is never held during a call to the backend. It ranks above the journal's locks.
-	mu       sync.Mutex
-	threads  map[uint32]*step // by thread id
-	bursts   map[uint32]*step // by pid
-	commands map[uint32]*step // by the pid from which a command's processes descend
-	remote   []*step          // the commands that run behind the mount
-	records  map[backends.ID]*openRecord
-	expiry   *time.Timer
-	stopped  bool
+	mu          sync.Mutex
+	threads     map[uint32]*step // by thread id
+	bursts      map[uint32]*step // by pid
+	commands    map[uint32]*step // by the pid from which a command's processes descend
+	remote      []*step          // the commands that run behind the mount
+	records     map[backends.ID]*openRecord
+	tracks      map[uint64]*track // by inode number
+	watchedDirs map[string]bool   // by watchAbove
+	expiry      *time.Timer
+	stopped     bool
 
 	lastToChange *step
 	memoryRoutes map[string]bool // that have been changed
-	// settled is nil unless there is a checkpoint since Open. It holds paths on
-	// memory routes of which no checkpoint needs anything more to be saved.
-	settled map[string]bool
+	// settled is nil unless there is a pin. It holds the inode numbers of nodes on
+	// exclusive routes of which no pin needs anything more to be saved.
+	settled map[uint64]bool
+	sealed  uint64 // the point of the last seal
+	// sharedChanges counts the changes to shared routes.
+	sharedChanges uint64
 }
 
 func newRecorder(c *core) *recorder {
 	r := &recorder{
 		Backend: c.inner, core: c,
 		threads: map[uint32]*step{}, bursts: map[uint32]*step{}, commands: map[uint32]*step{},
-		records: map[backends.ID]*openRecord{}, memoryRoutes: map[string]bool{},
+		memoryRoutes: map[string]bool{},
 	}
+	r.closeRecords()
 	r.expiry = time.AfterFunc(time.Hour, r.expire)
 	r.expiry.Stop()
 	return r
@@ -84,71 +86,6 @@ func (r *recorder) noteRead(ctx context.Context, id backends.ID) {
 	}
 }
 
-func (r *recorder) WriteAt(ctx context.Context, id backends.ID, p []byte, off int64) (int, error) {
-	e, err := r.edit(ctx, id, damage{from: off, to: off + int64(len(p)), writes: true})
-	if err != nil {
-		return 0, err
-	}
-	n, err := r.inner.WriteAt(ctx, id, p, off)
-	e.finish(n > 0)
-	return n, err
-}
-
-func (r *recorder) Append(ctx context.Context, id backends.ID, p []byte) (int64, error) {
-	e, err := r.edit(ctx, id, damage{writes: true})
-	if err != nil {
-		return 0, err
-	}
-	defer e.finish(true) // a failed one may have written a part
-	return r.inner.Append(ctx, id, p)
-}
-
-func (r *recorder) Allocate(ctx context.Context, id backends.ID, mode backends.AllocateMode, off, length int64) error {
-	var d damage
-	if mode&backends.AllocateZero != 0 {
-		d = damage{from: off, to: off + length}
-	}
-	e, err := r.edit(ctx, id, d)
-	if err != nil {
-		return err
-	}
-	err = r.inner.Allocate(ctx, id, mode, off, length)
-	e.finish(err == nil)
-	return err
-}
-
-func (r *recorder) SetAttr(ctx context.Context, id backends.ID, u backends.Update) (backends.Attr, error) {
-	if u.Size == nil && u.Perm == nil && u.UID == nil && u.GID == nil {
-		return r.inner.SetAttr(ctx, id, u)
-	}
-	var d damage
-	if u.Size != nil {
-		d = truncation(*u.Size)
-	}
-	e, err := r.edit(ctx, id, d)
-	if err != nil {
-		return backends.Attr{}, err
-	}
-	attr, err := r.inner.SetAttr(ctx, id, u)
-	e.finish(err == nil)
-	return attr, err
-}
-
-func (r *recorder) Replace(ctx context.Context, id backends.ID, content io.Reader, version uint64) (backends.Attr, error) {
-	content, release, err := tree.Receive(ctx, r.inner, id, "", content)
-	if err != nil {
-		return backends.Attr{}, err
-	}
-	defer release()
-	e, err := r.edit(ctx, id, truncation(0))
-	if err != nil {
-		return backends.Attr{}, err
-	}
-	attr, err := r.inner.Replace(ctx, id, content, version)
-	e.finish(err == nil)
-	return attr, err
-}
-
 // add needs r.mu held.
 func (r *recorder) add(s *step, c *journal.Change) {
 	c.Step = s.ID
@@ -157,8 +94,26 @@ func (r *recorder) add(s *step, c *journal.Change) {
 	}
 	r.journal.Add(c)
 	s.changed, r.lastToChange = true, s
+	s.list(c)
+	if c.Is(journal.Stamped) && !c.IsExternal() {
+		r.sharedChanges++
+	}
 	if !s.isBurst() && !s.Secret {
 		s.Secret = !r.readable(c.Path) || c.IsMove() && !r.readable(c.Dest)
+	}
+}
+
+// cancel takes back one of a step's records. It needs r.mu held.
+func (r *recorder) cancel(s *step, seq uint64) {
+	r.journal.Cancel(seq)
+	s.unlist(seq)
+}
+
+// writeAhead hands a restore's records to the kernel at once, so that after a
+// crash it can tell its own changes from those of others.
+func (r *recorder) writeAhead(s *step) {
+	if s != nil && s.restoring {
+		r.journal.Flush()
 	}
 }
 
@@ -172,6 +127,9 @@ func (r *recorder) describe(s *step, op journal.Op, path string, n *node) journa
 	}
 	if !n.Mode.IsDir() && (n.Nlink > 1 || n.place.Unlinked) {
 		c.Flags |= journal.Shared
+	}
+	if n.route.shared {
+		c.Flags |= journal.Stamped
 	}
 	if !r.noteRoute(s, n.place) {
 		c.Flags |= journal.Volatile
@@ -194,8 +152,10 @@ func (r *recorder) noteRoute(s *step, place backends.Place) bool {
 type node struct {
 	backends.Attr
 	place backends.Place
+	route *route
 }
 
 func (r *recorder) located(attr backends.Attr) *node {
-	return &node{attr, r.locator.Locate(attr.ID)}
+	place := r.locator.Locate(attr.ID)
+	return &node{attr, place, r.routeOf(place)}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"slices"
 	"sync"
 	"syscall"
 
@@ -16,9 +15,9 @@ import (
 
 const (
 	blockSize = journal.BlockSize
-	// Forgetting an open record or a settled path only costs saving something again.
+	// Forgetting an open record or a settled node only costs saving something again.
 	maxOpenRecords = 1 << 14
-	maxSettled     = 1 << 16
+	maxSettled     = 1 << 18
 )
 
 // openRecord says that a step has a record for a node, to which its further changes
@@ -28,14 +27,18 @@ type openRecord struct {
 	step *step
 	seq  uint64
 	// keep is the record's Keep: from there on, nothing is left to save.
-	keep  int64
-	saved map[int64]bool
+	keep    int64
+	saved   map[int64]bool
+	loss    journal.Loss
+	settled uint64 // the inode number that it has settled, if any
 	// made is the path at which the step made the node, if it did, and vacant
 	// is true if that path was free before.
 	made   string
 	vacant bool
 	// reused is true once a second call relies on the record.
 	reused bool
+	// shared is true if the node is on a shared route, where each call is checked.
+	shared bool
 }
 
 // damage is the range of a file that a call destroys.
@@ -48,6 +51,8 @@ type damage struct {
 func truncation(size int64) damage { return damage{from: size, to: math.MaxInt64} }
 
 func (d damage) truncates() bool { return d.to == math.MaxInt64 }
+
+func (d damage) changesContent() bool { return d.writes || d.to > d.from }
 
 // survives reports whether the record holds all that a damage destroys.
 func (t *openRecord) survives(d damage) bool {
@@ -66,9 +71,14 @@ func (t *openRecord) survives(d damage) bool {
 // remember needs r.mu held.
 func (r *recorder) remember(id backends.ID, t *openRecord) {
 	if len(r.records) >= maxOpenRecords {
-		clear(r.records)
+		r.closeRecords()
 	}
 	r.records[id] = t
+}
+
+// closeRecords has the next call on each node begin a new record. It needs r.mu held.
+func (r *recorder) closeRecords() {
+	r.records, r.tracks, r.watchedDirs = map[backends.ID]*openRecord{}, map[uint64]*track{}, map[string]bool{}
 }
 
 // recordOf needs r.mu held.
@@ -79,163 +89,104 @@ func (r *recorder) recordOf(s *step, id backends.ID) *openRecord {
 	return nil
 }
 
-// edit is a change in place, between its record and its end. It may be zero.
-type edit struct {
-	rec   *recorder
-	lock  *tree.PathLock
-	id    backends.ID
-	began *openRecord // if this call began the record
-}
-
-// edit records that a node is about to change in place.
-func (r *recorder) edit(ctx context.Context, id backends.ID, d damage) (edit, error) {
-	s := r.stepFor(ctx, id)
-	r.mu.Lock()
-	t := r.recordOf(s, id)
-	covered := t != nil && t.survives(d)
-	if covered {
-		t.reused = true
-	}
-	rename := d.writes && s.Kind == KindProcess && !s.renamed
-	s.renamed = s.renamed || rename
-	r.mu.Unlock()
-	if rename {
-		r.rename(s)
-	}
-	if covered {
-		return edit{}, nil
-	}
-
-	n := new(node)
-	var path string
-	lock, err := r.locks.Lock(ctx, func() (tree.Scope, error) {
-		n.place, path = r.locator.Locate(id), ""
-		i := slices.IndexFunc(n.place.Paths, func(p string) bool { return !r.excluded(p) })
-		if i < 0 {
-			return tree.Scope{Node: id}, nil
-		}
-		path = n.place.Paths[i]
-		return tree.Scope{Paths: []string{path}, Node: id}, nil
-	})
-	if err != nil {
-		return edit{}, err
-	}
-	e := edit{rec: r, id: id, lock: lock}
-	if path == "" || n.place.Info.ReadOnly {
-		r.noteUnrecorded(s, n.place)
-		return e, nil
-	}
-	ctx = context.WithoutCancel(ctx)
-	n.Attr, err = r.inner.Stat(ctx, id)
-	if err != nil {
-		n.Attr = backends.Attr{Mode: backends.TypeFile, Nlink: 1}
-	} else if n.Nlink == 0 {
-		return e, nil
-	}
-	r.mu.Lock()
-	t = r.recordOf(s, id)
-	if t == nil {
-		c := r.describe(s, journal.Modify, path, n)
-		if err != nil {
-			c.Loss = journal.LossUnreadable
-		} else if n.place.Unlinked {
-			c.Flags |= journal.Nameless
-		}
-		r.add(s, &c)
-		t = &openRecord{step: s, seq: c.Seq, keep: c.Keep}
-		r.remember(id, t)
-		e.began = t
-	}
-	r.mu.Unlock()
-	r.save(ctx, t, path, n, d)
-	return e, nil
-}
-
-// noteUnrecorded keeps a call that changed an excluded path on a memory route off the disk too.
-func (r *recorder) noteUnrecorded(s *step, place backends.Place) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	s.inRAM = s.inRAM || !place.Info.Persistent
-}
-
-// finish takes back the record of a call that changed nothing.
-func (e edit) finish(changed bool) {
-	if e.rec == nil {
-		return
-	}
-	defer e.lock.Unlock()
-	if e.began == nil || changed {
-		return
-	}
-	e.rec.mu.Lock()
-	defer e.rec.mu.Unlock()
-	if !e.began.reused {
-		delete(e.rec.records, e.id)
-		e.rec.journal.Cancel(e.began.seq)
-	}
-}
-
 var blockPool = sync.Pool{New: func() any { return new([blockSize]byte) }}
 
-// save adds to a record what a damage is about to destroy. A failure is noted
-// in the record, and does not stand in the way of the user's call.
-func (r *recorder) save(ctx context.Context, t *openRecord, path string, n *node, d damage) {
-	if n.Mode.IsSymlink() {
+// pinReserve is what saving for a pin leaves free on the disk.
+const pinReserve = 4 << 20
+
+// save adds to a record what a damage is about to destroy. If it cannot, it notes
+// that in the record, and fails only if a pin or a restore needs the content.
+func (r *recorder) save(ctx context.Context, t *openRecord, path string, n *node, d damage) error {
+	// On a shared route a small file is saved whole, so that it rests on nothing.
+	if n.Mode.IsSymlink() || n.route.shared && d.changesContent() && (n.Size <= blockSize || isGitIndex(path)) {
 		d = truncation(0)
 	}
 	r.mu.Lock()
 	keep, needless := t.keep, t.survives(d)
-	how := journal.Keeping{InRAM: !n.place.Info.Persistent}
-	if how.InRAM {
-		how.Pinned = r.settled != nil && !r.settled[path]
-		if d.truncates() && d.from == 0 {
-			r.settlePath(path)
-		}
-	}
+	how := journal.Keeping{InRAM: !n.place.Info.Persistent, Pinned: r.isPinned(n)}
+	required := how.Pinned || t.step.restoring && !t.step.unkept[path]
 	r.mu.Unlock()
 	if needless {
-		return
+		return nil
 	}
-	loss := r.saveBlocks(ctx, t, n, damage{d.from, min(d.to, keep), d.writes}, keep, how)
+	lost := damage{from: d.from, to: min(d.to, keep), writes: d.writes}
+	size := min(lost.to-lost.from, n.Used)
+	var loss journal.Loss
 	switch {
-	case loss != 0:
-		keep = 0
+	case required && !how.InRAM && size > r.journal.Free()-pinReserve:
+		return backends.Errorf(syscall.ENOSPC, "the history must keep what %s holds, for a checkpoint or an undo, and the disk of %s is full: delete a checkpoint, or free some space", path, r.opts.Dir)
+	case !required && !n.Mode.IsSymlink() && size > r.room(t, how.InRAM):
+		loss = journal.LossTooLarge
+	default:
+		loss = r.saveBlocks(ctx, t, n, lost, keep, how)
+	}
+	switch {
 	case d.truncates():
 		keep = d.from
+	case loss != 0:
+		keep = 0
 	default:
-		return
+		return nil
 	}
-	r.journal.Amend(t.seq, keep, loss)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t.keep = keep
+	t.keep, t.loss = keep, max(t.loss, loss)
+	r.journal.Amend(t.seq, keep, t.loss)
+	if keep == 0 {
+		r.settleSaved(t, n)
+	}
+	return nil
 }
 
-// settlePath needs r.mu held.
-func (r *recorder) settlePath(path string) {
-	if r.settled != nil && len(r.settled) < maxSettled {
-		r.settled[path] = true
+// isPinned reports whether a pin may need what a node holds. The methods
+// from here to unsettle need r.mu held.
+func (r *recorder) isPinned(n *node) bool {
+	return !n.route.shared && r.settled != nil && !r.settled[n.Ino]
+}
+
+// settleNode notes that no pin needs anything more of a node.
+func (r *recorder) settleNode(n *node) {
+	if !n.route.shared && r.settled != nil && len(r.settled) < maxSettled {
+		r.settled[n.Ino] = true
 	}
 }
 
-// fileLimit is the most that a step saves of one file, which must not push everything else out.
-func (c *core) fileLimit(inRAM bool) int64 {
+// settleSaved is settleNode for a node that a record now holds whole.
+func (r *recorder) settleSaved(t *openRecord, n *node) {
+	if t.seq >= r.sealed && n.Nlink <= 1 && !r.settled[n.Ino] {
+		r.settleNode(n)
+		t.settled = n.Ino
+	}
+}
+
+// unsettle undoes settleSaved, for a record that is taken back.
+func (r *recorder) unsettle(t *openRecord) { delete(r.settled, t.settled) }
+
+// stepLimit is the most that a step saves. One that outgrew the history would be dropped whole.
+func (c *core) stepLimit(inRAM bool) int64 {
 	if inRAM {
-		return c.opts.MaxMemory / 2
+		return c.opts.MaxMemory
 	}
-	return c.opts.MaxSize / 8
+	return c.opts.MaxSize / 3 * 2
 }
 
-// room returns how much more a step may save on disk. One that outgrew the limit
-// on size would be dropped whole, unless a checkpoint needs what it saves.
-func (r *recorder) room(s *step) int64 {
-	room := r.journal.Room()
-	if r.checkpoints.Load() > 0 {
-		return room
+// room returns how much more a record may save that nothing but its own undo
+// needs. One file must not push everything else out.
+func (r *recorder) room(t *openRecord, inRAM bool) int64 {
+	spare := r.opts.MaxMemory / 2
+	if !inRAM {
+		spare = r.journal.Room()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return min(room, max(0, r.opts.MaxSize/3*2-s.saved))
+	saved := int64(len(t.saved)) * blockSize
+	switch {
+	case t.step.restoring:
+		return 0
+	case inRAM:
+		return spare - saved
+	}
+	return min(spare, r.opts.MaxSize/8-saved, r.stepLimit(false)-t.step.saved)
 }
 
 func (r *recorder) saveBlocks(ctx context.Context, t *openRecord, n *node, d damage, keep int64, how journal.Keeping) journal.Loss {
@@ -246,10 +197,6 @@ func (r *recorder) saveBlocks(ctx context.Context, t *openRecord, n *node, d dam
 		}
 		r.journal.SaveBlock(t.seq, 0, []byte(target), how)
 		return 0
-	}
-	limit := r.fileLimit(how.InRAM)
-	if size := min(d.to-d.from, n.Used); size > limit || !how.InRAM && size > r.room(t.step) {
-		return journal.LossTooLarge
 	}
 	buf, _ := blockPool.Get().(*[blockSize]byte)
 	defer blockPool.Put(buf)
@@ -269,12 +216,10 @@ func (r *recorder) saveBlocks(ctx context.Context, t *openRecord, n *node, d dam
 		}
 		index := off / blockSize
 		r.mu.Lock()
-		saved, count := t.saved[index], int64(len(t.saved))
+		saved := t.saved[index]
 		r.mu.Unlock()
 		if saved {
 			continue
-		} else if count*blockSize > limit {
-			return journal.LossTooLarge
 		}
 		size, err := r.inner.ReadAt(ctx, n.ID, buf[:min(blockSize, keep-index*blockSize)], index*blockSize)
 		if err != nil {
@@ -282,7 +227,9 @@ func (r *recorder) saveBlocks(ctx context.Context, t *openRecord, n *node, d dam
 		}
 		added := r.journal.SaveBlock(t.seq, index, bytes.TrimRight(buf[:size], "\x00"), how)
 		r.mu.Lock()
-		t.step.saved += added
+		if !how.InRAM && !how.Pinned {
+			t.step.saved += added
+		}
 		if t.saved == nil {
 			t.saved = map[int64]bool{}
 		}

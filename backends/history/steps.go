@@ -39,6 +39,16 @@ type step struct {
 	behind  string // as in Call
 	// seen holds the latest external change to each path.
 	seen map[string]journal.Op
+
+	// restoring is true of an undo or a restore, which keeps all that it
+	// overwrites, but for the paths in unkept. Both are set before its first change.
+	restoring bool
+	unkept    map[string]bool
+
+	rec *recorder
+	// listing holds a command's first changes by Seq, and overflow counts the rest.
+	listing  map[uint64]Change
+	overflow int
 }
 
 type stepKey struct{}
@@ -49,7 +59,7 @@ func (s *step) isBurst() bool { return s.Kind == KindProcess || s.Kind == KindEx
 
 func (r *recorder) open(record journal.Step, texts *[journal.Texts]journal.Text) *step {
 	now := time.Now()
-	s := &step{Step: record, began: now, active: now}
+	s := &step{Step: record, began: now, active: now, rec: r}
 	s.Time, s.Rules = now.UnixNano(), r.opts.PolicyID
 	r.journal.NewStep(&s.Step, texts)
 	return s
@@ -187,7 +197,8 @@ func (r *recorder) seal(f func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.endBursts(everyBurst)
-	r.records = map[backends.ID]*openRecord{}
+	r.closeRecords()
+	r.sealed = r.journal.NextSeq()
 	f()
 }
 
@@ -204,27 +215,37 @@ var externalOps = map[backends.ChangeOp]journal.Op{
 	backends.Created: journal.Create, backends.Removed: journal.Remove, backends.Modified: journal.Modify,
 }
 
-// noteExternal records a change behind the mount. What it overwrote is gone by now.
+// noteExternal records a change that a route reports.
 func (r *recorder) noteExternal(c backends.Change) {
-	if !c.External || c.Op != backends.Unknown && (c.Path == "" || c.IsDir && c.Op == backends.Modified || r.excluded(c.Path)) {
-		return
+	switch {
+	case !c.External:
+	case c.Op == backends.Unknown:
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if !r.stopped {
+			r.journal.AddGap("changes behind the mount may have been missed")
+		}
+	case c.Path == "" || c.IsDir && c.Op == backends.Modified || r.excluded(c.Path):
+	case c.IsDir:
+		r.noteReport(journal.Change{Op: externalOps[c.Op], Path: c.Path, Mode: backends.TypeDir})
+	default:
+		r.noteReport(journal.Change{Op: externalOps[c.Op], Path: c.Path, Mode: backends.TypeFile})
 	}
-	change := journal.Change{Op: externalOps[c.Op], Path: c.Path, Loss: journal.LossExternal, Mode: backends.TypeFile}
-	if c.IsDir {
-		change.Mode = backends.TypeDir
+}
+
+// noteReport records a change behind the mount. What it overwrote is gone by now.
+func (r *recorder) noteReport(change journal.Change) {
+	change.Loss = journal.LossExternal
+	if r.routeAt(change.Path, change.Mode.IsDir()).shared {
+		change.Flags = journal.Stamped
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.stopped {
 		return
 	}
-	delete(r.records, c.ID)
-	if c.Op == backends.Unknown {
-		r.journal.AddGap("changes behind the mount may have been missed")
-		return
-	}
 	s := r.bursts[externalPID]
-	if i := slices.IndexFunc(r.remote, func(s *step) bool { return tree.Within(c.Path, s.behind) }); i >= 0 {
+	if i := slices.IndexFunc(r.remote, func(s *step) bool { return tree.Within(change.Path, s.behind) }); i >= 0 {
 		s = r.remote[i]
 	} else if !r.resume(s) {
 		s = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID})

@@ -76,7 +76,7 @@ func TestAMemoryRoutesContentNeverReachesTheDisk(t *testing.T) {
 		last = w.call(history.Call{Arguments: quoted}, history.Result{Value: quoted, Error: secret}, f)
 	}
 	w.call(history.Call{Command: "cat /a"}, history.Result{Output: secret, ExitCode: new(0)}, func() { w.write("/bolt/both", "y") })
-	w.call(history.Call{Command: "echo " + secret + " >/a"}, history.Result{ExitCode: new(0)}, func() { w.write("/a", secret) })
+	command := w.call(history.Call{Command: "make >/a"}, history.Result{ExitCode: new(0)}, func() { w.write("/a", secret) })
 	kept := w.call(history.Call{Arguments: json.RawMessage(`"plain"`)}, history.Result{}, func() { w.write("/bolt/both", "z") })
 	w.checkpoint("c")
 	step, err := w.h.Step(last, 0, 0)
@@ -97,6 +97,9 @@ func TestAMemoryRoutesContentNeverReachesTheDisk(t *testing.T) {
 	if err != nil || string(step.Arguments) != `"plain"` {
 		t.Errorf("a step on a persistent route is %+v, %v", step, err)
 	}
+	step, err = w.h.Step(command, 0, 0)
+	w.must(err)
+	equal(t, "a command after a remount", step.Command, "make >/a")
 	equal(t, "gaps", len(w.steps(history.Query{Kind: history.KindGap})), 1)
 	equal(t, "warnings", w.restore("c", "").Warnings, []string{"unmounting emptied the memory routes /"})
 	equal(t, "skipped", w.restore("1", "/a").Skipped, []history.Problem{{Path: "/a", Reason: "it was on a memory route, which has been unmounted since"}})
@@ -133,7 +136,11 @@ func TestAStepThatOutgrowsTheLimitNamesWhatItLost(t *testing.T) {
 		}
 	}
 	w.step(fill)
-	if out := w.undo(w.step(empty)); len(out.Changes) < files/4 || len(out.Changes)+len(out.Skipped) != files {
+	emptied := w.step(empty)
+	if out := w.undo(emptied); len(out.Conflicts) == 0 || len(out.Changes) > 0 {
+		t.Errorf("unforced, the undo gave %+v", out)
+	}
+	if out := w.revert(history.Revert{Step: emptied, Force: true}); len(out.Changes) < files/4 || len(out.Changes)+len(out.Skipped) != files {
 		t.Errorf("%d files came back, and %d were named", len(out.Changes), len(out.Skipped))
 	}
 	w.step(fill)
@@ -183,7 +190,9 @@ func TestATornOrDamagedLogLosesOnlyWhatItHeld(t *testing.T) {
 		w.must(os.WriteFile(p, append(bytes.Replace(data, []byte("first of b"), []byte("fist of b!"), 1), "\x02torn frame"...), 0o600))
 	}
 	w.open()
-	out := w.restore("c", "")
+	equal(t, "conflicts", w.restore("c", "").Conflicts, []history.Problem{{Path: "/disk/b", Reason: "its old content is no longer kept"}})
+	w.expect("/disk/a", "second")
+	out := w.revert(history.Revert{To: "c", Force: true})
 	w.expect("/disk/a", "first of a")
 	w.expect("/disk/b", "second")
 	if len(out.Skipped) != 1 || out.Skipped[0].Path != "/disk/b" || !strings.Contains(fmt.Sprint(out.Warnings), "not unmounted cleanly") {
@@ -219,7 +228,7 @@ func TestOpenRefusesWhatItCannotUse(t *testing.T) {
 	w.close()
 	w.must(os.WriteFile(filepath.Join(w.opts.Dir, "index.db"), []byte(noise(1<<16)), 0o600))
 	refused("delete that directory")
-	w.must(os.WriteFile(filepath.Join(w.opts.Dir, "format"), []byte("2\n"), 0o600))
+	w.must(os.WriteFile(filepath.Join(w.opts.Dir, "format"), []byte("3\n"), 0o600))
 	refused("upgrade deepmount")
 }
 
@@ -245,9 +254,11 @@ func TestFormatFixtures(t *testing.T) {
 		for _, name := range []string{"history", "disk"} {
 			w.must(os.CopyFS(filepath.Join(*newFixture, name), os.DirFS(filepath.Join(w.dir, name))))
 		}
+		w.close()
+		w.must(os.Rename(filepath.Join(w.dir, "bolt.db"), filepath.Join(*newFixture, "bolt.db"))) // the history knows it from any other
 	}
 	fixtures, _ := filepath.Glob("../../test/fixtures/history/v*")
-	equal(t, "fixtures", len(fixtures), 1)
+	equal(t, "fixtures", len(fixtures), 2)
 	for _, fixture := range fixtures {
 		w := newWorkspace(t, forever, func(w *workspace) { w.must(os.CopyFS(w.dir, os.DirFS(fixture))) })
 		step, err := w.h.Step(w.steps(history.Query{Thread: "t"})[0].ID, 0, 0)

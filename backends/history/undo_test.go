@@ -87,18 +87,19 @@ func TestUndoRefusesWhatWasEditedWhileUnmounted(t *testing.T) {
 		w.must(errors.Join(w.writeAt("/disk/log", []byte("two"), 3), w.writeAt("/disk/untouched", []byte("two"), 3)))
 	})
 	w.close()
-	time.Sleep(2100 * time.Millisecond) // history allows for clocks that far apart
 	for _, name := range []string{"disk/a", "disk/log"} {
 		w.must(os.WriteFile(filepath.Join(w.dir, name), []byte("person"), 0o644))
 	}
 	w.open()
-	const reason = "it was changed while history was not recording"
+	const reason = "it was changed behind the mount"
 	equal(t, "conflicts", w.undo(step).Conflicts, []history.Problem{{Path: "/disk/a", Reason: reason}})
 	equal(t, "conflicts", w.undo(appended).Conflicts, []history.Problem{{Path: "/disk/log", Reason: reason}})
 
-	// An append saves nothing, so the old content went with that edit.
+	// A later change of ours may be built on that edit.
 	w.write("/disk/log", "later")
-	equal(t, "skipped", w.restore("c", "").Skipped, []history.Problem{{Path: "/disk/log", Reason: reason}})
+	equal(t, "conflicts", w.restore("c", "").Conflicts, []history.Problem{{Path: "/disk/a", Reason: reason}, {Path: "/disk/log", Reason: reason}})
+	w.revert(history.Revert{To: "c", Force: true})
+	w.expect("/disk/log", "one")
 	w.expect("/disk/untouched", "one")
 }
 
@@ -127,21 +128,23 @@ func TestWhatCannotBeRestoredIsNamed(t *testing.T) {
 		w.write(fmt.Sprint("/m", i), strings.Repeat(fmt.Sprint(i), 40_000))
 	}
 	w.write("/disk/shared", "ours")
-	w.write("/hidden", "hidden")
-	w.checkpoint("c")
+	before := fmt.Sprint(w.step(func() { w.write("/hidden", "hidden") }))
 	w.must(errors.Join(w.remove("/bolt/deleted"), w.rename("/bolt/moved", "/bolt/elsewhere", backends.RenameReplace)))
 	w.must(errors.Join(w.remove("/m0"), w.remove("/m1"), w.remove("/m2"), w.rename("/hidden", "/cache", backends.RenameReplace)))
 	w.write("/cache", "not recorded")
 	w.must(os.WriteFile(filepath.Join(w.dir, "disk/shared"), []byte("theirs"), 0o644))
 	eventually(t, "the external step", func() bool { return len(w.steps(history.Query{Kind: history.KindExternal})) > 0 })
 
-	if _, err := w.tryRead("/.deepmount/at/c/bolt/deleted"); !errors.Is(err, syscall.EIO) {
+	if _, err := w.tryRead("/.deepmount/at/" + before + "/bolt/deleted"); !errors.Is(err, syscall.EIO) {
 		t.Errorf("reading what was lost gave %v", err)
 	}
-	if patch := w.diff(history.DiffQuery{Path: "/disk"}); patch != "# /disk/shared: cannot be compared: it was changed behind the mount\n" {
+	if patch := w.diff(history.DiffQuery{From: before, Path: "/disk"}); patch != "# /disk/shared: cannot be compared: it was changed behind the mount\n" {
 		t.Errorf("the diff is %q", patch)
 	}
-	out := w.restore("c", "")
+	refused := w.restore(before, "")
+	w.expect("/bolt/elsewhere", big)
+	out := w.revert(history.Revert{To: before, Force: true})
+	equal(t, "conflicts", refused.Conflicts, out.Skipped)
 	equal(t, "skipped", out.Skipped, []history.Problem{
 		{Path: "/bolt/deleted", Reason: "its old content was too large to keep in the room that the history had"},
 		{Path: "/disk/shared", Reason: "it was changed behind the mount"},
@@ -345,32 +348,27 @@ func TestTheLastCopyOfALargeFileIsNotDestroyed(t *testing.T) {
 		w.write("/bolt/small", "small")
 		w.must(w.remove("/bolt/data"))
 	})
-	out := w.undo(packed)
-	w.expect("/bolt/data.gz", big)
-	w.expect("/bolt/backup", big)
-	w.expect("/bolt/log", "old"+big)
-	equal(t, "changes", out.Changes, []history.Change{{Op: "removed", Path: "/bolt/small", Type: "file"}})
-	equal(t, "paths named", len(out.Skipped), 4)
+	before := w.tree("")
+	equal(t, "conflicts", w.undo(packed).Conflicts[0], history.Problem{Path: "/bolt/data", Reason: "its old content was too large to keep in the room that the history had"})
+	w.expectTree("after the refusal", "", before)
 
-	out = w.restore(fmt.Sprint(packed, "^"), "/bolt/backup")
+	out := w.restore(fmt.Sprint(packed, "^"), "/bolt/backup")
 	w.expect("/bolt/backup", "old")
-	equal(t, "warnings", out.Warnings, []string{"what /bolt/backup holds is too large for the history to keep, so this change to it cannot be undone"})
+	w.undo(out.Step)
+	w.expect("/bolt/backup", big)
 }
 
-func TestASparedFileIsNamedWhereItEndsUp(t *testing.T) {
-	w := newWorkspace(t, func(w *workspace) { w.opts.MaxSize = 8 << 20 })
-	big := strings.Repeat("big ", 1<<19)
-	w.mkdir("/bolt/old")
-	w.write("/bolt/old/data", big)
-	out := w.undo(w.step(func() {
-		w.must(w.rename("/bolt/old", "/bolt/new", backends.RenameReplace))
-		w.write("/bolt/new/data.gz", big)
-		w.must(w.remove("/bolt/new/data"))
-	}))
-	w.expect("/bolt/old/data.gz", big)
-	var named []string
-	for _, problem := range out.Skipped {
-		named = append(named, problem.Path)
+func TestWhatThereIsNoRoomToKeepIsOverwrittenOnlyByForce(t *testing.T) {
+	w := newWorkspace(t, func(w *workspace) { w.opts.MaxSize = 2 << 20 })
+	w.checkpoint("c")
+	w.write("/bolt/large", noise(3<<20))
+	w.write("/bolt/small", "small")
+	conflicts := w.restore("c", "").Conflicts
+	if len(conflicts) != 1 || conflicts[0].Path != "/bolt/large" || !strings.Contains(conflicts[0].Reason, "--history-max-size") {
+		t.Errorf("the conflicts are %v", conflicts)
 	}
-	equal(t, "paths named", named, []string{"/bolt/old/data", "/bolt/old/data.gz"})
+	out := w.revert(history.Revert{To: "c", Force: true})
+	equal(t, "warnings", out.Warnings, []string{"what /bolt/large holds is too large for the history to keep, so this change to it cannot be undone"})
+	w.revert(history.Revert{Step: out.Step, Path: "/bolt/small"})
+	w.expect("/bolt/small", "small")
 }

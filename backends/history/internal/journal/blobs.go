@@ -2,6 +2,7 @@ package journal
 
 import (
 	"errors"
+	"io"
 	"os"
 
 	"github.com/zeebo/xxh3"
@@ -16,18 +17,20 @@ type blob struct {
 	ref Ref
 	// data is nil if there is nothing to write.
 	data []byte
+	// pinned is true of content in RAM that must not be dropped to make room.
+	pinned bool
 	// indexed is true if the index had the blob when Journal.sweeps was sweeps.
 	indexed bool
 	sweeps  uint64
 }
 
 // prepare does the part of storing content that needs no lock.
-func (j *Journal) prepare(data []byte, inRAM, pinned bool) blob {
+func (j *Journal) prepare(data []byte, inRAM bool) blob {
 	switch {
 	case len(data) == 0:
 		return blob{}
 	case inRAM:
-		return blob{ref: j.ram.put(data, pinned)}
+		return blob{ref: j.ram.ref(data), data: data}
 	}
 	b := blob{data: data, ref: Ref{Hash: xxh3.Hash128Seed(data, j.seed).Bytes(), Size: uint32(len(data))}}
 	j.mu.Lock()
@@ -42,6 +45,9 @@ func (j *Journal) prepare(data []byte, inRAM, pinned bool) blob {
 // appendBlob needs j.mu held until the record that refers to the blob is in the
 // log too, or a sweep could take the blob for garbage. It returns the bytes added.
 func (j *Journal) appendBlob(b *blob) int64 {
+	if b.ref.InRAM {
+		return j.ram.put(b.ref, b.data, b.pinned)
+	}
 	if b.data == nil || b.indexed && b.sweeps == j.sweeps {
 		return 0
 	}
@@ -55,8 +61,12 @@ func (j *Journal) appendBlob(b *blob) int64 {
 }
 
 func (j *Journal) indexedAt(hash [hashSize]byte) (at location, ok bool) {
+	db := j.db.Load()
+	if db == nil {
+		return at, false
+	}
 	err := guard(func() error {
-		return j.db.View(func(tx *bbolt.Tx) error {
+		return db.View(func(tx *bbolt.Tx) error {
 			value := tx.Bucket(blobsBucket).Get(hash[:])
 			ok = value != nil && decode(value, &at) == nil
 			return nil
@@ -65,7 +75,7 @@ func (j *Journal) indexedAt(hash [hashSize]byte) (at location, ok bool) {
 	return at, ok && err == nil
 }
 
-// Read returns the content of a Ref that a [View] gave. The caller must not change it.
+// Read returns content, and must not be called within a [View]. The caller must not change it.
 func (j *Journal) Read(ref Ref) ([]byte, error) {
 	switch {
 	case ref.Size == 0:
@@ -73,17 +83,32 @@ func (j *Journal) Read(ref Ref) ([]byte, error) {
 	case ref.InRAM:
 		return j.ram.get(ref)
 	}
+	if _, ok := j.indexedAt(ref.Hash); !ok { // it may be new
+		if err := j.fold(); err != nil {
+			return nil, err
+		}
+	}
+	err := ErrGone
 	for last := (location{}); ; {
 		// A sweep may move the blob between the two calls.
 		at, ok := j.indexedAt(ref.Hash)
 		if !ok || at == last {
-			return nil, ErrGone
+			return nil, err
 		}
-		if data, err := j.readAt(ref.Hash, at); err == nil {
+		var data []byte
+		data, err = j.readAt(ref.Hash, at)
+		if err == nil {
 			return data, nil
+		} else if isDamage(err) {
+			err = ErrGone
 		}
 		last = at
 	}
+}
+
+// isDamage tells content that is gone for good from a failure that may pass.
+func isDamage(err error) bool {
+	return errors.Is(err, ErrGone) || errors.Is(err, errDamaged) || errors.Is(err, io.EOF) || errors.Is(err, os.ErrNotExist)
 }
 
 func (j *Journal) readAt(hash [hashSize]byte, at location) ([]byte, error) {
@@ -92,11 +117,15 @@ func (j *Journal) readAt(hash [hashSize]byte, at location) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
+	return readBlob(f, hash, at, j.seed)
+}
+
+func readBlob(f *os.File, hash [hashSize]byte, at location, seed uint64) ([]byte, error) {
 	data := make([]byte, at.size)
 	if _, err := f.ReadAt(data, at.offset); err != nil {
 		return nil, err
 	}
-	if xxh3.Hash128Seed(data, j.seed).Bytes() != hash {
+	if xxh3.Hash128Seed(data, seed).Bytes() != hash {
 		return nil, ErrGone
 	}
 	return data, nil

@@ -84,6 +84,9 @@ func (c *codec) texts(field *[]string) {
 	}
 }
 
+// atEnd reports whether a record ends here, as those of format 1 do.
+func (c *codec) atEnd() bool { return c.reading && len(c.buf) == 0 }
+
 func (c *codec) require(ok bool) { c.bad = c.bad || !ok }
 
 func (r *Ref) layout(c *codec) {
@@ -118,8 +121,54 @@ func (r *Change) layout(c *codec) {
 	number(c, &r.Mtime)
 	number(c, &r.Size)
 	number(c, &r.Keep)
-	c.require(r.Op >= Create && r.Op <= Gap && r.Size >= 0 && r.Keep >= 0 &&
+	if !c.atEnd() {
+		r.Before.layout(c)
+		r.After.layout(c)
+	} else {
+		r.Before, r.After = Stamp{}, Stamp{}
+	}
+	c.require(r.Op >= Create && r.Op <= Touch && r.Size >= 0 && r.Keep >= 0 &&
 		isPath(r.Path) && (!r.IsMove() || isPath(r.Dest)))
+}
+
+func (r *Stamp) layout(c *codec) {
+	number(c, &r.Mode)
+	if r.Mode == 0 {
+		*r = Stamp{}
+		return
+	}
+	number(c, &r.UID)
+	number(c, &r.GID)
+	number(c, &r.Nlink)
+	number(c, &r.Ino)
+	number(c, &r.Size)
+	number(c, &r.Mtime)
+	number(c, &r.Ctime)
+	number(c, &r.Version)
+	number(c, &r.Sum)
+}
+
+func (r *Entry) layout(c *codec) {
+	c.text(&r.Name)
+	r.Stamp.layout(c)
+	number(c, &r.Rdev)
+	number(c, &r.Loss)
+	c.flag(&r.Racy)
+	c.flag(&r.Passage)
+	count := c.length(len(r.Blocks))
+	if c.reading && count > 0 {
+		r.Blocks = make([]Block, count)
+	}
+	for i := range r.Blocks {
+		r.Blocks[i].layout(c)
+	}
+	c.require(r.Size >= 0)
+}
+
+func (r *Block) layout(c *codec) {
+	number(c, &r.Index)
+	r.Ref.layout(c)
+	c.require(r.Index >= 0 && r.Ref.Size <= BlockSize)
 }
 
 func isPath(s string) bool { return s != "" && s[0] == '/' && len(s) <= MaxPath }
@@ -150,6 +199,9 @@ func (r *Step) layout(c *codec) {
 	number(c, &r.First)
 	number(c, &r.End)
 	number(c, &r.Changes)
+	if !c.atEnd() {
+		number(c, &r.UndoneBy)
+	}
 	c.require(len(r.Denied)%2 == 0)
 }
 
@@ -160,6 +212,15 @@ func (r *Checkpoint) layout(c *codec) {
 	number(c, &r.Seq)
 	number(c, &r.Time)
 	c.require(r.Name != "")
+	if c.atEnd() {
+		r.Legacy = true
+		return
+	}
+	c.flag(&r.Legacy)
+	c.flag(&r.Hidden)
+	r.Root.layout(c)
+	c.texts(&r.Copied)
+	c.texts(&r.Left)
 }
 
 // blockRecord adds a block to a change.
@@ -170,17 +231,36 @@ type blockRecord struct {
 
 func (r *blockRecord) layout(c *codec) {
 	number(c, &r.seq)
-	number(c, &r.Index)
-	r.Ref.layout(c)
-	c.require(r.Index >= 0 && r.Ref.Size <= BlockSize)
+	r.Block.layout(c)
 }
 
-// amendRecord lowers a change's Keep, marks it lost, or takes it back.
+// stampRecord sets a change's After.
+type stampRecord struct {
+	seq   uint64
+	after Stamp
+}
+
+func (r *stampRecord) layout(c *codec) {
+	number(c, &r.seq)
+	r.after.layout(c)
+}
+
+// noteRecord sets one of the journal's notes, or deletes it if value is empty.
+type noteRecord struct{ key, value string }
+
+func (r *noteRecord) layout(c *codec) {
+	c.text(&r.key)
+	c.text(&r.value)
+	c.require(r.key != "" && len(r.key) <= MaxPath)
+}
+
+// amendRecord lowers a change's Keep, marks it lost, unlists it, or takes it back.
 type amendRecord struct {
 	seq    uint64
 	keep   int64
 	loss   Loss
 	cancel bool
+	unlist bool
 }
 
 func (r *amendRecord) layout(c *codec) {
@@ -188,6 +268,9 @@ func (r *amendRecord) layout(c *codec) {
 	number(c, &r.keep)
 	number(c, &r.loss)
 	c.flag(&r.cancel)
+	if !c.atEnd() {
+		c.flag(&r.unlist)
+	}
 	c.require(r.keep >= 0)
 }
 
@@ -222,6 +305,10 @@ type state struct {
 	nextSeq, steps uint64
 	// horizon is the earliest point that is known without a checkpoint.
 	horizon uint64
+	// anchors are the points before it that running steps needed at the last pruning.
+	anchors []uint64
+	// pruned is when that was, and pinned what pins alone took then.
+	pruned, pinned int64
 }
 
 func (r *state) layout(c *codec) {
@@ -230,4 +317,16 @@ func (r *state) layout(c *codec) {
 	number(c, &r.nextSeq)
 	number(c, &r.steps)
 	number(c, &r.horizon)
+	if c.atEnd() {
+		return
+	}
+	count := c.length(len(r.anchors))
+	if c.reading && count > 0 {
+		r.anchors = make([]uint64, count)
+	}
+	for i := range r.anchors {
+		number(c, &r.anchors[i])
+	}
+	number(c, &r.pruned)
+	number(c, &r.pinned)
 }

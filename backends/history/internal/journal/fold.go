@@ -23,11 +23,13 @@ var (
 	changesBucket     = []byte("changes")     // Seq: Change
 	blocksBucket      = []byte("blocks")      // Seq, index: Ref
 	pathsBucket       = []byte("paths")       // directory, 0, name, 0, Seq
-	linksBucket       = []byte("links")       // Ino, Seq, of shared nodes changed in place
+	linksBucket       = []byte("links")       // Ino, Seq, of shared nodes changed in place or touched
 	blobsBucket       = []byte("blobs")       // hash: location
 	checkpointsBucket = []byte("checkpoints") // name: Checkpoint
+	landmarksBucket   = []byte("landmarks")   // Seq, of changes that bear on other paths
+	notesBucket       = []byte("notes")       // key: value
 
-	buckets  = [][]byte{metaBucket, stepsBucket, changesBucket, blocksBucket, pathsBucket, linksBucket, blobsBucket, checkpointsBucket}
+	buckets  = [][]byte{metaBucket, stepsBucket, changesBucket, blocksBucket, pathsBucket, linksBucket, blobsBucket, checkpointsBucket, landmarksBucket, notesBucket}
 	stateKey = []byte("state")
 )
 
@@ -63,8 +65,8 @@ func (j *Journal) fold() error {
 	j.folding.Lock()
 	defer j.folding.Unlock()
 	j.mu.Lock()
-	current := j.revision == j.indexed
-	if !current {
+	current := j.revision == j.indexed && j.db.Load() != nil
+	if j.revision != j.indexed {
 		_ = j.flush() // a failure leaves a gap, and what came before can still be read
 	}
 	end, revision := j.log.at, j.revision
@@ -73,7 +75,7 @@ func (j *Journal) fold() error {
 	if current {
 		return nil
 	}
-	err := guard(func() error { return j.foldTo(end) })
+	err := guard(func() error { return j.foldTo(end, false) })
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if err != nil {
@@ -87,8 +89,13 @@ func (j *Journal) fold() error {
 	return nil
 }
 
-func (j *Journal) foldTo(end position) error {
+// foldTo checks each blob against its hash if the log may have been torn.
+func (j *Journal) foldTo(end position, torn bool) error {
+	if err := j.openIndex(); err != nil {
+		return err
+	}
 	return j.update(func(b *batch) error {
+		b.torn = torn
 		for at := b.state.folded; at.segment <= end.segment; at = (position{segment: at.segment + 1}) {
 			limit := int64(math.MaxInt64)
 			if at.segment == end.segment {
@@ -105,10 +112,10 @@ func (j *Journal) foldTo(end position) error {
 
 // update commits a batch. It needs j.folding held.
 func (j *Journal) update(fill func(*batch) error) error {
-	b := batch{state: j.state, stored: j.state.nextSeq, steps: map[uint64]*Step{}, changes: map[uint64]*Change{}, writes: map[string]map[string][]byte{}}
-	err := j.db.Update(func(tx *bbolt.Tx) error {
-		b.view = View{tx: tx}
-		if err := fill(&b); err != nil {
+	var b *batch
+	err := j.db.Load().Update(func(tx *bbolt.Tx) error {
+		b = j.newBatch(tx)
+		if err := fill(b); err != nil {
 			return err
 		}
 		return b.commit(tx)
@@ -123,10 +130,18 @@ func (j *Journal) update(fill func(*batch) error) error {
 type batch struct {
 	view    View
 	state   state
+	torn    bool
 	stored  uint64 // changes before this one may be in the index
 	steps   map[uint64]*Step
 	changes map[uint64]*Change           // nil if deleted
 	writes  map[string]map[string][]byte // by bucket and key; nil deletes
+}
+
+func (j *Journal) newBatch(tx *bbolt.Tx) *batch {
+	return &batch{
+		view: View{tx: tx}, state: j.state, stored: j.state.nextSeq,
+		steps: map[uint64]*Step{}, changes: map[uint64]*Change{}, writes: map[string]map[string][]byte{},
+	}
 }
 
 func (b *batch) set(bucket, key, value []byte) {
@@ -150,12 +165,19 @@ func (b *batch) foldSegment(path string, from position, limit int64) error {
 	blobs := false
 	err = readFrames(io.NewSectionReader(f, from.offset, limit-from.offset), from, func(fr frame) {
 		blobs = blobs || fr.kind == frameBlob
-		b.apply(fr)
+		if fr.kind != frameBlob || !b.torn || isSound(f, fr, b.state.seed) {
+			b.apply(fr)
+		}
 	})
 	if err != nil || !blobs {
 		return err
 	}
 	return f.Sync() // the index must not name bytes that a power loss can take
+}
+
+func isSound(segment *os.File, blob frame, seed uint64) bool {
+	_, err := readBlob(segment, [hashSize]byte(blob.payload), blob.blob, seed)
+	return err == nil
 }
 
 // apply folds one frame. One that makes no sense is left out.
@@ -164,9 +186,10 @@ func (b *batch) apply(f frame) {
 	case frameStep:
 		if s := new(Step); decode(f.payload, s) == nil {
 			if old := b.step(s.ID); old != nil {
-				s.First, s.End, s.Changes = old.First, old.End, old.Changes
+				s.First, s.End, s.Changes, s.UndoneBy = old.First, old.End, old.Changes, old.UndoneBy
 			}
 			b.steps[s.ID] = s
+			b.markUndone(s)
 			b.state.steps, b.state.nextSeq = max(b.state.steps, s.ID), max(b.state.nextSeq, s.End)
 		}
 	case frameChange:
@@ -191,6 +214,32 @@ func (b *batch) apply(f frame) {
 		}
 	case frameBlob:
 		b.set(blobsBucket, f.payload, encode(&f.blob))
+	case frameStamp:
+		if r := new(stampRecord); decode(f.payload, r) == nil && b.change(r.seq) != nil {
+			b.change(r.seq).After = r.after
+		}
+	case frameNote:
+		if r := new(noteRecord); decode(f.payload, r) == nil {
+			b.set(notesBucket, []byte(r.key), append([]byte(nil), r.value...))
+		}
+	case frameSeed:
+		b.state.seed, _ = binary.Uvarint(f.payload)
+	}
+}
+
+// markUndone marks the step that an undo took back whole. If that was an undo
+// too, the step that it had taken back counts again, and so on.
+func (b *batch) markUndone(undo *Step) {
+	for inForce := true; undo.Kind == KindUndo && undo.Done && !undo.Failed && len(undo.Paths) == 0; inForce = !inForce {
+		target := b.step(undo.Undoes)
+		if target == nil || target.ID >= undo.ID {
+			return
+		}
+		target.UndoneBy = 0
+		if inForce {
+			target.UndoneBy = undo.ID
+		}
+		undo = target
 	}
 }
 
@@ -220,7 +269,9 @@ func (b *batch) add(c *Change) {
 			s.First = c.Seq
 		}
 		s.End = c.Seq + 1
-		s.Changes++
+		if c.IsListed() {
+			s.Changes++
+		}
 	}
 }
 
@@ -228,11 +279,14 @@ func (b *batch) amend(r *amendRecord) {
 	c := b.change(r.seq)
 	switch {
 	case c == nil:
-	case r.cancel:
-		if s := b.step(c.Step); s != nil && s.Changes > 0 {
+	case r.cancel || r.unlist:
+		if s := b.step(c.Step); s != nil && s.Changes > 0 && c.IsListed() {
 			s.Changes--
 		}
-		b.remove(c)
+		c.Flags |= Unlisted
+		if r.cancel {
+			b.remove(c)
+		}
 	default:
 		c.Keep, c.Loss = r.keep, r.loss
 	}
@@ -255,8 +309,11 @@ func (b *batch) index(c *Change, value, marker []byte) {
 	if c.IsMove() {
 		b.set(pathsBucket, key(pathPrefix(c.Dest), c.Seq), marker)
 	}
-	if c.Op == Modify && c.Flags&Shared != 0 {
+	if (c.Op == Modify || c.Op == Touch) && c.Is(Shared) {
 		b.set(linksBucket, key(nil, c.Ino, c.Seq), marker)
+	}
+	if c.isLandmark() {
+		b.set(landmarksBucket, key(nil, c.Seq), marker)
 	}
 }
 

@@ -16,7 +16,9 @@ func samples() map[byte]record {
 		frameChange:     &Change{Seq: 1, Step: 1, Op: Move, Path: "/a", Dest: "/b/\xff", Mode: backends.TypeFile, Size: 9, Keep: 3},
 		frameBlock:      &blockRecord{1, Block{2, ref}},
 		frameAmend:      &amendRecord{seq: 1, keep: 2, loss: LossTooLarge},
-		frameCheckpoint: &Checkpoint{Name: "c", Step: 1, Seq: 1},
+		frameStamp:      &stampRecord{1, Stamp{Mode: backends.TypeFile, Size: 3, Sum: 7}},
+		frameNote:       &noteRecord{"key", "value"},
+		frameCheckpoint: &Checkpoint{Name: "c", Step: 1, Seq: 1, Root: Entry{Blocks: []Block{{0, ref}}}, Copied: []string{"/"}},
 	}
 }
 
@@ -63,7 +65,7 @@ func FuzzLog(f *testing.F) {
 		if err := os.WriteFile(segmentPath(dir, 1), append(c.buf, tail...), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		j, err := Open(dir, Limits{Size: 1})
+		j, err := Open(dir, Limits{Size: 1}, nil)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,6 +25,9 @@ const (
 	frameAmend
 	frameCheckpoint
 	frameBlob
+	frameStamp
+	frameNote
+	frameSeed
 
 	headerSize = 9
 	hashSize   = 16
@@ -35,6 +40,8 @@ const (
 
 	// KindGap is the kind of a step that marks where records may be missing.
 	KindGap = "gap"
+	// KindUndo is the kind of a step that takes another back.
+	KindUndo = "undo"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -51,6 +58,8 @@ type writer struct {
 	at    position // where the buffer will go
 	codec codec    // holds the buffer
 	start int      // of the frame being written
+	// unsynced holds the segments written since the last sync.
+	unsynced []uint64
 }
 
 func (w *writer) begin(kind byte) *codec {
@@ -80,6 +89,9 @@ func (w *writer) write() (err error) {
 	}
 	if err == nil {
 		_, err = w.file.Write(data)
+		if !slices.Contains(w.unsynced, w.at.segment) {
+			w.unsynced = append(w.unsynced, w.at.segment)
+		}
 	}
 	w.at.offset += int64(len(data))
 	if err != nil || w.at.offset >= w.limit {
@@ -120,10 +132,11 @@ func (j *Journal) segments() (map[uint64]int64, error) {
 func (j *Journal) finishRecord() {
 	j.log.end(nil)
 	j.backlog++
-	j.noteRecord()
+	j.headroom -= recordCost / 2
+	j.noteWrite()
 }
 
-func (j *Journal) noteRecord() {
+func (j *Journal) noteWrite() {
 	j.revision++
 	if j.changed != nil {
 		close(j.changed)
@@ -158,7 +171,46 @@ func (j *Journal) Flush() {
 	_ = j.flush()
 }
 
+// Sync makes all records so far survive a power loss.
+func (j *Journal) Sync() error {
+	j.syncing.Lock()
+	defer j.syncing.Unlock()
+	j.mu.Lock()
+	err := j.flush()
+	segments := j.log.unsynced
+	j.log.unsynced = nil
+	j.mu.Unlock()
+	for _, id := range segments {
+		err = errors.Join(err, syncPath(segmentPath(j.dir, id)))
+		if id > j.linked {
+			err = errors.Join(err, syncPath(j.dir))
+		}
+		if j.linked == 0 {
+			err = errors.Join(err, syncPath(filepath.Dir(j.dir)))
+		}
+		j.linked = id
+	}
+	return err
+}
+
+// syncPath takes a segment that has been swept away for synced.
+func syncPath(path string) error {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer f.Close()
+	return f.Sync()
+}
+
 func (j *Journal) flush() error {
+	for seq, after := range j.stamps {
+		(&stampRecord{seq, after}).layout(j.log.begin(frameStamp))
+		j.log.end(nil)
+	}
+	clear(j.stamps)
 	size := int64(len(j.log.codec.buf))
 	if size == 0 {
 		return nil
@@ -169,7 +221,9 @@ func (j *Journal) flush() error {
 		j.appendGap("some changes were not recorded: " + j.failure.Error())
 		return j.failure
 	}
+	j.revision++ // notes and stamps count as no record until here
 	j.size += size
+	j.headroom -= size
 	j.backlog += size / backlogUnit
 	j.startUpkeep()
 	return nil
@@ -182,7 +236,7 @@ func (j *Journal) AddGap(why string) {
 	defer j.mu.Unlock()
 	if gap := j.lastGap; gap.Name != why || gap.ID != j.lastStep || gap.End+1 != j.nextSeq {
 		j.appendGap(why)
-		j.noteRecord()
+		j.noteWrite()
 	}
 }
 

@@ -13,8 +13,10 @@ const (
 	backlogUnit = 8 << 10
 	maxBacklog  = 100_000
 
-	// recordCost is about what a step or change takes in the index.
-	recordCost = 200
+	// recordCost is about what a step or change takes in the index, and blobCost
+	// what a blob takes besides its bytes.
+	recordCost = 300
+	blobCost   = 100
 	batchSize  = 20_000
 	ageChecks  = time.Hour
 
@@ -24,114 +26,273 @@ const (
 
 // upkeep is the state of the work done in the background. Journal.mu guards it.
 type upkeep struct {
-	backlog         int64
-	size, indexSize int64 // of the segments, and of the index when it was last measured
-	pruneAt         int64
-	pruned          time.Time
+	backlog int64
+	size    int64 // of the segments
+	pinned  int64 // what pins alone took at the last pruning
+	// headroom is how much more may be written before the next pruning, and
+	// ramHeadroom how much RAM may be pinned beyond its limit.
+	headroom, ramHeadroom int64
+	pruned                time.Time
+	holds                 int
+	layouts               []uint64
 }
 
 // Room returns how much more content the disk can spare. Without this bound,
 // deleting files on a full disk would only move them into the journal.
 func (j *Journal) Room() int64 {
-	var disk syscall.Statfs_t
-	if syscall.Statfs(j.dir, &disk) != nil || disk.Blocks == 0 {
-		return math.MaxInt64
-	}
-	free := int64(disk.Bavail * uint64(disk.Bsize))
+	free := j.Free()
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	// A small journal may have a quarter of the space that nothing else uses.
 	return max(0, free-diskReserve, (free+j.size)/4-j.size)
 }
 
-func (j *Journal) needsPruning() bool {
-	return j.size+j.indexSize > j.pruneAt || j.limits.Age > 0 && time.Since(j.pruned) > min(ageChecks, j.limits.Age)
+// Free returns the space left on the journal's disk.
+func (j *Journal) Free() int64 {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(j.dir, &disk) != nil || disk.Blocks == 0 {
+		return math.MaxInt64 / 2
+	}
+	return int64(disk.Bavail * uint64(disk.Bsize))
 }
 
-// startUpkeep needs j.mu held.
+// Size returns the bytes in the log, and those that are pinned in RAM.
+func (j *Journal) Size() (onDisk, inRAM int64) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	inRAM, _ = j.ram.counts()
+	return j.size + int64(len(j.log.codec.buf)), inRAM
+}
+
+// SetLayouts gives the points at which a path came to belong to another store.
+// What is known of a path before such a point says nothing of it afterwards.
+func (j *Journal) SetLayouts(points []uint64) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.layouts = points
+}
+
+// Hold keeps everything that the journal has, on disk and in RAM, until release is called.
+func (j *Journal) Hold() (release func()) {
+	j.pruning.Lock()
+	defer j.pruning.Unlock()
+	j.addHolds(1)
+	return func() { j.addHolds(-1) }
+}
+
+func (j *Journal) addHolds(n int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.holds += n
+	j.ram.hold(j.holds > 0)
+	j.startUpkeep()
+}
+
+// needsPruning and startUpkeep need j.mu held.
+func (j *Journal) needsPruning() bool {
+	inRAM, _ := j.ram.counts()
+	isOld := j.limits.Age > 0 && time.Since(j.pruned) > min(ageChecks, j.limits.Age)
+	return j.holds == 0 && (j.headroom < 0 || inRAM > j.limits.RAM/4+j.ramHeadroom || isOld)
+}
+
 func (j *Journal) startUpkeep() {
-	if j.busy || j.closed || j.backlog < maxBacklog && !j.needsPruning() {
+	if j.busy || j.closed || j.revision == 0 || j.backlog < maxBacklog && !j.needsPruning() {
 		return
+	}
+	work := j.fold
+	if j.needsPruning() {
+		work = j.Prune
 	}
 	j.busy = true
 	j.jobs.Go(func() {
-		err := j.Prune()
+		err := work()
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		j.busy = false
 		if err != nil {
 			j.failure = err
-		} else {
+		} else if j.headroom < 0 {
 			j.startUpkeep()
 		}
 	})
 }
 
-// Prune drops the oldest steps until the journal is within its limits. What a
-// checkpoint needs stays, whatever it takes.
+// Prune drops the oldest steps until the journal is within its limits. What pins
+// and running steps need stays, and does not count. It does nothing during a hold.
 func (j *Journal) Prune() error {
 	j.pruning.Lock()
 	defer j.pruning.Unlock()
-	var before int64
-	if j.limits.Age > 0 {
-		before = time.Now().Add(-j.limits.Age).UnixNano()
+	j.mu.Lock()
+	held, before := j.holds > 0, j.headroom
+	j.mu.Unlock()
+	if held {
+		return nil
 	}
-	size, err := j.measure()
-	target := j.limits.Size
-	if size > target {
-		target -= target / 4 // so that the next round is some way off
-	}
-	for swept := false; err == nil; swept = true {
-		var cut cut
-		err = j.View(func(v *View) { cut = v.cut(size-target, before) })
-		if err != nil || !cut.drops && (swept || size <= target) {
-			break
-		}
-		err = j.drop(cut)
-		if err == nil {
-			err = j.sweep()
-		}
-		if err == nil {
-			size, err = j.measure()
-		}
-	}
+	use, err := j.prune(before < 0)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.pruned, j.pruneAt = time.Now(), j.limits.Size
-	if size > j.limits.Size {
-		j.pruneAt = size + j.limits.Size/4
-	}
+	j.pruned, j.pinned = time.Now(), use.pinned
+	// What was written meanwhile counts, and the next round is some way off in any case.
+	j.headroom += max(j.limits.Size-use.steps-j.garbageLimit(), j.limits.Size/8) - before
+	inRAM, _ := j.ram.counts()
+	j.ramHeadroom = inRAM + inRAM/2
 	return err
 }
 
-// measure returns the bytes in use.
-func (j *Journal) measure() (int64, error) {
-	var index int64
-	err := j.View(func(v *View) {
-		for _, name := range buckets {
-			stats := v.tx.Bucket(name).Stats()
-			index += int64(stats.BranchAlloc + stats.LeafAlloc)
+func (j *Journal) garbageLimit() int64 { return j.limits.Size / 16 }
+
+func (j *Journal) prune(isFull bool) (use usage, err error) {
+	var oldest int64
+	if j.limits.Age > 0 {
+		oldest = time.Now().Add(-j.limits.Age).UnixNano()
+	}
+	target := j.limits.Size
+	if isFull {
+		target -= target / 4
+	}
+	for excess := int64(0); ; excess = use.steps - target {
+		var cut cut
+		if err := j.View(func(v *View) { cut = v.cut(excess, oldest, j.FirstStep) }); err != nil {
+			return use, err
 		}
+		if err := j.drop(cut); err != nil {
+			return use, err
+		}
+		use, err = j.measure()
+		if err != nil {
+			return use, err
+		}
+		if use.steps <= target || excess > 0 && len(cut.steps) == 0 {
+			break
+		}
+	}
+	if err := j.edit(func(b *batch) { b.state.pruned, b.state.pinned = time.Now().UnixNano(), use.pinned }); err != nil {
+		return use, err
+	}
+	if onDisk, _ := j.Size(); onDisk-use.blobs <= j.garbageLimit() {
+		return use, nil
+	}
+	return use, j.sweep(j.garbageLimit())
+}
+
+// usage is what the journal takes on disk, garbage aside.
+type usage struct {
+	// pinned is what pins and running steps need, and steps the rest.
+	pinned, steps int64
+	// blobs is the part of both that is in the log.
+	blobs int64
+}
+
+// Repin has the RAM keep exactly what the pins need, as it must once a pin is
+// made at an earlier point.
+func (j *Journal) Repin() error {
+	_, err := j.measure()
+	return err
+}
+
+// measure also tells the RAM what to keep.
+func (j *Journal) measure() (usage, error) {
+	j.mu.Lock()
+	inRAM, puts := j.ram.counts()
+	held := j.holds > 0
+	j.mu.Unlock()
+	var use usage
+	var pins []Checkpoint
+	var live hashes
+	var old, all surplus
+	err := j.View(func(v *View) {
+		pins, live = v.Checkpoints(), v.referenced()
+		horizon, now := v.Bounds()
+		old = v.surplus(horizon, j.boundaries(v))
+		if inRAM > 0 || held {
+			all = v.surplus(now, j.boundaries(v))
+		}
+		records := v.tx.Bucket(changesBucket).Stats().KeyN + v.tx.Bucket(stepsBucket).Stats().KeyN
+		use.pinned, use.steps = old.records*recordCost, (int64(records)-old.records)*recordCost
 	})
+	if err != nil {
+		return use, err
+	}
+	pinned, err := j.copied(pins)
+	if err != nil {
+		return use, err
+	}
+	for _, ref := range old.needed {
+		pinned.add(ref)
+	}
+	pinnedSize, _ := pinned.sizes()
+	for _, ref := range pinned {
+		live.add(ref)
+	}
+	use.blobs, _ = live.sizes()
+	use.pinned, use.steps = use.pinned+pinnedSize, use.steps+use.blobs-pinnedSize
+	for _, ref := range all.needed {
+		pinned.add(ref)
+	}
+	if held { // a pin may be in the making, with content that nothing refers to yet
+		puts = 0
+	}
+	j.ram.sort(puts, pinned, live)
+	return use, nil
+}
+
+// referenced returns the blobs of all changes and steps.
+func (v *View) referenced() hashes {
+	live := hashes{}
+	for _, value := range v.scan(blocksBucket, nil, nil) {
+		if ref := new(Ref); v.load(value, ref) {
+			live.add(*ref)
+		}
+	}
+	for s := range v.StepsAfter(0) {
+		for _, ref := range s.Texts {
+			live.add(ref)
+		}
+	}
+	return live
+}
+
+func (j *Journal) boundaries(v *View) []boundary {
+	var all []boundary
+	for _, pin := range v.Checkpoints() {
+		all = append(all, boundary{seq: pin.Seq, isPin: true})
+	}
+	for _, seq := range v.state().anchors {
+		all = append(all, boundary{seq: seq, isAnchor: true})
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.indexSize = index
-	return j.size + index, err
+	for _, seq := range j.layouts {
+		all = append(all, boundary{seq: seq})
+	}
+	return all
 }
 
-// cut says what to drop: the steps up to step, and the changes before horizon.
+// cut says what to drop: some steps, and the changes before horizon.
 type cut struct {
-	step, horizon uint64
-	drops         bool
+	steps   []uint64
+	horizon uint64
+	anchors []uint64
 }
 
-// cut takes the oldest steps until they add up to excess bytes and none began before a time.
-func (v *View) cut(excess, before int64) cut {
-	var c cut
-	c.horizon, _ = v.Bounds()
+// cut takes the oldest steps until they add up to excess bytes and none began
+// before a time. It passes over the running ones, which are from firstStep on.
+func (v *View) cut(excess, oldest int64, firstStep uint64) cut {
+	c := cut{horizon: v.state().horizon}
+	var anchors []uint64
 	for s := range v.StepsAfter(0) {
-		if excess <= 0 && s.Time >= before {
-			break
+		if !s.Done && s.ID >= firstStep {
+			if s.First < s.End {
+				anchors = append(anchors, s.First, s.End)
+			}
+			continue
+		}
+		if excess <= 0 && s.Time >= oldest {
+			// A step that has ended since the last pruning can still be undone.
+			if s.First < c.horizon && s.First < s.End && v.Knows(s.First) {
+				anchors = append(anchors, s.First, s.End)
+			}
+			continue
 		}
 		excess -= recordCost
 		for _, text := range s.Texts {
@@ -143,52 +304,48 @@ func (v *View) cut(excess, before int64) cut {
 				excess -= block.Ref.diskSize()
 			}
 		}
-		c = cut{s.ID, max(c.horizon, s.End), true}
+		c.steps, c.horizon = append(c.steps, s.ID), max(c.horizon, s.End)
 	}
-	// A step that is still running may have outlived its own record.
-	if _, now := v.Bounds(); excess > 0 && c.horizon < now {
-		c.horizon, c.drops = now, true
-	}
+	c.anchors = slices.DeleteFunc(anchors, func(seq uint64) bool { return seq >= c.horizon })
 	return c
 }
 
 func (r Ref) diskSize() int64 {
-	if r.InRAM {
+	if r.InRAM || r.Size == 0 {
 		return 0
 	}
-	return int64(r.Size)
+	return int64(r.Size) + blobCost
 }
 
 // drop moves the horizon first, so that a crash leaves only garbage behind.
 func (j *Journal) drop(c cut) error {
-	if err := j.edit(func(b *batch) { b.state.horizon = c.horizon }); err != nil {
+	j.horizon.Store(c.horizon)
+	if err := j.edit(func(b *batch) { b.state.horizon, b.state.anchors = c.horizon, c.anchors }); err != nil {
 		return err
 	}
-	var steps []uint64
-	var unneeded unneeded
-	err := j.View(func(v *View) {
-		for s := range v.StepsAfter(0) {
-			if s.ID > c.step {
-				break
-			}
-			steps = append(steps, s.ID)
+	var s surplus
+	if err := j.View(func(v *View) { s = v.surplus(c.horizon, j.boundaries(v)) }); err != nil {
+		return err
+	}
+	if err := editEach(j, c.steps, func(b *batch, id uint64) { b.set(stepsBucket, key(nil, id), nil) }); err != nil {
+		return err
+	}
+	// The changes go in one commit, since those that stay are right only without the others.
+	return j.edit(func(b *batch) {
+		for _, k := range s.blocks {
+			b.set(blocksBucket, key(nil, k[:]...), nil)
 		}
-		unneeded = v.unneeded(c.horizon)
-	})
-	if err == nil {
-		err = editEach(j, steps, func(b *batch, id uint64) { b.set(stepsBucket, key(nil, id), nil) })
-	}
-	if err == nil {
-		err = editEach(j, unneeded.blocks, func(b *batch, k [2]uint64) { b.set(blocksBucket, key(nil, k[:]...), nil) })
-	}
-	if err == nil {
-		err = editEach(j, unneeded.changes, func(b *batch, seq uint64) {
+		for seq, merged := range s.merged {
+			if c := b.change(seq); c != nil {
+				c.After = merged.After
+			}
+		}
+		for _, seq := range s.changes {
 			if c := b.change(seq); c != nil {
 				b.remove(c)
 			}
-		})
-	}
-	return err
+		}
+	})
 }
 
 func (j *Journal) edit(fill func(*batch)) error {
@@ -212,66 +369,4 @@ func editEach[T any](j *Journal, items []T, edit func(*batch, T)) error {
 		}
 	}
 	return nil
-}
-
-type unneeded struct {
-	changes []uint64
-	blocks  [][2]uint64 // Seq and index
-}
-
-// cover is how much of a path's state at a checkpoint the changes since then hold.
-type cover struct {
-	keep   int64
-	blocks map[int64]bool
-}
-
-// unneeded finds what no checkpoint needs of the changes before a point: all
-// before the first checkpoint, and whatever an earlier change to the same path
-// since the last checkpoint already says.
-func (v *View) unneeded(horizon uint64) unneeded {
-	var u unneeded
-	checkpoints := v.Checkpoints()
-	var covers map[string]*cover
-	for c := range v.Changes(0, horizon) {
-		for ; len(checkpoints) > 0 && checkpoints[0].Seq <= c.Seq; checkpoints = checkpoints[1:] {
-			covers = map[string]*cover{}
-		}
-		switch known := covers[c.Path]; {
-		case covers == nil:
-			u.changes = append(u.changes, c.Seq)
-		case c.Op == Exchange, c.Op == Move && c.Mode.IsDir():
-			clear(covers)
-		case c.Op == Move:
-			delete(covers, c.Path)
-			delete(covers, c.Dest)
-		case c.Mode.IsDir() || c.Op == Modify && c.Flags&Shared != 0:
-			// Other paths depend on these.
-		case known == nil:
-			covers[c.Path] = &cover{keep: c.Keep}
-			covers[c.Path].take(v, &c, c.Size, &u)
-		case known.keep == 0 || !known.take(v, &c, known.keep, &u):
-			u.changes = append(u.changes, c.Seq)
-		}
-	}
-	return u
-}
-
-// take adds a change of which the bytes before limit matter, and reports whether it said anything new.
-func (k *cover) take(v *View, c *Change, limit int64, u *unneeded) bool {
-	useful := c.Keep < k.keep || c.Loss != 0 || c.Op != Modify
-	k.keep = min(k.keep, c.Keep)
-	for _, b := range v.Blocks(c.Seq) {
-		if k.blocks[b.Index] || b.Index*BlockSize >= limit {
-			u.blocks = append(u.blocks, [2]uint64{c.Seq, uint64(b.Index)})
-			continue
-		}
-		useful = true
-		if k.keep > 0 {
-			if k.blocks == nil {
-				k.blocks = map[int64]bool{}
-			}
-			k.blocks[b.Index] = true
-		}
-	}
-	return useful
 }

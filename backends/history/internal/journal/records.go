@@ -17,6 +17,7 @@ const (
 	Move                   // its node went to Dest, which was free
 	Exchange               // it swapped nodes with Dest
 	Gap                    // changes may be missing here, and Dest says why
+	Touch                  // only the node's stamp changed; it belongs to no step
 )
 
 // Loss is why the state before a change is not known.
@@ -27,6 +28,8 @@ const (
 	LossExternal   Loss = iota + 1 // the change was made behind the mount
 	LossTooLarge                   // it overwrote more than there was room for
 	LossUnreadable                 // the route failed to give the old content
+	LossForgotten                  // the user had it removed
+	LossUnknown                    // it was not known when the pin was made
 )
 
 // Flags are facts about a change.
@@ -38,6 +41,10 @@ const (
 	Shared                      // the node had other names
 	Transient                   // the node was made by the same step, so nothing is saved
 	Nameless                    // it had lost the name Path, and kept others that were not known
+	Stamped                     // on a route that others can change, so it has stamps
+	Unlisted                    // it counts for the past, and not as a change of its step
+	Crossing                    // part of a rename between two routes
+	Foreign                     // someone else made it, and a scan found it
 )
 
 // Change is what a path was before a step changed it.
@@ -57,6 +64,64 @@ type Change struct {
 	Ino            uint64
 	Mtime          int64
 	Size, Keep     int64
+	// Before is the node that the change found, and After the one that it left.
+	// Either is zero where there was none. A move has neither.
+	Before, After Stamp
+}
+
+// Is reports whether the change has any of some flags.
+func (c *Change) Is(flags Flags) bool { return c.Flags&flags != 0 }
+
+// IsExternal reports whether the change is only a route's report of one.
+func (c *Change) IsExternal() bool { return c.Loss == LossExternal }
+
+// IsListed reports whether the change counts as one of its step's.
+func (c *Change) IsListed() bool { return c.Op != Touch && !c.Is(Unlisted) }
+
+// isLandmark reports whether the change bears on other paths than its own.
+func (c *Change) isLandmark() bool {
+	return c.Op == Gap || c.Op == Exchange || c.Op == Move && c.Mode.IsDir() || c.Is(Shared)
+}
+
+// Stamp identifies one state of a node. The zero Stamp stands for no node.
+type Stamp struct {
+	Mode               backends.Mode
+	UID, GID, Nlink    uint32
+	Ino                uint64
+	Size, Mtime, Ctime int64
+	// Version is set on a remote route, where it counts instead of Ino and the times.
+	Version uint64
+	// Sum is a checksum of the content, or of a directory's names. Zero is none.
+	Sum uint64
+}
+
+// Unknown is the stamp of a node that could not be looked at. It equals no other.
+var Unknown = Stamp{Mode: 1}
+
+// Matches reports whether nothing in the attributes says that the node has changed.
+func (s Stamp) Matches(other Stamp) bool {
+	switch {
+	case !s.Resembles(other) || s.Size != other.Size:
+		return false
+	case s.Version != 0 || other.Version != 0:
+		return s.Version == other.Version
+	}
+	// A file's ctime changes whenever another of its names comes or goes.
+	linked := !s.Mode.IsDir() && (s.Nlink > 1 || other.Nlink > 1)
+	return s.Ino == other.Ino && s.Mtime == other.Mtime && (s.Ctime == other.Ctime || linked)
+}
+
+// Resembles compares only the type, mode and owner.
+func (s Stamp) Resembles(other Stamp) bool {
+	return s != Unknown && s.Mode == other.Mode && s.UID == other.UID && s.GID == other.GID
+}
+
+// Same reports whether two stamps show that the node held the same, whatever its times.
+func (s Stamp) Same(other Stamp) bool {
+	if s.Sum != 0 && other.Sum != 0 {
+		return s.Sum == other.Sum && s.Resembles(other)
+	}
+	return s.Matches(other)
 }
 
 // IsMove reports whether the change has a Dest.
@@ -122,11 +187,22 @@ type Step struct {
 	// The journal keeps the rest. The step's changes lie in [First, End), and
 	// the workspace as the step left it is the past at End.
 	First, End, Changes uint64
+	// UndoneBy is the undo that has taken all of the step back, if one has.
+	UndoneBy uint64
 }
 
-// Checkpoint is a named point.
+// Checkpoint is a pin: a named point, for which all that it needs is kept.
 type Checkpoint struct {
 	Name      string
 	Step, Seq uint64
 	Time      int64
+	// Hidden is true of a pin that users do not see as a checkpoint.
+	Hidden bool
+	// Root is its copy of the routes in Copied, which others can change.
+	Root   Entry
+	Copied []string
+	// Left are the paths that it was told to leave out.
+	Left []string
+	// Legacy is true if format 1 stored it. It has no copy.
+	Legacy bool
 }

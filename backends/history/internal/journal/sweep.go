@@ -1,13 +1,16 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 )
 
-// sweep deletes the segments that are at least a fifth garbage, having copied
-// the blobs that are still needed to the end of the log.
-func (j *Journal) sweep() error {
+// sweep deletes segments, the emptiest first, until no more than some bytes of
+// garbage are left. It copies the blobs that are still needed to the end of the log.
+func (j *Journal) sweep(tolerated int64) error {
 	// From here on, new records refer only to blobs in new segments.
 	j.mu.Lock()
 	j.sweeps++
@@ -27,19 +30,23 @@ func (j *Journal) sweep() error {
 	if err != nil {
 		return err
 	}
-	var contents map[uint64]*segmentBlobs
-	if err := j.View(func(v *View) { contents = v.blobsBySegment() }); err != nil {
+	maps.DeleteFunc(sizes, func(id uint64, _ int64) bool { return id >= firstNew })
+	contents, err := j.blobsBySegment(sizes)
+	if err != nil {
 		return err
 	}
+	var garbage int64
 	for id, size := range sizes {
-		blobs := contents[id]
-		if blobs == nil {
-			blobs = new(segmentBlobs)
+		garbage += size - contents[id].liveSize
+	}
+	fill := func(id uint64) float64 { return float64(contents[id].liveSize) / float64(sizes[id]+1) }
+	for _, id := range slices.SortedFunc(maps.Keys(sizes), func(a, b uint64) int { return cmp.Compare(fill(a), fill(b)) }) {
+		if garbage <= tolerated && contents[id].liveSize > 0 {
+			break
 		}
-		if id < firstNew && blobs.liveSize <= size-size/5 {
-			if err := j.evacuate(id, size, blobs); err != nil {
-				return err
-			}
+		garbage -= sizes[id] - contents[id].liveSize
+		if err := j.evacuate(id, sizes[id], contents[id]); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -50,36 +57,34 @@ type segmentBlobs struct {
 	liveSize   int64
 }
 
-func (v *View) blobsBySegment() map[uint64]*segmentBlobs {
-	live := map[[hashSize]byte]bool{}
-	for _, value := range v.scan(blocksBucket, nil, nil) {
-		if ref := new(Ref); v.load(value, ref) && !ref.InRAM {
-			live[ref.Hash] = true
-		}
+func (j *Journal) blobsBySegment(sizes map[uint64]int64) (map[uint64]*segmentBlobs, error) {
+	var pins []Checkpoint
+	var live hashes
+	if err := j.View(func(v *View) { pins, live = v.Checkpoints(), v.referenced() }); err != nil {
+		return nil, err
 	}
-	for s := range v.StepsAfter(0) {
-		for _, ref := range s.Texts {
-			live[ref.Hash] = true
-		}
+	copied, err := j.copied(pins)
+	if err != nil {
+		return nil, err
 	}
 	segments := map[uint64]*segmentBlobs{}
-	for k, value := range v.scan(blobsBucket, nil, nil) {
-		var at location
-		if !v.load(value, &at) {
-			continue
-		}
-		s := segments[at.segment]
-		if s == nil {
-			s = new(segmentBlobs)
-			segments[at.segment] = s
-		}
-		if hash := [hashSize]byte(k); live[hash] {
-			s.live, s.liveSize = append(s.live, hash), s.liveSize+headerSize+hashSize+int64(at.size)
-		} else {
-			s.dead = append(s.dead, hash)
-		}
+	for id := range sizes {
+		segments[id] = new(segmentBlobs)
 	}
-	return segments
+	return segments, j.View(func(v *View) {
+		for k, value := range v.scan(blobsBucket, nil, nil) {
+			var at location
+			if !v.load(value, &at) || segments[at.segment] == nil {
+				continue
+			}
+			s := segments[at.segment]
+			if hash := [hashSize]byte(k); live.has(hash) || copied.has(hash) {
+				s.live, s.liveSize = append(s.live, hash), s.liveSize+headerSize+hashSize+int64(at.size)
+			} else {
+				s.dead = append(s.dead, hash)
+			}
+		}
+	})
 }
 
 func (j *Journal) evacuate(id uint64, size int64, blobs *segmentBlobs) error {
@@ -87,7 +92,7 @@ func (j *Journal) evacuate(id uint64, size int64, blobs *segmentBlobs) error {
 	for _, hash := range blobs.live {
 		at, _ := j.indexedAt(hash)
 		data, err := j.readAt(hash, at)
-		if errors.Is(err, ErrGone) {
+		if isDamage(err) {
 			blobs.dead = append(blobs.dead, hash)
 			continue
 		} else if err != nil {
@@ -95,7 +100,8 @@ func (j *Journal) evacuate(id uint64, size int64, blobs *segmentBlobs) error {
 		}
 		j.mu.Lock()
 		j.appendBlob(&blob{ref: Ref{Hash: hash, Size: at.size}, data: data})
-		j.noteRecord()
+		j.headroom += int64(len(data)) // it is only moved
+		j.noteWrite()
 		j.mu.Unlock()
 		copied = append(copied, hash)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"iter"
+	"math"
 	"slices"
 	"strings"
 
@@ -14,7 +15,7 @@ import (
 // the call to [Journal.View].
 type View struct {
 	tx  *bbolt.Tx
-	ram *ram
+	ram *RAM
 	err error
 }
 
@@ -24,7 +25,7 @@ func (j *Journal) View(f func(*View)) error {
 		return err
 	}
 	return guard(func() error {
-		return j.db.View(func(tx *bbolt.Tx) error {
+		return j.db.Load().View(func(tx *bbolt.Tx) error {
 			v := View{tx: tx, ram: j.ram}
 			f(&v)
 			return v.err
@@ -50,11 +51,21 @@ func (v *View) scan(bucket, prefix, from []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// Bounds returns the earliest point that is known without a checkpoint, and the present.
-func (v *View) Bounds() (horizon, now uint64) {
-	var s state
+func (v *View) state() (s state) {
 	v.load(v.tx.Bucket(metaBucket).Get(stateKey), &s)
+	return s
+}
+
+// Bounds returns the earliest point that is known without a pin, and the present.
+func (v *View) Bounds() (horizon, now uint64) {
+	s := v.state()
 	return s.horizon, s.nextSeq
+}
+
+// Knows reports whether the past at a point is kept, pins aside.
+func (v *View) Knows(point uint64) bool {
+	s := v.state()
+	return point >= s.horizon || slices.Contains(s.anchors, point)
 }
 
 // Step returns one step.
@@ -116,7 +127,7 @@ func (v *View) ChangesOf(path string, from uint64) iter.Seq[Change] {
 	return v.indexed(pathsBucket, pathPrefix(path), from)
 }
 
-// SharedChanges yields the changes in place, from a point on, to a node that had several names.
+// SharedChanges yields the changes in place and the touches, from a point on, of a node that had several names.
 func (v *View) SharedChanges(ino, from uint64) iter.Seq[Change] {
 	return v.indexed(linksBucket, key(nil, ino), from)
 }
@@ -131,14 +142,73 @@ func (v *View) indexed(bucket, prefix []byte, from uint64) iter.Seq[Change] {
 	}
 }
 
-// NamesIn yields the names in a directory that changed from a point on, maybe repeatedly.
-func (v *View) NamesIn(dir string, from uint64) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		prefix := []byte(strings.TrimSuffix(dir, "/") + "\x00")
-		for k := range v.scan(pathsBucket, prefix, prefix) {
-			if name := k[len(prefix) : len(k)-9]; lastNumber(k) >= from && len(name) > 0 && !yield(string(name)) {
+// Landmarks yields the changes in [from, to) that bear on other paths than their
+// own: gaps, moves of directories, exchanges, and changes to shared nodes.
+func (v *View) Landmarks(from, to uint64) iter.Seq[Change] {
+	return func(yield func(Change) bool) {
+		for c := range v.indexed(landmarksBucket, nil, from) {
+			if c.Seq >= to || !yield(c) {
 				return
 			}
+		}
+	}
+}
+
+// ChangesOfBefore yields the changes before a point whose Path or Dest is path, newest first.
+func (v *View) ChangesOfBefore(path string, before uint64) iter.Seq[Change] {
+	return v.indexedBefore(pathsBucket, pathPrefix(path), before)
+}
+
+// SharedChangesBefore is [View.SharedChanges] for those before a point, newest first.
+func (v *View) SharedChangesBefore(ino, before uint64) iter.Seq[Change] {
+	return v.indexedBefore(linksBucket, key(nil, ino), before)
+}
+
+func (v *View) indexedBefore(bucket, prefix []byte, before uint64) iter.Seq[Change] {
+	return func(yield func(Change) bool) {
+		cursor := v.tx.Bucket(bucket).Cursor()
+		k, _ := cursor.Seek(key(prefix, before))
+		if k == nil {
+			k, _ = cursor.Last()
+		} else {
+			k, _ = cursor.Prev()
+		}
+		for ; bytes.HasPrefix(k, prefix); k, _ = cursor.Prev() {
+			if c, ok := v.Change(lastNumber(k)); ok && !yield(c) {
+				return
+			}
+		}
+	}
+}
+
+// NamesIn yields the names in a directory that changed from a point on.
+func (v *View) NamesIn(dir string, from uint64) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for path := range v.paths([]byte(strings.TrimSuffix(dir, "/")+"\x00"), from, math.MaxUint64) {
+			if name := path[strings.LastIndexByte(path, '/')+1:]; name != "" && !yield(name) {
+				return
+			}
+		}
+	}
+}
+
+// PathsChanged yields each path that changed in [from, to), at the cost of the
+// paths that ever changed, however often they did.
+func (v *View) PathsChanged(from, to uint64) iter.Seq[string] { return v.paths(nil, from, to) }
+
+func (v *View) paths(prefix []byte, from, to uint64) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		cursor := v.tx.Bucket(pathsBucket).Cursor()
+		for k, _ := cursor.Seek(prefix); k != nil && bytes.HasPrefix(k, prefix); {
+			own := slices.Clip(k[:len(k)-8])
+			if lastNumber(k) < from {
+				k, _ = cursor.Seek(key(own, from))
+				continue
+			}
+			if lastNumber(k) < to && !yield(strings.Replace(string(own[:len(own)-1]), "\x00", "/", 1)) {
+				return
+			}
+			k, _ = cursor.Seek(key(own, math.MaxUint64))
 		}
 	}
 }
@@ -176,12 +246,6 @@ func (v *View) Has(ref Ref) bool {
 		return err == nil
 	}
 	return ref.Size == 0 || v.tx.Bucket(blobsBucket).Get(ref.Hash[:]) != nil
-}
-
-// Checkpoint returns one checkpoint.
-func (v *View) Checkpoint(name string) (c Checkpoint, ok bool) {
-	ok = v.load(v.tx.Bucket(checkpointsBucket).Get([]byte(name)), &c)
-	return c, ok
 }
 
 // Checkpoints returns them all, oldest first.
