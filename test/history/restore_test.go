@@ -95,7 +95,7 @@ func TestAMemoryRoutesContentStaysOutOfTheState(t *testing.T) {
 	for _, args := range [][]string{{"read", "/results/link"}, {"grep", "ephemeral"}, {"exec", "--", "cat tmp/f; rm results/f"}} {
 		contains(t, w.Run(args...).OK(t), "ephemeral-two")
 	}
-	w.Run("exec", "--", "echo ephemeral-three > tmp/f").OK(t)
+	w.Run("exec", "--", "sed -i s/two/three/ tmp/f").OK(t)
 	contains(t, w.Run("diff", "1").OK(t), "-ephemeral-one", "+ephemeral-three")
 	w.Unmount()
 	found := harness.Sh(t, w.State, "grep -rahoE '(ephemeral|durable)-[a-z]+' .").OK(t)

@@ -133,7 +133,7 @@ func TestTheAPIServesThePastAndRefusesBadInput(t *testing.T) {
 		{"GET", "follow?path=%00", "", 400, "NUL"},
 		{"GET", "diff?from=nope", "", 404, "no checkpoint"},
 		{"POST", "restore", `{}`, 400, "to"},
-		{"POST", "restore", `{"to": "1", "force": true}`, 400, "force"},
+		{"POST", "restore", `{"to": "1", "forced": true}`, 400, "forced"},
 		{"POST", "undo", `{"step": "x"}`, 400, "step"},
 	} {
 		if status, answer := request(t, w, c.method, "history/"+c.path, c.body); status != c.status || !strings.Contains(answer, c.answer) {

@@ -76,7 +76,7 @@ var statusByErrno = map[syscall.Errno]int{
 	syscall.ENOTDIR: http.StatusBadRequest, syscall.ENAMETOOLONG: http.StatusBadRequest,
 	syscall.EACCES: http.StatusForbidden, syscall.ENOENT: http.StatusNotFound,
 	syscall.EEXIST: http.StatusConflict, syscall.EBUSY: http.StatusConflict,
-	syscall.ENOTCONN: http.StatusServiceUnavailable,
+	syscall.ENOSPC: http.StatusInsufficientStorage, syscall.ENOTCONN: http.StatusServiceUnavailable,
 }
 
 // refusalOf turns any route's error into its answer.

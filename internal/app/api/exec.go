@@ -32,7 +32,7 @@ var execRoutes = []route{{pattern: "POST " + execPath, serve: streamCommand}}
 func streamCommand(c *call) (any, error) {
 	_ = c.EnableFullDuplex() // HTTP/2 always is
 	c.Header().Set("Connection", "close")
-	c.Header().Set("Content-Type", "application/x-ndjson")
+	c.Header().Set("Content-Type", linesType)
 	s := &execSession{box: c.workspace.Tools(), control: c.ResponseController, in: bufio.NewScanner(c), out: lines{w: c, flush: c.Flush}}
 	s.in.Buffer(nil, maxLine)
 

@@ -50,6 +50,8 @@ type execOutput struct {
 	Failure
 }
 
+const linesType = "application/x-ndjson"
+
 // lines writes JSON lines for any number of goroutines.
 type lines struct {
 	mu    sync.Mutex
@@ -59,7 +61,7 @@ type lines struct {
 
 // startLines begins an answer of JSON lines.
 func (c *call) startLines() (*lines, error) {
-	c.Header().Set("Content-Type", "application/x-ndjson")
+	c.Header().Set("Content-Type", linesType)
 	c.answering = true
 	return &lines{w: c.ResponseWriter, flush: c.Flush}, c.Flush()
 }

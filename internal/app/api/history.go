@@ -1,8 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
+	"slices"
+	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -33,12 +37,20 @@ type CheckpointList struct {
 	Checkpoints []history.Checkpoint `json:"checkpoints"`
 }
 
+// CheckpointLine is a line of the answer of POST /v1/history/checkpoints, for a
+// caller that accepts JSON lines. The last has the checkpoint, or else an error.
+type CheckpointLine struct {
+	Progress   *history.Progress   `json:"progress,omitempty"`
+	Checkpoint *history.Pinned `json:"checkpoint,omitempty"`
+	Error      string              `json:"error,omitempty"`
+}
+
 var (
 	stepParameters = []string{"limit", "before", "after", "path", "thread", "tool", "kind", "since", "until", "changed"}
 	// StepKinds are the values that "kind" takes.
 	StepKinds = []string{
 		history.KindTool, history.KindProcess, history.KindExternal,
-		history.KindCheckpoint, history.KindUndo, history.KindRestore, history.KindGap,
+		history.KindCheckpoint, history.KindUndo, history.KindRestore, history.KindApply, history.KindGap,
 	}
 )
 
@@ -56,6 +68,7 @@ func historyRoutes() []route {
 		{pattern: "DELETE /v1/history/checkpoints/{name}", serve: deleteCheckpoint, parameters: noParameters},
 		{pattern: "POST /v1/history/undo", serve: undo, parameters: noParameters},
 		{pattern: "POST /v1/history/restore", serve: restore, parameters: noParameters},
+		{pattern: "POST /v1/history/forget", serve: forget, parameters: noParameters},
 	}
 }
 
@@ -189,7 +202,31 @@ func checkpoint(c *call) (any, error) {
 	if err := c.readJSON(&request); err != nil {
 		return nil, err
 	}
-	return c.workspace.Checkpoint(c.ctx, request)
+	if !strings.Contains(c.request.Header.Get("Accept"), linesType) {
+		return makeCheckpoint(c, request)
+	}
+	// Until there is progress to tell of, a failure still has its status.
+	start := sync.OnceValues(c.startLines)
+	send := func(line CheckpointLine) {
+		out, _ := start()
+		_ = out.send(line) // a caller that has left ends the context
+	}
+	request.Progress = func(p history.Progress) { send(CheckpointLine{Progress: &p}) }
+	switch made, err := makeCheckpoint(c, request); {
+	case err == nil:
+		send(CheckpointLine{Checkpoint: &made})
+	case c.answering:
+		send(CheckpointLine{Error: cmp.Or(c.overLimit(), refusalOf(err)).Message})
+	default:
+		return nil, err
+	}
+	return nil, nil
+}
+
+func makeCheckpoint(c *call, request mount.CheckpointOptions) (history.Pinned, error) {
+	made, err := c.workspace.Checkpoint(c.ctx, request)
+	made.Uncovered = escapeProblems(made.Uncovered)
+	return made, err
 }
 
 func deleteCheckpoint(c *call) (any, error) {
@@ -201,6 +238,7 @@ func undo(c *call) (any, error) {
 	if err := c.readJSON(&request); err != nil {
 		return nil, err
 	}
+	request.Path = format.UnescapePath(request.Path)
 	return escapeOutcome(c.workspace.Undo(c.ctx, request))
 }
 
@@ -210,7 +248,19 @@ func restore(c *call) (any, error) {
 		return nil, err
 	}
 	request.Path = format.UnescapePath(request.Path)
+	for i, path := range request.Leave {
+		request.Leave[i] = format.UnescapePath(path)
+	}
 	return escapeOutcome(c.workspace.Restore(c.ctx, request))
+}
+
+func forget(c *call) (any, error) {
+	var request mount.ForgetOptions
+	if err := c.readJSON(&request); err != nil {
+		return nil, err
+	}
+	request.Path = format.UnescapePath(request.Path)
+	return c.workspace.Forget(c.ctx, request)
 }
 
 // The functions from here on give paths the form that JSON can carry.
@@ -235,10 +285,14 @@ func escapeOutcome(out history.Outcome, err error) (any, error) {
 	for i := range out.Changes {
 		escapeChange(&out.Changes[i])
 	}
-	for _, problems := range [][]history.Problem{out.Conflicts, out.Skipped} {
-		for i := range problems {
-			problems[i].Path = format.EscapePath(problems[i].Path)
-		}
-	}
+	out.Conflicts, out.Skipped = escapeProblems(out.Conflicts), escapeProblems(out.Skipped)
 	return out, err
+}
+
+func escapeProblems(problems []history.Problem) []history.Problem {
+	problems = slices.Clone(problems)
+	for i := range problems {
+		problems[i].Path = format.EscapePath(problems[i].Path)
+	}
+	return problems
 }

@@ -96,17 +96,20 @@ func historyFragment(t *testing.T) map[string]any {
 	add("get", "content", "readPast", "A file's bytes, or a symlink's target, at a point. It honours Range.", nil, "application/octet-stream", "path", "at")
 	add("get", "tree", "listPast", "A directory's entries at a point.", nil, PastTree{}, "path", "at")
 	add("get", "checkpoints", "listCheckpoints", "The checkpoints, oldest first.", nil, CheckpointList{})
-	add("post", "checkpoints", "checkpoint", "Name the present.", mount.CheckpointOptions{}, history.Checkpoint{})
+	add("post", "checkpoints", "checkpoint", "Name the present. With Accept: "+linesType+", lines of progress come first.", mount.CheckpointOptions{}, history.Pinned{})
+	made := paths["/v1/history/checkpoints"]["post"].(object)["responses"].(object)["200"].(object)["content"].(object)
+	made[linesType] = content(CheckpointLine{})["application/json"]
 	add("delete", "checkpoints/{name}", "deleteCheckpoint", "Forget a checkpoint.", nil, struct{}{}, "{name}")
-	add("post", "undo", "undo", "Take back a step, by default the latest. With conflicts in the answer, nothing was changed.", mount.UndoOptions{}, history.Outcome{})
-	add("post", "restore", "restore", "Make a path, or the workspace, what it was at a point.", mount.RestoreOptions{}, history.Outcome{})
+	add("post", "undo", "undo", "Take back a step, by default the latest, or its part at a path. With conflicts in the answer, nothing was changed.", mount.UndoOptions{}, history.Outcome{})
+	add("post", "restore", "restore", "Make a path, or the workspace, what it was at a point. With conflicts in the answer, nothing was changed.", mount.RestoreOptions{}, history.Outcome{})
+	add("post", "forget", "forget", "Remove a path's past, or all of the history, for good.", mount.ForgetOptions{}, history.Forgotten{})
 
 	schemas := object{}
 	for _, of := range named {
 		schemas["History"+of.Name()] = schemaOf(of, true)
 	}
 	refusal := object{
-		"description": "400 for bad input, 403 from the policy, 404 for an unknown step, checkpoint or path or with history off, 409 for a taken name or a running step, 410 for content that is not kept.",
+		"description": "400 for bad input, 403 from the policy, 404 for an unknown step, checkpoint or path or with history off, 409 for a taken name or a running step, 410 for content that is not kept, 507 for a checkpoint that does not fit.",
 		"content": content(struct {
 			Error string `json:"error"`
 			Code  string `json:"code,omitempty"`

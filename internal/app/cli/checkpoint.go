@@ -21,11 +21,13 @@ func checkpointCommand() command {
 	return command{
 		name: "checkpoint", args: "[NAME]", maxArgs: 1,
 		summary: "Name the present, to compare with or go back to",
-		about: `A checkpoint copies nothing, and outlives the history's limits on size and age.
-Without NAME, the checkpoints are listed.`,
+		about: `A checkpoint outlives the history's limits on size and age. It keeps its own copy
+of the routes that others can change, so the first one there takes a while. What
+it cannot cover, it names. Without NAME, the checkpoints are listed.`,
 		examples: "deepmount checkpoint before-refactor\ndiff -r workspace/.deepmount/at/before-refactor workspace\ndeepmount checkpoint --delete before-refactor",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			remove := flags.BoolP("delete", "d", false, "forget the checkpoint")
+			ownRoutes := flags.Bool("own-routes", false, "leave out the routes that other threads share")
 			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
 			return func(ctx context.Context, e *env, args []string) error {
 				if *remove && len(args) == 0 {
@@ -40,17 +42,31 @@ Without NAME, the checkpoints are listed.`,
 				case *remove:
 					return c.Call(ctx, http.MethodDelete, checkpointsRoute+"/"+url.PathEscape(args[0]), nil, nil)
 				}
-				var made history.Checkpoint
-				if err := c.Call(ctx, http.MethodPost, checkpointsRoute, mount.CheckpointOptions{Name: args[0]}, &made); err != nil {
-					return err
-				} else if *asJSON {
-					return printJSON(e.stdout, made)
-				}
-				fmt.Fprintf(e.stdout, "Checkpoint %s is step %d.\n", made.Name, made.Step)
-				return nil
+				return makeCheckpoint(ctx, e, c, mount.CheckpointOptions{Name: args[0], OwnRoutes: *ownRoutes}, *asJSON)
 			}
 		},
 	}
+}
+
+func makeCheckpoint(ctx context.Context, e *env, c *api.Client, opts mount.CheckpointOptions, asJSON bool) error {
+	m := newMeter(e.stderr)
+	opts.Progress = func(p history.Progress) {
+		m.total = int64(p.TotalFiles)
+		m.show(int64(p.Files), int64(p.Bytes))
+	}
+	made, err := c.Checkpoint(ctx, opts)
+	m.clear()
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return printSafeJSON(e.stdout, made)
+	}
+	fmt.Fprintf(e.stdout, "Checkpoint %s is step %d.\n", made.Name, made.Step)
+	if len(made.Uncovered) > 0 {
+		fmt.Fprintf(e.stderr, "warning: it does not cover:%s\n", listProblems(made.Uncovered))
+	}
+	return nil
 }
 
 func listCheckpoints(ctx context.Context, e *env, c *api.Client, asJSON bool) error {
@@ -59,7 +75,7 @@ func listCheckpoints(ctx context.Context, e *env, c *api.Client, asJSON bool) er
 	case err != nil:
 		return err
 	case asJSON:
-		return printJSON(e.stdout, list)
+		return printSafeJSON(e.stdout, list)
 	case len(list.Checkpoints) == 0:
 		fmt.Fprintln(e.stderr, "No checkpoints: `deepmount checkpoint NAME` makes one.")
 	}

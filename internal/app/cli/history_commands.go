@@ -16,7 +16,7 @@ const aboutPoints = `A point is a checkpoint's name, a step's number for the wor
 left it, a number and ^ for the workspace as the step found it, or "now".`
 
 func historyCommands() []command {
-	return []command{logCommand(), diffCommand(), undoCommand(), checkpointCommand(), restoreCommand()}
+	return []command{logCommand(), diffCommand(), undoCommand(), checkpointCommand(), restoreCommand(), forgetCommand()}
 }
 
 func addHistoryFlags(flags *pflag.FlagSet, c *mount.Config) {

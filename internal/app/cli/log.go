@@ -92,7 +92,7 @@ func (l *logger) addFilters(flags *pflag.FlagSet) {
 	moment("until", "only steps up to this `TIME`")
 	flags.Func("thread", "only the calls of the thread with this `ID`", func(id string) error { l.query.Set("thread", id); return nil })
 	text("tool", "only the calls of the tool with this `NAME`")
-	text("kind", "only this `KIND`: tool, process, external, checkpoint, undo, restore or gap")
+	text("kind", "only this `KIND`: "+strings.Join(api.StepKinds, ", "))
 }
 
 func parseMoment(text string, now time.Time) (time.Time, error) {

@@ -91,7 +91,7 @@ func headline(s *history.Step) string {
 	}
 	line := s.Tool
 	if line == "" {
-		line = s.Kind + " " + s.Name
+		line = s.Kind + " " + oneLine(s.Name)
 	}
 	for _, path := range s.Paths {
 		line += " " + showPath(path)
@@ -114,6 +114,9 @@ func stepFacts(s *history.Step) []string {
 	}
 	if s.DurationMS >= 100 {
 		facts = append(facts, fmt.Sprintf("%.1fs", s.DurationMS/1000))
+	}
+	if s.UndoneBy != 0 {
+		facts = append(facts, fmt.Sprint("undone by ", s.UndoneBy))
 	}
 	if s.Thread != "" {
 		facts = append(facts, "thread "+oneLine(s.Thread))

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/backends/history"
+	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -18,22 +19,31 @@ func restoreCommand() command {
 		summary: "Make the workspace, or one path, what it was",
 		about: aboutPoints + `
 Content, modes, links and directories come back, and what was made since goes.
-A path that cannot be restored is named, and the exit status is then 1. A
-restore is a step itself, so it can be undone.`,
-		examples: "deepmount restore before-refactor --dry-run\ndeepmount restore '12^' /src/main.py",
+If that would overwrite what was changed behind the mount, or a path cannot come
+back, it names those and changes nothing. A restore is a step itself, so it can
+be undone. Once begun, it goes on even if this command is interrupted.`,
+		examples: "deepmount restore before-refactor --dry-run\ndeepmount restore '12^' /src/main.py\ndeepmount restore before-refactor --leave /memories --force",
 		setup: func(flags *pflag.FlagSet) runFunc {
-			dryRun, find, asJSON := addDryRunFlag(flags), addWorkspaceFlag(flags), addJSONFlag(flags)
+			var request mount.RestoreOptions
+			addRestoreFlags(flags, &request.DryRun, &request.Force)
+			listFlag(flags, &request.Leave, "leave", "leave `PATH` as it is now (repeatable)")
+			flags.BoolVar(&request.OwnRoutes, "own-routes", false, "leave alone the routes that other threads share, as is always so without PATH")
+			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
 			return func(ctx context.Context, e *env, args []string) error {
 				c, err := find()
 				if err != nil {
 					return err
 				}
-				request := mount.RestoreOptions{To: args[0], DryRun: *dryRun}
-				if len(args) > 1 {
-					request.Path, _ = workspacePath(c, args[1])
+				request.To = args[0]
+				request.Path, err = optionalPath(c, args[1:])
+				if err != nil {
+					return err
 				}
-				var out history.Outcome
-				if err := c.Call(ctx, http.MethodPost, "/v1/history/restore", request, &out); err != nil {
+				for i, path := range request.Leave {
+					request.Leave[i], _ = workspacePath(c, path)
+				}
+				out, err := requestRestore(ctx, c, "restore", request)
+				if err != nil {
 					return err
 				}
 				return reportOutcome(e, &out, "restore "+args[0], *asJSON)
@@ -42,8 +52,34 @@ restore is a step itself, so it can be undone.`,
 	}
 }
 
-func addDryRunFlag(flags *pflag.FlagSet) *bool {
-	return flags.BoolP("dry-run", "n", false, "say what would change, and change nothing")
+func addRestoreFlags(flags *pflag.FlagSet, dryRun, force *bool) {
+	flags.BoolVarP(dryRun, "dry-run", "n", false, "say what would change, and change nothing")
+	flags.BoolVar(force, "force", false, "go ahead despite conflicts; the history keeps what is overwritten, if it can")
+}
+
+// optionalPath returns the workspace path of the one argument, if there is one. An
+// empty one is refused: an unset shell variable must not stand for everything.
+func optionalPath(c *api.Client, args []string) (string, error) {
+	if len(args) == 0 {
+		return "", nil
+	}
+	if args[0] == "" {
+		return "", usagef("PATH is empty: give a path, or leave it out")
+	}
+	path, _ := workspacePath(c, args[0])
+	return path, nil
+}
+
+// requestRestore asks for an undo or a restore, which the daemon finishes whether
+// or not this process waits.
+func requestRestore(ctx context.Context, c *api.Client, route string, request any) (out history.Outcome, err error) {
+	ctx, stop := untilInterrupt(ctx)
+	defer stop()
+	err = c.Call(ctx, http.MethodPost, "/v1/history/"+route, request, &out)
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("interrupted. If the %s had begun, it goes on to its end: see `deepmount log`", route)
+	}
+	return out, err
 }
 
 // reportOutcome prints what an undo or a restore did, and fails if that was not all.
@@ -55,8 +91,7 @@ func reportOutcome(e *env, out *history.Outcome, action string, asJSON bool) err
 		return exitStatus(exitFailed)
 	}
 	if len(out.Conflicts) > 0 {
-		return fmt.Errorf("cannot %s, since its files have changed again:%s\nUndo those steps first, or drop their work on a file with `deepmount restore '%d^' PATH`",
-			action, listProblems(out.Conflicts), out.Undoes)
+		return fmt.Errorf("cannot %s, so nothing was changed:%s\nGive a PATH to take only a part, or go ahead with --force", action, listProblems(out.Conflicts))
 	}
 	for _, c := range out.Changes {
 		fmt.Fprintln(e.stdout, formatChange(c))

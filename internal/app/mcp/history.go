@@ -136,7 +136,7 @@ type checkpointArgs struct {
 }
 
 func (p past) checkpoint(ctx context.Context, args checkpointArgs) (string, error) {
-	var made history.Checkpoint
+	var made history.Pinned
 	if err := p.client.Call(ctx, http.MethodPost, "/v1/history/checkpoints", args, &made); err != nil {
 		return "", err
 	}

@@ -10,7 +10,7 @@
  * @typedef {Record<string, string | number>} Query
  * @typedef {{
  *   id: number, kind: string, time: string, duration_ms: number, running?: boolean,
- *   tool?: string, thread?: string, call_id?: string, name?: string, undoes?: number,
+ *   tool?: string, thread?: string, call_id?: string, name?: string, undoes?: number, undone_by?: number,
  *   process?: {pid: number, name: string, uid: number, user?: string},
  *   command?: string, exit_code?: number, failed?: boolean, error?: string,
  *   arguments?: unknown, result?: unknown, output?: string, withheld?: string,

@@ -58,6 +58,7 @@ function facts(step) {
     process && `pid ${process.pid}, user ${process.user ?? process.uid}`,
     step.name,
     step.undoes && `takes back step ${step.undoes}`,
+    step.undone_by && `undone by step ${step.undone_by}`,
     step.thread && `thread ${step.thread}`,
     step.call_id && `call ${step.call_id}`,
   ];
@@ -109,7 +110,7 @@ async function confirmUndo(id, go) {
 /** @param {Outcome} outcome */
 function account({ changes, conflicts, skipped, warnings }) {
   const reasons = (/** @type {Outcome["skipped"]} */ problems) => problem(problems.map((p) => visible(`${p.path}: ${p.reason}`)).join("\n"));
-  if (conflicts.length) return [h("p", "It cannot be undone, since later steps changed these:"), reasons(conflicts)];
+  if (conflicts.length) return [h("p", "It cannot be undone, because of these files:"), reasons(conflicts)];
   return [
     changes.length ? changeList(changes.slice(0, 200), (path) => h("span.path", visible(path))) : h("p", "There is nothing to change."),
     changes.length > 200 && h("p.faint", `and ${changes.length - 200} more`),

@@ -20,6 +20,7 @@ export function subject(step) {
 /** @param {Step} step */
 export function verdict(step) {
   if (step.running) return h("span.faint", "running");
+  if (step.undone_by) return h("span.faint", "undone");
   if (step.denied?.length) return h("span.failed", "denied");
   if (step.exit_code) return h("span.failed", `exit ${step.exit_code}`);
   if (step.failed) return h("span.failed", "failed");
