@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/internal/host/mounts"
 	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/internal/tree/lazy"
@@ -55,6 +56,8 @@ type child struct {
 	tree        *lazy.Tree
 	branch      *tree.Branch
 	workspace   atomic.Pointer[Workspace] // nil while it is closed
+	// suspended is the history of its memory routes, while it is closed.
+	suspended *history.Suspended
 }
 
 // add shows a child, closed. state is the directory for its history.
@@ -180,12 +183,13 @@ func (c *child) Open(ctx context.Context) (backends.Backend, error) {
 		parent: parent, log: parent.log.With(slog.String("workspace", c.name)), fuse: parent.fuse, policy: parent.policy,
 	}
 	w.config.Dir, w.config.State, w.history.exclude = c.hostPath(), c.state, parent.history.exclude
+	w.history.suspended = c.suspended
 	err := c.furnisher.furnish(ctx, w)
 	if err == nil {
 		err = w.assemble(ctx)
 	}
 	if err != nil {
-		err = errors.Join(err, w.closeStores())
+		err = errors.Join(err, c.closeStores(w))
 		c.furnisher.opened(w, err)
 		return nil, err
 	}
@@ -268,7 +272,14 @@ var errReferenced = errors.New("a process is using the workspace")
 func (c *child) Close() error {
 	w := c.workspace.Swap(nil)
 	w.stopCommands()
-	w.finish(w.closeStores)
+	w.finish(func() error { return c.closeStores(w) })
 	c.furnisher.closed(w, w.endErr)
 	return w.endErr
+}
+
+// closeStores keeps what the next opening needs to go on with the history.
+func (c *child) closeStores(w *Workspace) error {
+	w.suspendHistory()
+	c.suspended = w.history.suspended
+	return w.closeStores()
 }
