@@ -40,9 +40,9 @@ type CheckpointList struct {
 // CheckpointLine is a line of the answer of POST /v1/history/checkpoints, for a
 // caller that accepts JSON lines. The last has the checkpoint, or else an error.
 type CheckpointLine struct {
-	Progress   *history.Progress   `json:"progress,omitempty"`
-	Checkpoint *history.Pinned `json:"checkpoint,omitempty"`
-	Error      string              `json:"error,omitempty"`
+	Progress   *history.Progress `json:"progress,omitempty"`
+	Checkpoint *history.Pinned   `json:"checkpoint,omitempty"`
+	Error      string            `json:"error,omitempty"`
 }
 
 var (
