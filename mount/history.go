@@ -179,10 +179,22 @@ func (o callObserver) Begin(ctx context.Context, call tools.Call) (context.Conte
 		c.Command, c.Behind = args.Command, o.commandRoute
 	}
 	ctx, recording := o.history.Begin(ctx, c)
-	return ctx, observedCall{recording}
+	return ctx, observedCall{recording, ctx}
 }
 
-type observedCall struct{ recording *history.Recording }
+type observedCall struct {
+	recording *history.Recording
+	ctx       context.Context // which names the call's step
+}
+
+// Changed gives execute the files that its command has changed.
+func (c observedCall) Changed(limit int) (files []tools.ChangedFile, total int) {
+	changes, total := history.ChangedBy(c.ctx, limit)
+	for _, change := range changes {
+		files = append(files, tools.ChangedFile{Path: change.Path, Change: change.Op, To: change.To})
+	}
+	return files, total
+}
 
 func (c observedCall) Started(pid int) { c.recording.Adopt(pid) }
 
