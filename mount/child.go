@@ -206,6 +206,9 @@ func (c *child) Open(ctx context.Context) (backends.Backend, error) {
 // Drain stores what is pending, and has the kernel forget the workspace. It
 // would keep its nodes, and the names that it found missing, for ever.
 func (c *child) Drain(ctx context.Context) error {
+	if err := c.endIdleSandbox(); err != nil {
+		return err
+	}
 	if err := c.tree.Sync(ctx, backends.All); err != nil {
 		return err
 	}

@@ -46,6 +46,12 @@ type Exec struct {
 	MaxMemory    Size `toml:"max-memory"`
 	MaxProcesses int  `toml:"max-processes"`
 
+	// Keep runs all commands in one sandbox, where what they leave running lives on
+	// until the end. See [Workspace.Jobs].
+	Keep bool `toml:"keep"`
+	// Publish holds ports of the host's loopback that lead to the same ones in the kept sandbox.
+	Publish []int `toml:"publish"`
+
 	// Copy holds the prefixes that are copied into a route that runs commands.
 	Copy []string `toml:"copy"`
 
@@ -89,6 +95,9 @@ func (e *Exec) environment() []string {
 
 // checkExec refuses bad settings before anything is opened.
 func (w *Workspace) checkExec() error {
+	if err := w.checkKeep(); err != nil {
+		return err
+	}
 	e := &w.config.Exec
 	switch {
 	case e.Mode != "" && !e.isLocal() && !strings.HasPrefix(e.Mode, "/"):
@@ -144,6 +153,9 @@ func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backend
 		remote, err := w.remoteExecutor(ctx, e.Mode, e.Copy)
 		w.exec.executor = routeExecutor{remote, opts.Env}
 		return b, err
+	}
+	if err == nil && e.Keep {
+		w.exec.local, err = w.keepSandbox()
 	}
 	w.exec.executor = w.exec.local
 	return w.exec.local, err

@@ -186,6 +186,9 @@ func (t *thread) upkeep(ctx context.Context) {
 }
 
 func (t *thread) isExpired() bool {
+	if c := t.child.Load(); c != nil && c.hasJobs() {
+		return false
+	}
 	used, _ := t.lastUse()
 	return t.host.budgets.maxAge > 0 && time.Since(used) > t.host.budgets.maxAge
 }

@@ -1,6 +1,8 @@
 package shell
 
 import (
+	"fmt"
+	"io"
 	"os"
 	"path"
 	"slices"
@@ -94,6 +96,15 @@ func environ(c backends.Command, base []string) []string {
 		env = append(env, "PS1=deepmount:$PWD$ ", "HISTFILE=")
 	}
 	return slices.Concat(env, base, c.Env)
+}
+
+const exitKilled = 128 + int(syscall.SIGKILL)
+
+// note adds a line of ours to a command's output, which may be nil.
+func note(to io.Writer, text string) {
+	if to != nil {
+		_, _ = fmt.Fprintf(to, "deepmount: %s\n", text) // the caller has left
+	}
 }
 
 func exitCode(status syscall.WaitStatus) int {

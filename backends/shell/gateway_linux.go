@@ -69,7 +69,7 @@ func sendListeners() error {
 		}
 		fds = append(fds, fd)
 	}
-	return unix.Sendmsg(handOverFD, []byte{0}, unix.UnixRights(fds...), nil, 0)
+	return sendDescriptors(handOverFD, fds...)
 }
 
 // proxyEnv leads a command's programs to the proxy. ALL_PROXY does not name SOCKS, as
@@ -88,7 +88,7 @@ func proxyEnv(rules proxy.Rules) []string {
 	return env
 }
 
-// A gateway is the proxy of one command. Its zero value is that of a sandbox without one.
+// A gateway is the proxy of one launched sandbox. Its zero value is that of a sandbox without one.
 type gateway struct {
 	// script precedes that of process 1, and files follow its other descriptors.
 	script string
@@ -134,21 +134,13 @@ func (s *sandbox) openGateway(command context.Context) (*gateway, error) {
 }
 
 func receiveListeners(from *net.UnixConn) (listeners []net.Listener, err error) {
-	oob := make([]byte, unix.CmsgSpace(unix.SizeofUcred)+unix.CmsgSpace(2*4))
-	_, size, _, _, err := from.ReadMsgUnix(make([]byte, 1), oob)
-	if err != nil {
-		return nil, err
-	}
-	messages, _ := unix.ParseSocketControlMessage(oob[:size]) // Without them, the count is wrong.
-	for _, message := range messages {
-		fds, _ := unix.ParseUnixRights(&message) // The other holds credentials.
-		for _, fd := range fds {
-			file := os.NewFile(uintptr(fd), "listener")
-			l, listenErr := net.FileListener(file)
-			err = errors.Join(err, listenErr, file.Close())
-			if listenErr == nil {
-				listeners = append(listeners, l)
-			}
+	files, err := receiveFiles(from, make([]byte, 1))
+	defer closeFiles(files)
+	for _, file := range files {
+		l, listenErr := net.FileListener(file)
+		err = errors.Join(err, listenErr)
+		if listenErr == nil {
+			listeners = append(listeners, l)
 		}
 	}
 	if len(listeners) == 2 {
@@ -172,24 +164,29 @@ func (g *gateway) refused(r *proxy.Refusal) {
 	}
 }
 
-// close ends the command's connections, and tells stderr of those that were refused,
-// since few programs show why a proxy said no.
+// close ends the sandbox's connections, and tells stderr of those that were refused.
 func (g *gateway) close(stderr io.Writer) {
 	if g.stop == nil {
 		return
 	}
 	g.stop()
 	g.serving.Wait()
-	for _, file := range g.files {
-		_ = file.Close()
-	}
+	closeFiles(g.files)
+	g.tell(stderr)
+}
+
+// tell names the connections that were refused since it last did, as few programs show
+// why a proxy said no.
+func (g *gateway) tell(stderr io.Writer) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
+	refusals := g.refusals
+	g.refusals = nil
+	g.mu.Unlock()
 	var text strings.Builder
-	for _, r := range g.refusals[:min(len(g.refusals), maxTold)] {
+	for _, r := range refusals[:min(len(refusals), maxTold)] {
 		fmt.Fprintf(&text, "deepmount: %s\n", r.Error())
 	}
-	if len(g.refusals) > maxTold {
+	if len(refusals) > maxTold {
 		text.WriteString("deepmount: more hosts were refused, which the daemon's log names\n")
 	}
 	if stderr != nil && g.denied == nil && text.Len() > 0 {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path"
@@ -54,7 +55,7 @@ func (h *host) Execute(ctx context.Context, c backends.Command) (int, error) {
 	b := h.current.Load()
 	ctx, done := b.limit(ctx, c.Timeout)
 	defer done()
-	s, err := openStreams(c)
+	s, err := openStreams(c, io.Discard)
 	if err != nil {
 		return 0, err
 	}
@@ -115,12 +116,19 @@ func follow(ctx context.Context, l *leader, c backends.Command) (int, error) {
 		return 0, errors.New("the process that supervised the command was killed")
 	case result.Stopped:
 		return 0, errStopped
-	case result.Errno == syscall.ENOENT, result.Errno == syscall.ENOTDIR, result.Errno == syscall.EACCES:
-		return 0, errBadDir(c, result.Errno)
-	case result.Errno != 0:
-		return 0, fmt.Errorf("cannot start the shell: %w", result.Errno)
 	}
-	return result.Code, nil
+	return result.Code, result.startError(c)
+}
+
+// startError says why the shell did not start, if it did not.
+func (o outcome) startError(c backends.Command) error {
+	switch o.Errno {
+	case 0:
+		return nil
+	case syscall.ENOENT, syscall.ENOTDIR, syscall.EACCES:
+		return errBadDir(c, o.Errno)
+	}
+	return fmt.Errorf("cannot start the shell: %w", o.Errno)
 }
 
 func errBadDir(c backends.Command, errno syscall.Errno) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path"
@@ -159,23 +160,21 @@ func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) 
 		return 0, err
 	}
 	defer g.close(c.Stderr)
-	st, err := openStreams(c)
+	st, err := openStreams(c, io.Discard)
 	if err != nil {
 		return 0, err
 	}
 	code, err := s.run(ctx, b, c, st, g)
 	st.close()
 	if over, ok := errors.AsType[overLimit](err); ok {
-		if c.Stderr != nil {
-			_, _ = fmt.Fprintf(c.Stderr, "deepmount: %s\n", over) // the status tells of it too
-		}
-		return 128 + int(syscall.SIGKILL), nil
+		note(c.Stderr, string(over))
+		return exitKilled, nil
 	}
 	return code, err
 }
 
 func (s *sandbox) run(ctx context.Context, b *batch, c backends.Command, st *streams, g *gateway) (int, error) {
-	l, err := s.launch(ctx, b, c, st, g)
+	l, err := s.launch(ctx, b, c, st, g.script+initScript, g.files)
 	if err != nil {
 		return 0, err
 	}
@@ -215,7 +214,8 @@ func awaitStatus(l *leader) int {
 	return exitCode(l.cmd.ProcessState.Sys().(syscall.WaitStatus))
 }
 
-func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *streams, g *gateway) (*leader, error) {
+// launch starts a sandbox whose process 1 runs script, with files as its descriptors from 6 on.
+func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *streams, script string, files []*os.File) (*leader, error) {
 	options, err := s.options(ctx, c)
 	if err != nil {
 		return nil, err
@@ -233,7 +233,6 @@ func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *
 	}
 	defer filter.Close()
 
-	script := g.script + initScript
 	switch {
 	case c.Stdin == nil:
 		script = "exec </dev/null; " + script
@@ -245,7 +244,7 @@ func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *
 		return &exec.Cmd{
 			Path: s.program.Path, Env: []string{},
 			Args:  slices.Concat([]string{"bwrap", "--args", argsFD, "/bin/sh", "-c", script, "init"}, shellArgs(c)),
-			Stdin: st.stdin, Stdout: st.stdout, Stderr: control, ExtraFiles: append([]*os.File{st.stderr, args, filter}, g.files...),
+			Stdin: st.stdin, Stdout: st.stdout, Stderr: control, ExtraFiles: append([]*os.File{st.stderr, args, filter}, files...),
 		}
 	})
 }
@@ -313,13 +312,18 @@ func (s *sandbox) options(ctx context.Context, c backends.Command) ([]string, er
 	if s.opts.MaxMemory > 0 && s.program.Has("--size") {
 		args = append(args, "--size", strconv.FormatInt(s.opts.MaxMemory, 10), "--tmpfs", "/dev/shm", "--remount-ro", "/dev")
 	}
-	home, temp := s.ownDirs(ctx)
-	base := []string{"PATH=" + s.view.path, "HOME=" + home, "TMPDIR=" + temp, "USER=" + s.user.name}
-	for _, pair := range environ(c, slices.Concat(base, s.opts.Env, proxyEnv(s.hosts))) {
+	for _, pair := range s.environ(ctx, c) {
 		name, value, _ := strings.Cut(pair, "=")
 		args = append(args, "--setenv", name, value)
 	}
 	return args, nil
+}
+
+// environ returns a command's environment, in which a later entry wins.
+func (s *sandbox) environ(ctx context.Context, c backends.Command) []string {
+	home, temp := s.ownDirs(ctx)
+	base := []string{"PATH=" + s.view.path, "HOME=" + home, "TMPDIR=" + temp, "USER=" + s.user.name}
+	return environ(c, slices.Concat(base, s.opts.Env, proxyEnv(s.hosts)))
 }
 
 // ownDirs returns a command's HOME and TMPDIR.

@@ -20,10 +20,12 @@ type streams struct {
 	input     *os.File
 	output    []*os.File
 	copies    sync.WaitGroup
+	later     io.Writer
 }
 
-func openStreams(c backends.Command) (s *streams, err error) {
-	s = &streams{stdin: terminal(c)}
+// openStreams gives later what is written after [streams.close].
+func openStreams(c backends.Command, later io.Writer) (s *streams, err error) {
+	s = &streams{stdin: terminal(c), later: later}
 	if s.stdin == nil {
 		s.stdin, s.input, err = os.Pipe()
 		if err != nil {
@@ -70,7 +72,7 @@ func (s *streams) connect(to io.Writer) (*os.File, error) {
 		s.copies.Done()
 		if held {
 			// A background process must neither block nor die of SIGPIPE.
-			_, _ = io.Copy(io.Discard, r)
+			_, _ = io.Copy(s.later, r)
 		}
 	}()
 	return w, nil

@@ -26,20 +26,21 @@ type outcome struct {
 	Code    int
 	Errno   syscall.Errno // the shell did not start
 	Stopped bool          // the supervisor ended it
+	Left    bool          // other processes live on
 }
 
 // Any program that holds this package can be its own supervisor, with no call
 // to remember in main.
 func init() {
 	if len(os.Args) > 2 && os.Args[0] == supervisorName {
-		supervise(os.Args[1], os.Args[2:])
+		supervise(func() (int, error) { return spawn(os.Args[1], os.Args[2:]) })
 		os.Exit(0)
 	}
 }
 
 // supervise runs a command as a subreaper, so that no process can leave its
 // tree, whether by setsid or by a double fork. It returns when none is left.
-func supervise(dir string, args []string) {
+func supervise(spawnShell func() (pid int, err error)) {
 	const controlFD = 3
 	syscall.CloseOnExec(controlFD)
 	control := os.NewFile(controlFD, "control")
@@ -52,7 +53,11 @@ func supervise(dir string, args []string) {
 	}
 	end := make(chan os.Signal, 1)
 	signal.Notify(end, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)
-	shell, err := spawn(dir, args)
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		report(outcome{Errno: backends.Errno(err)})
+		return
+	}
+	shell, err := spawnShell()
 	if err != nil {
 		report(outcome{Errno: backends.Errno(err)})
 		return
@@ -73,15 +78,23 @@ func supervise(dir string, args []string) {
 		case err == syscall.ECHILD:
 			return
 		case pid == shell:
-			report(outcome{Code: exitCode(status), Stopped: stopped.Load()})
+			left := reapEnded()
+			report(outcome{Code: exitCode(status), Stopped: stopped.Load(), Left: left})
+		}
+	}
+}
+
+// reapEnded collects the children that have ended, and reports whether any is left.
+func reapEnded() (left bool) {
+	for {
+		pid, err := syscall.Wait4(-1, nil, syscall.WALL|syscall.WNOHANG, nil)
+		if pid <= 0 {
+			return err == nil
 		}
 	}
 }
 
 func spawn(dir string, args []string) (int, error) {
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return 0, err
-	}
 	pid, err := syscall.ForkExec(args[0], args, &syscall.ProcAttr{
 		Dir: dir, Env: append(os.Environ(), "PWD="+dir), Files: []uintptr{0, 1, 2},
 		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: term.IsTerminal(0)},

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/internal/host/process"
 )
 
 // withTerminal runs the command on a terminal of its own, so that it never
@@ -21,7 +22,8 @@ func (s *execSession) withTerminal(ctx context.Context, c backends.Command, star
 	if err != nil {
 		return 1, fmt.Errorf("cannot open a terminal: %w", err)
 	}
-	defer master.Close()
+	ctx, heir := process.OfferTerminal(ctx)
+	defer func() { retireTerminal(master, heir()) }()
 	resize := func(size TerminalSize) {
 		if conn, err := master.SyscallConn(); err == nil {
 			_ = conn.Control(func(fd uintptr) { // the old size stays if this fails
@@ -42,6 +44,19 @@ func (s *execSession) withTerminal(ctx context.Context, c backends.Command, star
 	_, _ = tty.Close(), master.SetReadDeadline(time.Now())
 	<-shown
 	return code, err
+}
+
+// retireTerminal closes a terminal: at once, or if its output has an heir, when nobody has it open.
+func retireTerminal(master *os.File, heir io.Writer) {
+	if heir == nil {
+		_ = master.Close()
+		return
+	}
+	_, _ = master.SetWriteDeadline(time.Now()), master.SetReadDeadline(time.Time{})
+	go func() {
+		defer master.Close()
+		_, _ = io.Copy(heir, master) // its end is an EIO
+	}()
 }
 
 // openTerminal returns a pair whose master has working deadlines.

@@ -116,6 +116,7 @@ func TestExchangesFitTheDescription(t *testing.T) {
 	s, _ := describedServer(t)
 	checkExchanges(t, s, []exchange{
 		{"GET /v1/threads", "", 400},
+		{"GET /v1/jobs", "", 400},
 		{"GET /v1/status", "", 200},
 		{"GET /v1/openapi.json", "", 200},
 		{"GET /v1/tools", "", 200},

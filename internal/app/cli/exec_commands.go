@@ -4,6 +4,7 @@ import (
 	"encoding"
 	"errors"
 	"slices"
+	"strconv"
 
 	"github.com/spf13/pflag"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/deepmount/deepmount/mount"
 )
 
-func execCommands() []command { return []command{execCommand()} }
+func execCommands() []command { return []command{execCommand(), jobsCommand()} }
 
 func addExecFlags(flags *pflag.FlagSet, c *mount.Config) {
 	e := &c.Exec
@@ -26,6 +27,15 @@ func addExecFlags(flags *pflag.FlagSet, c *mount.Config) {
 	listFlag(flags, &e.AllowHosts, "exec-allow-host", "let the sandbox reach `HOST[:PORT]`, such as pypi.org or *.example.com:443, and no unlisted one (repeatable)")
 	textFlag(flags, &e.MaxMemory, "exec-max-memory", "limit a sandboxed command to `SIZE` of memory")
 	flags.IntVar(&e.MaxProcesses, "exec-max-processes", e.MaxProcesses, "limit a sandboxed command to `N` processes and threads")
+	flags.BoolVar(&e.Keep, "exec-keep", e.Keep, "keep one sandbox across commands, so that a server started by one answers the next")
+	wordFlag(flags, "exec-publish", "open the kept sandbox's `PORT`, such as 8000, on this machine's loopback (repeatable)", func(text string) error {
+		port, err := strconv.Atoi(text)
+		if err != nil {
+			return errors.New("give one port's number, such as 8000, which is the same inside and outside")
+		}
+		e.Publish = append(e.Publish, port)
+		return nil
+	})
 	listFlag(flags, &e.Copy, "exec-copy", "copy the route at `PREFIX` into the remote sandbox (repeatable)")
 }
 

@@ -38,7 +38,7 @@ func (s *settings) addRunFlags(flags *pflag.FlagSet) {
 	all := newFlagSet(runName)
 	s.addFlags(all)
 	all.VisitAll(func(f *pflag.Flag) {
-		decided := []string{"state", "foreground", "allow-other", "exec", "exec-max-output", "exec-copy", "exec-keep", "parent", "json", "per-thread", "listen", "token-file"}
+		decided := []string{"state", "foreground", "allow-other", "exec", "exec-max-output", "exec-copy", "exec-keep", "exec-publish", "parent", "json", "per-thread", "listen", "token-file"}
 		if !slices.Contains(decided, f.Name) && !slices.ContainsFunc([]string{"threads-", "listen-", "tls-"}, func(p string) bool { return strings.HasPrefix(f.Name, p) }) {
 			flags.AddFlag(f)
 		}

@@ -63,8 +63,40 @@ func (r *Refusal) Error() string {
 func (p *Proxy) Serve(ctx context.Context, http, socks net.Listener) {
 	var servers sync.WaitGroup
 	servers.Go(func() { p.serveHTTP(ctx, netutil.LimitListener(http, maxConnections)) })
-	servers.Go(func() { p.serveSOCKS(ctx, netutil.LimitListener(socks, maxConnections)) })
+	servers.Go(func() { accept(ctx, socks, p.serveSOCKSClient) })
 	servers.Wait()
+}
+
+// Forward joins each connection to one that dial makes, or closes it if that fails. When
+// ctx ends, it closes the listener and every connection.
+func Forward(ctx context.Context, l net.Listener, dial func() (net.Conn, error)) {
+	accept(ctx, l, func(ctx context.Context, client net.Conn) {
+		defer client.Close()
+		server, err := dial()
+		if err != nil {
+			return
+		}
+		defer server.Close()
+		tunnel(ctx, client, client, server)
+	})
+}
+
+// accept serves each connection in a goroutine until ctx ends, and closes the listener.
+func accept(ctx context.Context, l net.Listener, serve func(context.Context, net.Conn)) {
+	l = netutil.LimitListener(l, maxConnections)
+	defer l.Close()
+	context.AfterFunc(ctx, func() { _ = l.Close() })
+	for ctx.Err() == nil {
+		client, err := l.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			time.Sleep(5 * time.Millisecond) // Descriptors may come free.
+			continue
+		}
+		go serve(ctx, client)
+	}
 }
 
 // dial connects to a HOST:PORT, or fails with a [*Refusal].

@@ -26,21 +26,6 @@ const (
 
 var errNotSOCKS = errors.New("not a SOCKS 5 request")
 
-func (p *Proxy) serveSOCKS(ctx context.Context, l net.Listener) {
-	context.AfterFunc(ctx, func() { _ = l.Close() })
-	for ctx.Err() == nil {
-		client, err := l.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil {
-			time.Sleep(5 * time.Millisecond) // Descriptors may come free.
-			continue
-		}
-		go p.serveSOCKSClient(ctx, client)
-	}
-}
-
 func (p *Proxy) serveSOCKSClient(ctx context.Context, client net.Conn) {
 	defer client.Close()
 	patience := time.AfterFunc(requestTime, func() { _ = client.Close() })
