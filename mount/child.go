@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -15,7 +16,6 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/backends"
-	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/internal/host/mounts"
 	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/internal/tree/lazy"
@@ -53,16 +53,15 @@ type child struct {
 	siblings    *children
 	name, state string
 	furnisher   furnisher
+	retained    *retained
 	tree        *lazy.Tree
 	branch      *tree.Branch
 	workspace   atomic.Pointer[Workspace] // nil while it is closed
-	// suspended is the history of its memory routes, while it is closed.
-	suspended *history.Suspended
 }
 
 // add shows a child, closed. state is the directory for its history.
-func (cs *children) add(name, state string, f furnisher, used time.Time) *child {
-	c := &child{siblings: cs, name: name, state: state, furnisher: f}
+func (cs *children) add(name, state string, f furnisher, r *retained, used time.Time) *child {
+	c := &child{siblings: cs, name: name, state: state, furnisher: f, retained: r}
 	c.tree = cs.pool.New(c, used)
 	c.branch = cs.graft.Attach(path.Join(cs.path, name), c.tree)
 	cs.mu.Lock()
@@ -105,6 +104,31 @@ func (cs *children) entries() []backends.Entry {
 		entries = append(entries, c.branch.Entry())
 	}
 	return entries
+}
+
+// childrenDir is their directory.
+type childrenDir struct {
+	tree.MadeUp
+	children *children
+	attr     backends.Attr
+}
+
+func newChildrenDir(kind string, cs *children, refusal error) childrenDir {
+	now := time.Now().Round(0)
+	return childrenDir{tree.NewMadeUp(kind, refusal), cs, backends.Attr{
+		ID: backends.Root, Ino: 1, Mode: backends.TypeDir | 0o755, Nlink: 1, UID: uint32(os.Getuid()), GID: uint32(os.Getgid()),
+		Atime: now, Mtime: now, Ctime: now,
+	}}
+}
+
+func (d childrenDir) Stat(context.Context, backends.ID) (backends.Attr, error) { return d.attr, nil }
+
+func (d childrenDir) Lookup(ctx context.Context, _ backends.ID, name string) (backends.Attr, error) {
+	return d.children.lookup(ctx, name)
+}
+
+func (d childrenDir) List(context.Context, backends.ID) ([]backends.Entry, error) {
+	return d.children.entries(), nil
 }
 
 // eachOpen runs f on the workspaces that are open, all at once.
@@ -168,6 +192,7 @@ func (c *child) remove() error {
 	}
 	c.announce(backends.Removed)
 	c.branch.Detach()
+	defer c.retained.release()
 	return c.tree.End()
 }
 
@@ -181,9 +206,10 @@ func (c *child) Open(ctx context.Context) (backends.Backend, error) {
 	w := &Workspace{
 		config: parent.config, mounted: parent.mounted, started: time.Now(), done: make(chan struct{}),
 		parent: parent, log: parent.log.With(slog.String("workspace", c.name)), fuse: parent.fuse, policy: parent.policy,
+		retained: c.retained, forkPool: parent.forkPool,
 	}
 	w.config.Dir, w.config.State, w.history.exclude = c.hostPath(), c.state, parent.history.exclude
-	w.history.suspended = c.suspended
+	w.history.suspended = c.retained.history
 	err := c.furnisher.furnish(ctx, w)
 	if err == nil {
 		err = w.assemble(ctx)
@@ -283,6 +309,6 @@ func (c *child) Close() error {
 // closeStores keeps what the next opening needs to go on with the history.
 func (c *child) closeStores(w *Workspace) error {
 	w.suspendHistory()
-	c.suspended = w.history.suspended
+	c.retained.history = w.history.suspended
 	return w.closeStores()
 }

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/memory"
@@ -102,8 +100,9 @@ func (h *Host) Close() error { return h.base.Close() }
 // assemble gives the base its backend. No thread is opened.
 func (h *Host) assemble(ctx context.Context) error {
 	w := h.base
+	w.children = &children{parent: w, pool: lazy.NewPool(h.budgets.open, h.budgets.idle), dir: backends.Root, path: "/"}
 	graft := tree.NewGraft(newThreadsDir(h), tree.ThreadIDs)
-	w.children = &children{parent: w, graft: graft, pool: lazy.NewPool(h.budgets.open, h.budgets.idle), dir: backends.Root, path: "/"}
+	w.children.graft, w.forkPool = graft, lazy.NewPool(h.budgets.open, h.budgets.idle)
 	top := hostTree{graft, h.templates}
 	w.backend = top
 	if err := h.checkStores(ctx); err != nil {
@@ -187,18 +186,13 @@ func (h *Host) end() error {
 
 // threadsDir is the top of a host's mount.
 type threadsDir struct {
-	tree.MadeUp
+	childrenDir
 	host *Host
-	attr backends.Attr
 }
 
 func newThreadsDir(h *Host) threadsDir {
 	refusal := backends.Errorf(syscall.EROFS, "only threads are here: add or delete one with `deepmount threads`")
-	now := time.Now().Round(0)
-	return threadsDir{tree.NewMadeUp("threads", refusal), h, backends.Attr{
-		ID: backends.Root, Ino: 1, Mode: backends.TypeDir | 0o755, Nlink: 1, UID: uint32(os.Getuid()), GID: uint32(os.Getgid()),
-		Atime: now, Mtime: now, Ctime: now,
-	}}
+	return threadsDir{newChildrenDir("threads", h.base.children, refusal), h}
 }
 
 // Info tells the mount, ahead of time, what any thread's routes will ask of it.
@@ -209,16 +203,6 @@ func (d threadsDir) Info() backends.Info {
 		info.SyncOnClose = info.SyncOnClose || t.info.SyncOnClose
 	}
 	return info
-}
-
-func (d threadsDir) Stat(context.Context, backends.ID) (backends.Attr, error) { return d.attr, nil }
-
-func (d threadsDir) Lookup(ctx context.Context, _ backends.ID, name string) (backends.Attr, error) {
-	return d.host.base.children.lookup(ctx, name)
-}
-
-func (d threadsDir) List(context.Context, backends.ID) ([]backends.Entry, error) {
-	return d.host.base.children.entries(), nil
 }
 
 func (d threadsDir) Close() error { return d.host.end() }

@@ -53,7 +53,7 @@ func newWorkspace(c Config, mounted bool) (*Workspace, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Workspace{config: c, mounted: mounted, started: time.Now(), done: make(chan struct{})}, nil
+	return &Workspace{config: c, mounted: mounted, started: time.Now(), done: make(chan struct{}), retained: new(retained)}, nil
 }
 
 // start checks the settings, takes the state directory, has assemble make the
@@ -147,7 +147,7 @@ func (w *Workspace) assemble(ctx context.Context) error {
 	if err := w.openRoutes(ctx); err != nil {
 		return err
 	}
-	for _, wrap := range []func(context.Context, backends.Backend) (backends.Backend, error){w.wrapHistory, w.wrapPolicy, w.wrapExec} {
+	for _, wrap := range []func(context.Context, backends.Backend) (backends.Backend, error){w.wrapHistory, w.wrapPolicy, w.wrapForks, w.wrapExec} {
 		wrapped, err := wrap(ctx, w.backend)
 		if err != nil {
 			return err

@@ -31,6 +31,8 @@ type Status struct {
 	// Thread is set in the status of a thread's workspace, and Threads in a host's.
 	Thread  string         `json:"thread,omitempty"`
 	Threads *ThreadsStatus `json:"threads,omitempty"`
+	// Fork is set in the status of a fork: its name, after those of the forks above it and slashes.
+	Fork string `json:"fork,omitempty"`
 }
 
 // RouteStatus is the state of one route.
@@ -72,7 +74,7 @@ func (w *Workspace) Status() Status {
 		Mountpoint: w.config.Dir, PID: os.Getpid(), State: w.config.State, Version: process.Version,
 		Started: w.started, Mounted: w.mounted, Exec: w.execMode(), Warnings: slices.Concat(w.warnings, w.historyWarnings()),
 	}
-	s.Thread = w.thread
+	s.Thread, s.Fork = w.thread, w.fork
 	if w.fuse != nil && w.parent == nil {
 		s.Requests = w.fuse.Requests()
 	}

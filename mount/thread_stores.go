@@ -105,7 +105,7 @@ func (t *thread) furnish(ctx context.Context, w *Workspace) error {
 	if err := h.checkLabels(t.record.Labels); err != nil {
 		return fmt.Errorf("it was made for other routes: %w", err)
 	}
-	w.thread, w.config.Routes = t.record.ID, nil
+	w.thread, w.quota, w.config.Routes = t.record.ID, &t.quota, nil
 	w.config.History.MaxMemory = cmp.Or(w.config.History.MaxMemory, historyMemoryEach)
 	for _, route := range h.templates {
 		store, text, err := t.lease(ctx, route)

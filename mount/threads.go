@@ -81,7 +81,7 @@ func (h *Host) newThread(record state.Thread) *thread {
 
 // show puts the thread into the directory of threads.
 func (t *thread) show() *child {
-	c := t.host.base.children.add(t.record.ID, t.host.records.Dir(t.record.ID), t, t.record.Used)
+	c := t.host.base.children.add(t.record.ID, t.host.records.Dir(t.record.ID), t, new(retained), t.record.Used)
 	t.child.Store(c)
 	return c
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/fusefs"
+	"github.com/deepmount/deepmount/internal/tree"
+	"github.com/deepmount/deepmount/internal/tree/lazy"
 	"github.com/deepmount/deepmount/internal/tree/meter"
 	"github.com/deepmount/deepmount/tools"
 )
@@ -42,6 +44,12 @@ type Workspace struct {
 	thread   string    // the ID of the thread that it belongs to, if any
 	// sharedRoutes are the MATCHes of the routes that other threads have too.
 	sharedRoutes []string
+	quota        *tree.Quota // of its thread's memory routes
+	retained     *retained
+
+	fork     string     // if it is one, the names of the forks that lead to it, with slashes between
+	forks    *forks     // nil if the history is off
+	forkPool *lazy.Pool // one for the process
 
 	// ending is held by whoever is taking the workspace down. The stores stay
 	// open while inUse is held for reading.
@@ -98,7 +106,7 @@ func (w *Workspace) ended() bool {
 
 func (w *Workspace) end(force bool) ([]Discarded, error) {
 	if w.parent != nil {
-		return nil, errors.New("a thread's workspace ends with its host: unmount that, or delete the thread")
+		return nil, errors.New("the workspace of a thread or a fork ends with the mount: unmount that, or delete the thread or fork")
 	}
 	w.ending.Lock()
 	defer w.ending.Unlock()

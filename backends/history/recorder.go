@@ -78,7 +78,7 @@ func (r *recorder) noteRead(ctx context.Context, id backends.ID) {
 	if r.opts.Allows == nil && r.opts.AllPersistent {
 		return
 	}
-	if s, ok := ctx.Value(stepKey{}).(*step); ok {
+	if s := r.callOf(ctx); s != nil {
 		persistent := r.locator.Locate(id).Info.Persistent
 		r.mu.Lock()
 		defer r.mu.Unlock()

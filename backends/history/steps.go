@@ -109,9 +109,18 @@ func (r *recorder) resume(s *step) bool {
 	return true
 }
 
+// callOf returns the step that ctx carries, unless that is another history's, as
+// when a parent's tool works on a fork's files.
+func (r *recorder) callOf(ctx context.Context) *step {
+	if s, ok := ctx.Value(stepKey{}).(*step); ok && s.rec == r {
+		return s
+	}
+	return nil
+}
+
 // stepFor returns the step that a call belongs to. The node that it is about may be zero.
 func (r *recorder) stepFor(ctx context.Context, id backends.ID) *step {
-	call, _ := ctx.Value(stepKey{}).(*step)
+	call := r.callOf(ctx)
 	caller, fromKernel := backends.CallerOf(ctx)
 	if !fromKernel && call == nil {
 		caller = self

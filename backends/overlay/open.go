@@ -40,12 +40,17 @@ type Options struct {
 	File string
 	// MaxSize limits the layer, as it does a bolt or a memory backend.
 	MaxSize int64
+	// Upper, if set, holds the layer in place of File, as for [Open].
+	Upper backends.Backend
 }
 
 // New lays a layer over any backend, reading none of it. Only [Backend.Apply]
 // changes lower, which may be read-only. A layer that has changes must be given
 // the same tree again. lower is closed with the overlay, or at once if New fails.
 func New(lower backends.Backend, opts Options) (*Backend, error) {
+	if opts.Upper != nil {
+		return open("", lower, opts.Upper)
+	}
 	if opts.File == "" {
 		return open("", lower, memory.New(memory.Options{MaxSize: opts.MaxSize}))
 	}

@@ -272,3 +272,8 @@ func (g GuardedGraft) Access(ctx context.Context, id backends.ID, read, write bo
 		return nil
 	})
 }
+
+// AccessBelow implements [SubtreeGuard].
+func (g GuardedGraft) AccessBelow(ctx context.Context, dir backends.ID) error {
+	return g.do(dir, func(b *Branch, dir backends.ID) error { return AccessBelow(ctx, b.backend, dir) })
+}

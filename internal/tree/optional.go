@@ -15,6 +15,14 @@ type SubtreeGuard interface {
 	AccessBelow(ctx context.Context, dir backends.ID) error
 }
 
+// AccessBelow asks a backend's [SubtreeGuard], if it has one.
+func AccessBelow(ctx context.Context, b backends.Backend, dir backends.ID) error {
+	if guard, ok := backends.As[SubtreeGuard](b); ok {
+		return guard.AccessBelow(ctx, dir)
+	}
+	return nil
+}
+
 // LookupGuard is a [backends.Guard] that may have nothing to add to its Lookup.
 type LookupGuard interface {
 	// LookupDecides reports whether each file that Lookup finds may be both read

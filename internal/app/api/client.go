@@ -28,7 +28,10 @@ type Client struct {
 
 	base string // of every request's URL
 	// below is the first name under the daemon's directory or URL, which may be a thread.
-	below     string
+	below string
+	// inside is the workspace path that the client was found by, which may lead into forks.
+	inside    string
+	forks     []string // those that it has entered
 	header    http.Header
 	transport http.RoundTripper
 }

@@ -38,8 +38,8 @@ func Find(dir string) (*Client, error) {
 	}
 	if len(around) > 0 {
 		c := NewClient(around[len(around)-1])
-		inside, _ := tree.FromHost(c.Mountpoint, path)
-		c.below, _, _ = strings.Cut(inside[1:], "/")
+		c.inside, _ = tree.FromHost(c.Mountpoint, path)
+		c.below, _, _ = strings.Cut(c.inside[1:], "/")
 		return c, nil
 	}
 	all := state.List(func(string) bool { return true })
@@ -97,6 +97,7 @@ func (c *Client) EnterThread(ctx context.Context) error {
 	case err != nil:
 		return err
 	}
+	c.inside = strings.TrimPrefix(c.inside, "/"+t.ID)
 	c.header.Set(threadHeader, url.PathEscape(t.ID))
 	c.header.Set(labelsHeader, formatLabels(t.Labels))
 	if c.Socket != "" {
@@ -107,10 +108,10 @@ func (c *Client) EnterThread(ctx context.Context) error {
 }
 
 // ThreadPath returns the route of one thread.
-func ThreadPath(id string) string {
-	// A plain "." or ".." would be taken for a part of the route.
-	return "/v1/threads/" + strings.ReplaceAll(url.PathEscape(id), ".", "%2E")
-}
+func ThreadPath(id string) string { return "/v1/threads/" + escapeSegment(id) }
+
+// escapeSegment escapes dots too, or "." and ".." would be taken for a part of the route.
+func escapeSegment(name string) string { return strings.ReplaceAll(url.PathEscape(name), ".", "%2E") }
 
 // NeedsThread returns the error for a client that stands above the threads.
 func (c *Client) NeedsThread() error {

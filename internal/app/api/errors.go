@@ -30,7 +30,7 @@ const (
 	codeTimeout        = "timeout"
 )
 
-var threadErrors = []struct {
+var workspaceErrors = []struct {
 	err    error
 	status int
 	code   string
@@ -41,6 +41,7 @@ var threadErrors = []struct {
 	{mount.ErrLabelRequired, http.StatusBadRequest, "label_required"},
 	{mount.ErrLabelsDiffer, http.StatusConflict, "labels_differ"},
 	{mount.ErrThreadNotFound, http.StatusNotFound, codeThreadNotFound},
+	{mount.ErrForkNotFound, http.StatusNotFound, "fork_not_found"},
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -84,7 +85,7 @@ func refusalOf(err error) *Error {
 	if refusal, ok := errors.AsType[*Error](err); ok {
 		return refusal
 	}
-	for _, known := range threadErrors {
+	for _, known := range workspaceErrors {
 		if errors.Is(err, known.err) {
 			return &Error{known.status, err.Error(), known.code}
 		}

@@ -135,6 +135,9 @@ func TestExchangesFitTheDescription(t *testing.T) {
 		{"POST /v1/tools/grep", `{"pattern": "two", "context_lines": 1}`, 200},
 		{"POST /v1/tools/delete", `{"file_path": "/d"}`, 200},
 		{"POST /v1/tools/execute", `{"command": "true"}`, 200},
+		{"POST /v1/forks", `{"name": "a"}`, 200},
+		{"POST /v1/forks", `{"id": "a"}`, 400},
+		{"GET /v1/forks", "", 200},
 		{"POST /v1/unmount", `{"now": true}`, 400},
 		{"POST /v1/unmount", `{"force": false}`, 200},
 	})

@@ -27,14 +27,17 @@ func (s *Server) withAddresses(of mount.Status) Status {
 	return status
 }
 
-// statusFor returns the status of the thread that a call names, or else the
+// statusFor returns the status of the thread or fork that a call names, or else the
 // daemon's. Asking makes no thread.
 func (s *Server) statusFor(c *call) (Status, error) {
-	if s.host == nil || c.request.Header.Get(threadHeader) == "" {
+	namesThread := s.host != nil && c.request.Header.Get(threadHeader) != ""
+	if !namesThread && c.request.Header[forkHeader] == nil {
 		return s.Status(), nil
 	}
-	if _, err := s.findThread(c.grant, c.thread); err != nil {
-		return Status{}, err
+	if s.host != nil {
+		if _, err := s.findThread(c.grant, c.thread); err != nil {
+			return Status{}, err
+		}
 	}
 	w, release, err := s.open(c)
 	if err != nil {
@@ -55,7 +58,7 @@ func (s *Server) status(c *call) (any, error) {
 // limitStatus is what a limited token learns: nothing of other threads, nor of
 // where the stores are. It names the fields to keep, so that a new one is left out.
 func (s *Server) limitStatus(full mount.Status, g grant) Status {
-	status := mount.Status{Mountpoint: full.Mountpoint, Version: full.Version, Started: full.Started, Mounted: full.Mounted, Exec: full.Exec}
+	status := mount.Status{Mountpoint: full.Mountpoint, Version: full.Version, Started: full.Started, Mounted: full.Mounted, Exec: full.Exec, Fork: full.Fork}
 	ofThread := full.Threads == nil
 	if ofThread {
 		status.Thread, status.Warnings = full.Thread, full.Warnings

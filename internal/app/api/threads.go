@@ -30,8 +30,8 @@ func forbidden(format string, args ...any) error {
 	return refusef(http.StatusForbidden, codeForbidden, format, args...)
 }
 
-// open is the one place where a call gets its workspace, which it may use until release.
-func (s *Server) open(c *call) (w *mount.Workspace, release func(), err error) {
+// openThread returns the workspace of a call's thread, or the daemon's only one.
+func (s *Server) openThread(c *call) (w *mount.Workspace, release func(), err error) {
 	labels, err := parseLabels(strings.Join(c.request.Header.Values(labelsHeader), ","))
 	switch {
 	case s.host == nil && (err != nil || len(labels) > 0):

@@ -50,7 +50,7 @@ type group struct {
 // groups is the table of all commands.
 func groups() []group {
 	return []group{
-		{"Workspaces", []command{runCommand(), mountCommand(), serveCommand(), unmountCommand(), statusCommand(), threadsCommand()}},
+		{"Workspaces", []command{runCommand(), mountCommand(), serveCommand(), unmountCommand(), statusCommand(), threadsCommand(), forkCommand(), mergeCommand()}},
 		{"The agent's tools", slices.Concat(toolCommands(), execCommands())},
 		{"Debugging a run", slices.Concat(historyCommands(), overlayCommands(), []command{uiCommand()})},
 		{"Upkeep", slices.Concat(doctorCommands(), storeCommands(), []command{completionCommand(), manCommand()})},
@@ -141,7 +141,7 @@ func dispatch(ctx context.Context, e *env) error {
 // commandFirst lets -C DIR and its token come before the command, as -C does in git.
 func commandFirst(argv []string) []string {
 	at := 0
-	for at+2 < len(argv) && slices.Contains([]string{"-C", "--workspace", "--token-file"}, argv[at]) {
+	for at+2 < len(argv) && slices.Contains([]string{"-C", "--workspace", "--token-file", "--fork"}, argv[at]) {
 		at += 2
 	}
 	if at == 0 {

@@ -32,6 +32,7 @@ there. Lines that start with # name what a patch cannot show.`,
 		examples: "deepmount diff\ndeepmount diff --step 12\ndeepmount diff before-refactor 12 /src\ndeepmount diff /repo/ | git -C myproject apply -p2 --check",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			step := flags.Uint64("step", 0, "show what step `N` changed")
+			against := flags.String("against", "", "in a fork, compare it with `WHAT`: start, parent or another fork")
 			colour := new("auto")
 			wordFlag(flags, "color", "`WHEN` to colour it: auto (the default), always or never", func(when string) error { *colour = when; return nil })
 			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
@@ -46,7 +47,11 @@ there. Lines that start with # name what a patch cannot show.`,
 				if err != nil {
 					return err
 				}
-				route, query, err := diffRequest(ctx, c, args, *step)
+				request := diffRequest
+				if flags.Changed("against") {
+					c, request = forkDiffRequest(c, *against)
+				}
+				route, query, err := request(ctx, c, args, *step)
 				if err != nil {
 					return err
 				}

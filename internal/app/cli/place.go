@@ -26,7 +26,13 @@ type place struct {
 // addWorkspaceFlag declares -C, and returns a function that finds the workspace.
 func addWorkspaceFlag(flags *pflag.FlagSet) func() (*api.Client, error) {
 	p := addPlaceFlags(flags)
-	flags.StringVar(&p.fork, "fork", "", "work on the fork called `NAME`")
+	flags.Func("fork", "work on the fork called `NAME`", func(name string) error {
+		if name == "" { // an unset shell variable must not stand for the parent
+			return errors.New("the name is empty")
+		}
+		p.fork = name
+		return nil
+	})
 	return p.workspace
 }
 
@@ -41,7 +47,7 @@ var hostAndPort = regexp.MustCompile(`^[^/]+:\d+(/|$)`)
 
 func isURL(text string) bool { return strings.Contains(text, "://") }
 
-// workspace returns the workspace there, which may be a thread's.
+// workspace returns the workspace there, which may be a thread's or a fork's.
 func (p *place) workspace() (*api.Client, error) {
 	if !isURL(p.dir) {
 		c, err := findRun(p.dir, p.fork)
@@ -49,14 +55,16 @@ func (p *place) workspace() (*api.Client, error) {
 			return c, err
 		}
 	}
-	if p.fork != "" {
-		return nil, usagef("there is no fork %q here: start one with `deepmount run --fork %[1]s`", p.fork)
-	}
 	c, err := p.daemon()
-	if err != nil {
+	if errors.Is(err, api.ErrNotRunning) && p.fork != "" {
+		return nil, fmt.Errorf("%w\nFor separate work on a project, there is `deepmount run --fork %s`", err, p.fork)
+	} else if err != nil {
 		return nil, err
 	}
-	return c, c.EnterThread(context.Background())
+	if err := c.EnterThread(context.Background()); err != nil {
+		return nil, err
+	}
+	return c, c.EnterForks(context.Background(), p.fork)
 }
 
 // daemon returns the daemon there, whichever thread that is in.

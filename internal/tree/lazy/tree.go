@@ -185,6 +185,11 @@ func (t *Tree) Access(ctx context.Context, id backends.ID, read, write bool) err
 	})
 }
 
+// AccessBelow implements [tree.SubtreeGuard].
+func (t *Tree) AccessBelow(ctx context.Context, dir backends.ID) error {
+	return t.do(ctx, func(b backends.Backend) error { return tree.AccessBelow(ctx, b, dir) })
+}
+
 // NextData implements [backends.Sparse].
 func (t *Tree) NextData(ctx context.Context, id backends.ID, off int64) (start, end int64, err error) {
 	b := t.peek()

@@ -1,0 +1,52 @@
+package state
+
+import (
+	"path/filepath"
+	"time"
+)
+
+const forkVersion = 1
+
+// Fork is the record of a fork.
+type Fork struct {
+	Version int       `json:"version"`
+	Name    string    `json:"name"`
+	Created time.Time `json:"created"`
+	// At is the point of the parent that it started from, unless that was the present.
+	At string `json:"at,omitempty"`
+	// Routes are those that the parent had then.
+	Routes []ForkRoute `json:"routes"`
+	// Merges are oldest first.
+	Merges []ForkMerge `json:"merges,omitempty"`
+	// Deleting is as for a [Thread].
+	Deleting bool `json:"deleting,omitempty"`
+}
+
+// ForkRoute names a route of a fork's parent, and its store.
+type ForkRoute struct {
+	Match string `json:"match"`
+	Store string `json:"store"`
+}
+
+// ForkMerge is a merge of a fork into its parent.
+type ForkMerge struct {
+	// Number counts from 1, and names the pin of what was merged in the fork's history.
+	Number int `json:"number"`
+	// Step is the merge's step in the parent or, if it changed nothing, the latest then.
+	Step uint64 `json:"step"`
+	// Paths are what it was limited to, if anything, escaped as in the API.
+	Paths []string `json:"paths,omitempty"`
+}
+
+func (f Fork) identity() (id string, version, latest int) { return f.Name, f.Version, forkVersion }
+
+func (f Fork) current(time.Time) Fork {
+	f.Version = forkVersion
+	return f
+}
+
+// Forks is the directory of the state of a workspace's forks.
+type Forks = Records[Fork]
+
+// ForksIn returns that directory of a state directory.
+func ForksIn(state string) Forks { return Forks(filepath.Join(state, "forks")) }
