@@ -141,25 +141,30 @@ func (f *fork) goesBackPast(revert history.Step, step uint64) bool {
 	})
 }
 
-// countUnmerged counts the paths at which the fork differs both from its base and from its parent.
-func (f *fork) countUnmerged(ctx context.Context, w *Workspace) (count int, err error) {
+// countUnmerged counts the paths at which the fork differs both from its base and
+// from its parent. A git directory counts once, and not for its index, which git status rewrites.
+func (f *fork) countUnmerged(ctx context.Context, w *Workspace) (int, error) {
 	bases, err := f.bases(ctx, w)
 	if err != nil {
 		return 0, err
 	}
+	unmerged := map[string]bool{}
 	for _, path := range bases.changed {
-		differs := false
-		note := func(tree.Node, tree.Node) error { differs = true; return nil }
+		counted, inGit, _ := strings.Cut(path, "/.git/")
+		if inGit == "index" {
+			continue
+		} else if inGit != "" {
+			counted += "/.git"
+		}
+		note := func(tree.Node, tree.Node) error { unmerged[counted] = true; return nil }
 		err := ifDifferent(ctx, bases.of(path), w.files(), path, func(tree.Node, tree.Node) error {
 			return ifDifferent(ctx, f.parent.files(), w.files(), path, note)
 		})
 		if err != nil {
 			return 0, err
-		} else if differs {
-			count++
 		}
 	}
-	return count, nil
+	return len(unmerged), nil
 }
 
 // ifDifferent calls f with what two trees have at a path, unless that is the same.

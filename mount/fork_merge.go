@@ -90,10 +90,7 @@ func (o MergeOptions) request() (merge.Request, error) {
 // merge works from a pin of the fork, which holds still while its agent goes on.
 // The record makes that pin the base only once the parent has all of it.
 func (f *fork) merge(ctx context.Context, w *Workspace, r merge.Request, dryRun bool) (Merged, error) {
-	entry := state.ForkMerge{Number: 1, Paths: mapped(r.Paths, format.EscapePath)}
-	if merges := f.record.Load().Merges; len(merges) > 0 {
-		entry.Number += merges[len(merges)-1].Number
-	}
+	entry := state.ForkMerge{Number: f.record.Load().LastMerge() + 1, Paths: mapped(r.Paths, format.EscapePath)}
 	pin := mergePin(entry.Number)
 	if err := unpin(w.History(), pin); err != nil { // of an attempt that was cut short
 		return Merged{}, err

@@ -35,10 +35,12 @@ type Fork struct {
 	Created time.Time `json:"created"`
 	// At is the point that it started from, unless that was the present.
 	At string `json:"at,omitempty"`
-	// Changes counts the paths at which it has work that is not merged, and Bytes
-	// is the size of all that it has written.
+	// Changes counts the paths at which it has work that is not merged, a git
+	// directory as one. Bytes is the size of all that it has written.
 	Changes int    `json:"changes"`
 	Bytes   uint64 `json:"bytes"`
+	// Merges is how often it has been merged.
+	Merges int `json:"merges"`
 	// Uncovered names what a new fork lacks of its parent.
 	Uncovered []history.Problem `json:"uncovered,omitempty"`
 	// Error says why it cannot be opened, if so.
@@ -277,9 +279,22 @@ func (w *Workspace) Forks(ctx context.Context) ([]Fork, error) {
 	return all, err
 }
 
+// DescribeFork is [Workspace.Forks] for one of them.
+func (w *Workspace) DescribeFork(ctx context.Context, name string) (described Fork, err error) {
+	f, err := w.findFork(name)
+	if err != nil {
+		return Fork{}, err
+	}
+	err = w.whileOpen(func() error {
+		described = f.describe(ctx)
+		return ctx.Err()
+	})
+	return described, err
+}
+
 func (f *fork) outline() Fork {
 	record := f.record.Load()
-	return Fork{Name: f.name, Path: f.child.hostPath(), Created: record.Created, At: record.At}
+	return Fork{Name: f.name, Path: f.child.hostPath(), Created: record.Created, At: record.At, Merges: record.LastMerge()}
 }
 
 func (f *fork) describe(ctx context.Context) Fork {

@@ -143,6 +143,29 @@ echo '{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{` + meta + `,"name
 	equal(t, [2]bool{strings.Contains(answers, `"id":1`), strings.Contains(answers, `"id":2,"result"`)}, [2]bool{false, true})
 }
 
+func TestMCPWorksInForks(t *testing.T) {
+	w := harness.Mount(t, "--exec", "sandbox")
+	w.Write("plan", "start\n")
+	session := connectMCP(t, w, "--history")
+	callMCP(t, session, "fork", nil, "no forks")
+	callMCP(t, session, "fork", object{"name": "try"}, `fork="try"`)
+	callMCP(t, session, "write_file", object{"fork": "try", "file_path": "/plan", "content": "tried\n"}, "Wrote /plan")
+	callMCP(t, session, "execute", object{"fork": "try", "command": "cat /plan"}, "tried")
+	callMCP(t, session, "diff", object{"fork": "try"}, "-start\n+tried")
+	callMCP(t, session, "fork", nil, `"changes":1`)
+	callMCP(t, session, "read_file", object{"fork": "", "file_path": "/plan"}, "start")
+	callMCP(t, session, "delete", object{"fork": "tyr", "file_path": "/plan"}, "Error: no such fork")
+	callMCP(t, session, "delete", object{"fork": true, "file_path": "/plan"}, `Error: the argument "fork"`)
+	callMCP(t, connectMCP(t, w), "delete", object{"fork": "try", "file_path": "/plan"}, `Error: unknown argument "fork"`)
+
+	w.Write("plan", "by a person\n")
+	refused := callMCP(t, session, "merge", object{"name": "try"}, "Error: nothing was merged")
+	equal(t, strings.Contains(refused.Content[0].(*mcp.TextContent).Text, "both changed the same lines"), true)
+	equal(t, w.Read("plan"), "by a person\n")
+	callMCP(t, session, "merge", object{"name": "try", "paths": []string{"/plan"}, "strategy": "theirs"}, "/plan")
+	equal(t, w.Read("plan"), "tried\n")
+}
+
 func TestMCPHistoryObeysThePolicy(t *testing.T) {
 	w := harness.Mount(t)
 	w.Run("checkpoint", "start").OK(t)
@@ -151,7 +174,7 @@ func TestMCPHistoryObeysThePolicy(t *testing.T) {
 	w.Args = []string{"--deny", "rw:/results/secret", "--deny", "write:/results/kept"}
 	w.Remount()
 	session := connectMCP(t, w, "--history")
-	equal(t, hints(t, session), "append checkpoint copy! delete! diff? edit_file! glob? grep? log? ls? move! read_file? undo! write_file!")
+	equal(t, hints(t, session), "append checkpoint copy! delete! diff? edit_file! fork glob? grep? log? ls? merge! move! read_file? undo! write_file!")
 	callMCP(t, session, "write_file", object{"file_path": "/results/a", "content": "good\n"}, "Wrote")
 	for _, result := range []*mcp.CallToolResult{callMCP(t, session, "log", nil, "/results/kept"), callMCP(t, session, "diff", nil, "+good")} {
 		if text := result.Content[0].(*mcp.TextContent).Text; strings.Contains(text, "canary") || strings.Contains(text, "secret") {

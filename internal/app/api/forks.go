@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/deepmount/deepmount/internal/format"
@@ -28,6 +29,7 @@ type ForkList struct {
 var forkRoutes = []route{
 	{pattern: "GET /v1/forks", serve: listForks, parameters: noParameters},
 	{pattern: "POST /v1/forks", serve: makeFork, parameters: noParameters},
+	{pattern: "GET /v1/forks/{name}", serve: getFork, parameters: noParameters},
 	{pattern: "DELETE /v1/forks/{name}", serve: deleteFork, parameters: []string{"force"}},
 	{pattern: "GET /v1/forks/{name}/diff", serve: diffFork, parameters: []string{"against", "path", "binary"}},
 	{pattern: "POST /v1/forks/{name}/merge", serve: mergeFork, parameters: noParameters},
@@ -59,6 +61,10 @@ func (s *Server) open(c *call) (w *mount.Workspace, release func(), err error) {
 func listForks(c *call) (any, error) {
 	forks, err := c.workspace.Forks(c.ctx)
 	return ForkList{forks}, err
+}
+
+func getFork(c *call) (any, error) {
+	return c.workspace.DescribeFork(c.ctx, c.request.PathValue("name"))
 }
 
 func makeFork(c *call) (any, error) {
@@ -157,8 +163,17 @@ func (c *Client) Parent() (parent *Client, fork string) {
 	if len(c.forks) == 0 {
 		return c, ""
 	}
-	above := *c
-	above.header = c.header.Clone()
-	above.setForks(c.forks[:len(c.forks)-1])
-	return &above, c.forks[len(c.forks)-1]
+	return c.withForks(c.forks[:len(c.forks)-1]), c.forks[len(c.forks)-1]
+}
+
+// InFork returns a client for the calls within a fork of c's workspace.
+func (c *Client) InFork(name string) *Client {
+	return c.withForks(append(slices.Clip(c.forks), name))
+}
+
+func (c *Client) withForks(names []string) *Client {
+	other := *c
+	other.header = c.header.Clone()
+	other.setForks(names)
+	return &other
 }

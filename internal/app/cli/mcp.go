@@ -16,7 +16,7 @@ func mcpCommand() command {
 		examples: "deepmount mcp -C workspace\ndeepmount mcp -C workspace --history\ndeepmount mcp -C https://files.example.com:7070/t1 --token-file token",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			find := addWorkspaceFlag(flags)
-			withHistory := flags.Bool("history", false, "add log, diff, checkpoint and undo, so that the agent can take back its own mistakes")
+			withHistory := flags.Bool("history", false, "add log, diff, checkpoint, undo, fork and merge, so that the agent can try things and take them back")
 			return func(ctx context.Context, e *env, _ []string) error {
 				c, err := find()
 				if err != nil {

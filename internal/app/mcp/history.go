@@ -24,41 +24,38 @@ const (
 	maxItems     = 100
 )
 
-// past has the tools that work on the history. The daemon applies the policy to
-// each. None can force an undo, forget, or delete a checkpoint.
-type past struct{ client *api.Client }
-
-func (p past) addTo(ctx context.Context, server *mcp.Server) error {
-	if err := p.client.Call(ctx, http.MethodGet, "/v1/history/checkpoints", nil, nil); err != nil {
+// addHistoryTools offers the tools that work on the history. The daemon applies the
+// policy to each. None can force an undo, forget, or delete a checkpoint.
+func addHistoryTools(ctx context.Context, o offer) error {
+	if err := o.client.Call(ctx, http.MethodGet, "/v1/history/checkpoints", nil, nil); err != nil {
 		return err
 	}
-	addTool(server, "log", api.Reads, p.log,
+	addTool(o, "log", api.Reads, listSteps,
 		"List the latest steps that changed the workspace, newest first: yours, and those of people and other programs.")
-	addTool(server, "diff", api.Reads, p.diff,
+	addTool(o, "diff", api.Reads, showDiff,
 		"Show what changed as a patch: in one step, between two points, or by default since the latest checkpoint.")
-	addTool(server, "checkpoint", api.Adds, p.checkpoint,
+	addTool(o, "checkpoint", api.Adds, makeCheckpoint,
 		"Name the present state of the workspace, to compare with later.")
-	addTool(server, "undo", api.Destroys, p.undo,
+	addTool(o, "undo", api.Destroys, undoStep,
 		"Take back one step. If its files have changed since, nothing is changed, and the conflicts are named.")
 	return nil
 }
 
-func addTool[A any](server *mcp.Server, name string, effect api.Effect, run func(context.Context, A) (string, error), description string) {
+func addTool[A any](o offer, name string, effect api.Effect, run func(context.Context, *api.Client, A) (string, error), description string) {
 	schema, err := jsonschema.For[A](nil)
 	if err != nil {
 		panic(err) // the types are fixed, and a test takes each through here
 	}
-	tool := &mcp.Tool{Name: name, Description: description, InputSchema: schema, Annotations: annotations(name, effect)}
-	server.AddTool(tool, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	o.add(name, description, effect, schema, func(ctx context.Context, client *api.Client, req *mcp.CallToolRequest) *mcp.CallToolResult {
 		var args A
 		prepared, _ := json.Marshal(prepare(schema, req.Params.Arguments)) // it came as JSON
 		decoder := json.NewDecoder(bytes.NewReader(prepared))
 		decoder.DisallowUnknownFields()
 		if err := decoder.Decode(&args); err != nil {
-			return answer("", "", fmt.Errorf("%w; %s takes %s", err, name, strings.Join(schema.PropertyOrder, ", "))), nil
+			return answer("", "", fmt.Errorf("%w; %s takes %s", err, name, strings.Join(schema.PropertyOrder, ", ")))
 		}
-		body, err := run(ctx, args)
-		return answer(body, "", err), nil
+		body, err := run(ctx, client, args)
+		return answer(body, "", err)
 	})
 }
 
@@ -87,10 +84,10 @@ type logArgs struct {
 	Before int    `json:"before,omitzero" jsonschema:"Only the steps before the one with this id."`
 }
 
-func (p past) log(ctx context.Context, args logArgs) (string, error) {
+func listSteps(ctx context.Context, client *api.Client, args logArgs) (string, error) {
 	var page api.StepPage
 	limit := min(cmp.Or(args.Limit, defaultSteps), maxItems)
-	err := p.client.Call(ctx, http.MethodGet, target("steps", "changed", true, "path", args.Path, "limit", limit, "before", args.Before), nil, &page)
+	err := client.Call(ctx, http.MethodGet, target("steps", "changed", true, "path", args.Path, "limit", limit, "before", args.Before), nil, &page)
 	if err != nil {
 		return "", err
 	}
@@ -114,9 +111,9 @@ type diffArgs struct {
 	Path string `json:"path,omitzero" jsonschema:"Only this file or directory."`
 }
 
-func (p past) diff(ctx context.Context, args diffArgs) (string, error) {
+func showDiff(ctx context.Context, client *api.Client, args diffArgs) (string, error) {
 	route := target("diff", "binary", "brief", "step", args.Step, "from", args.From, "to", args.To, "path", args.Path)
-	response, err := p.client.Do(ctx, http.MethodGet, route, nil)
+	response, err := client.Do(ctx, http.MethodGet, route, nil)
 	if err != nil {
 		return "", err
 	}
@@ -135,9 +132,9 @@ type checkpointArgs struct {
 	Name string `json:"name" jsonschema:"A new name, such as before-refactoring."`
 }
 
-func (p past) checkpoint(ctx context.Context, args checkpointArgs) (string, error) {
+func makeCheckpoint(ctx context.Context, client *api.Client, args checkpointArgs) (string, error) {
 	var made history.Pinned
-	if err := p.client.Call(ctx, http.MethodPost, "/v1/history/checkpoints", args, &made); err != nil {
+	if err := client.Call(ctx, http.MethodPost, "/v1/history/checkpoints", args, &made); err != nil {
 		return "", err
 	}
 	return asJSON(made), nil
@@ -149,9 +146,9 @@ type undoArgs struct {
 	DryRun bool   `json:"dry_run,omitzero" jsonschema:"Only tell what would change."`
 }
 
-func (p past) undo(ctx context.Context, args undoArgs) (string, error) {
+func undoStep(ctx context.Context, client *api.Client, args undoArgs) (string, error) {
 	var out history.Outcome
-	err := p.client.Call(ctx, http.MethodPost, "/v1/history/undo", args, &out)
+	err := client.Call(ctx, http.MethodPost, "/v1/history/undo", args, &out)
 	switch {
 	case err != nil:
 		return "", err
@@ -160,12 +157,17 @@ func (p past) undo(ctx context.Context, args undoArgs) (string, error) {
 	case len(out.Skipped) > 0:
 		err = fmt.Errorf("step %d was undone only in part: %d paths were skipped", out.Undoes, len(out.Skipped))
 	}
-	note := ""
+	note := abridge(&out)
+	return asJSON(out) + note, err
+}
+
+// abridge cuts an outcome's lists to maxItems, and returns a note if it has left changes out.
+func abridge(out *history.Outcome) (note string) {
 	if len(out.Changes) > maxItems {
 		note = fmt.Sprintf("[the first %d of %d changes]", maxItems, len(out.Changes))
 	}
 	out.Changes = out.Changes[:min(len(out.Changes), maxItems)]
 	out.Conflicts = out.Conflicts[:min(len(out.Conflicts), maxItems)]
 	out.Skipped = out.Skipped[:min(len(out.Skipped), maxItems)]
-	return asJSON(out) + note, err
+	return note
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/deepmount/deepmount/internal/app/api"
@@ -35,6 +36,7 @@ func Serve(ctx context.Context, client *api.Client, withHistory bool, in io.Read
 		Instructions: "These tools work on a workspace that people may be editing too. Paths start at /, its top. " +
 			"Pass the version from read_file when you change a file, so as not to overwrite what someone has just saved.",
 	})
+	offered := offer{server: server, client: client, inForks: withHistory}
 	for _, tool := range granted {
 		schema, whole := tool.InputSchema("dialect", "max_binary_bytes"), tool.InputSchema()
 		for name, most := range map[string]string{"max_count": "matches", "max_bytes": "bytes of text"} {
@@ -42,20 +44,47 @@ func Serve(ctx context.Context, client *api.Client, withHistory bool, in io.Read
 				property.Description = fmt.Sprintf("The most %s to return; %d by default.", most, defaults[name])
 			}
 		}
-		offer := &mcp.Tool{Name: tool.Name, Description: tool.Description, InputSchema: schema, Annotations: annotations(tool.Name, tool.Effect)}
-		server.AddTool(offer, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		offered.add(tool.Name, tool.Description, tool.Effect, schema, func(ctx context.Context, client *api.Client, req *mcp.CallToolRequest) *mcp.CallToolResult {
 			result := tool.NewResult()
 			err := client.CallTool(ctx, tool.Name, prepare(whole, req.Params.Arguments), result)
 			hello := req.Session.InitializeParams()
-			return present(result, err, hello == nil || hello.ProtocolVersion >= firstWithAudio), nil
+			return present(result, err, hello == nil || hello.ProtocolVersion >= firstWithAudio)
 		})
 	}
 	if withHistory {
-		if err := (past{client}).addTo(ctx, server); err != nil {
+		if err := addHistoryTools(ctx, offered); err != nil {
 			return err
 		}
+		addForkTools(offer{server: server, client: client})
 	}
 	return server.Run(ctx, newTransport(in, out))
+}
+
+// offer adds tools to a server.
+type offer struct {
+	server *mcp.Server
+	client *api.Client
+	// inForks gives each tool the argument that has it work in a fork.
+	inForks bool
+}
+
+type handler func(context.Context, *api.Client, *mcp.CallToolRequest) *mcp.CallToolResult
+
+func (o offer) add(name, description string, effect api.Effect, schema *jsonschema.Schema, handle handler) {
+	if o.inForks {
+		addForkArgument(schema)
+	}
+	tool := &mcp.Tool{Name: name, Description: description, InputSchema: schema, Annotations: annotations(name, effect)}
+	o.server.AddTool(tool, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		if !o.inForks {
+			return handle(ctx, o.client, req), nil
+		}
+		client, err := takeForkArgument(o.client, req.Params)
+		if err != nil {
+			return answer("", "", err), nil
+		}
+		return handle(ctx, client, req), nil
+	})
 }
 
 func annotations(tool string, effect api.Effect) *mcp.ToolAnnotations {

@@ -38,6 +38,14 @@ type ForkMerge struct {
 	Paths []string `json:"paths,omitempty"`
 }
 
+// LastMerge returns the number of the latest merge, or 0.
+func (f Fork) LastMerge() int {
+	if len(f.Merges) == 0 {
+		return 0
+	}
+	return f.Merges[len(f.Merges)-1].Number
+}
+
 func (f Fork) identity() (id string, version, latest int) { return f.Name, f.Version, forkVersion }
 
 func (f Fork) current(time.Time) Fork {
