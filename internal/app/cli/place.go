@@ -26,6 +26,11 @@ type place struct {
 // addWorkspaceFlag declares -C, and returns a function that finds the workspace.
 func addWorkspaceFlag(flags *pflag.FlagSet) func() (*api.Client, error) {
 	p := addPlaceFlags(flags)
+	p.addForkFlag(flags)
+	return p.workspace
+}
+
+func (p *place) addForkFlag(flags *pflag.FlagSet) {
 	flags.Func("fork", "work on the fork called `NAME`", func(name string) error {
 		if name == "" { // an unset shell variable must not stand for the parent
 			return errors.New("the name is empty")
@@ -33,7 +38,6 @@ func addWorkspaceFlag(flags *pflag.FlagSet) func() (*api.Client, error) {
 		p.fork = name
 		return nil
 	})
-	return p.workspace
 }
 
 func addPlaceFlags(flags *pflag.FlagSet) *place {

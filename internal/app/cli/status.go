@@ -28,6 +28,7 @@ func statusCommand() command {
 		examples: "deepmount status\ndeepmount status workspace --json\ndeepmount status workspace/t1    # one thread of a --per-thread mount",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			where, asJSON := addPlaceFlags(flags), addJSONFlag(flags)
+			where.addForkFlag(flags)
 			return func(ctx context.Context, e *env, args []string) error {
 				if len(args) > 0 {
 					where.dir = args[0]
