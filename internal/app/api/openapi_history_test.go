@@ -73,7 +73,7 @@ func historyFragment(t *testing.T) map[string]any {
 		if body != nil {
 			op["requestBody"] = object{"content": content(body)}
 		}
-		list := []object{{"$ref": "#/components/parameters/ThreadId"}, {"$ref": "#/components/parameters/Labels"}}
+		list := []object{{"$ref": "#/components/parameters/ThreadId"}, {"$ref": "#/components/parameters/Labels"}, {"$ref": "#/components/parameters/Fork"}}
 		for _, name := range names {
 			in, about := "query", historyParameters[name]
 			if name[0] == '{' {

@@ -42,7 +42,7 @@ func toolsFragment() object {
 	operation := func(id, summary string, body, success object, parameters ...any) object {
 		op := object{
 			"operationId": id, "summary": summary,
-			"parameters": append(parameters, ref("parameters", "ThreadId"), ref("parameters", "Labels"), ref("parameters", "CallId"), ref("parameters", "PlainPaths"), ref("parameters", "Approved")),
+			"parameters": append(parameters, ref("parameters", "ThreadId"), ref("parameters", "Labels"), ref("parameters", "Fork"), ref("parameters", "CallId"), ref("parameters", "PlainPaths"), ref("parameters", "Approved")),
 			"responses":  object{"200": success, "default": ref("responses", "ToolRefusal")},
 		}
 		if body != nil {
@@ -69,7 +69,7 @@ func toolsFragment() object {
 			asJSON(tool.InputSchema()), answer("The result. If the tool failed, error and code are set.", tool.result))}
 	}
 	refusalCodes := []string{codeNotPerThread, codeUnauthorized, codeForbidden, codeTimeout}
-	for _, known := range threadErrors {
+	for _, known := range workspaceErrors {
 		refusalCodes = append(refusalCodes, known.code)
 	}
 	refusal := answerSchema(reflect.TypeFor[struct{}]())
@@ -78,6 +78,7 @@ func toolsFragment() object {
 		"parameters": object{
 			"ThreadId":   parameter("header", threadHeader, "The conversation behind the call, percent-encoded. With --per-thread it picks the workspace, and otherwise it only marks the history."),
 			"Labels":     parameter("header", labelsHeader, "With --per-thread, the thread's labels, as in user=ann,org=acme, with values percent-encoded."),
+			"Fork":       parameter("header", forkHeader, "The fork to work in: NAME, or NAME/NAME for a fork's fork."),
 			"PlainPaths": parameter("header", plainPathsHeader, "With 1, a file is reached only by its own workspace path, and a listing that an ask rule would shorten fails with approval_required."),
 			"Approved":   parameter("header", approvedHeader, "With 1, the call passes ask rules, since a person has approved it. With 0, a listing that an ask rule would shorten fails with approval_required."),
 			"CallId":     parameter("header", callHeader, "The model's tool call, for the history; percent-encoded."),

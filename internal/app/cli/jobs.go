@@ -30,12 +30,12 @@ deepmount jobs --stop 1`,
 		setup: func(flags *pflag.FlagSet) runFunc {
 			stop := flags.Int("stop", 0, "kill the processes of the job with this `ID`")
 			output := flags.Int("output", 0, "print the last 64 KiB of output of the job with this `ID`")
-			where, asJSON := addPlaceFlags(flags), addJSONFlag(flags)
+			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
 			return func(ctx context.Context, e *env, _ []string) error {
 				if flags.Changed("output") && (flags.Changed("stop") || *asJSON) {
 					return usagef("--output takes no --stop or --json")
 				}
-				c, err := where.workspace()
+				c, err := find()
 				if err != nil {
 					return err
 				}
