@@ -25,9 +25,17 @@ func (b *Backend) workFile() string {
 	return strconv.FormatUint(b.lastWork, 10)
 }
 
-// copyUp gives n an upper side. The copy is made aside, so that a crash never
-// shows part of it. It stops with its caller, up to the point of being whole.
+// copyUp prepares n for a change.
 func (b *Backend) copyUp(caller context.Context, n *node, how copyMode) error {
+	if err := b.ensureSnapshot(context.WithoutCancel(caller), n); err != nil {
+		return err
+	}
+	return b.copyNode(caller, n, how)
+}
+
+// copyNode gives n an upper side. The copy is made aside, so that a crash never
+// shows part of it. It stops with its caller, up to the point of being whole.
+func (b *Backend) copyNode(caller context.Context, n *node, how copyMode) error {
 	for n.copying && how == yielding {
 		b.turn.Wait()
 	}
@@ -42,19 +50,22 @@ func (b *Backend) copyUp(caller context.Context, n *node, how copyMode) error {
 	if err != nil {
 		return err
 	}
+	if how != holding && n.typ.IsFile() && len(n.links) > 0 {
+		b.keepPreImage(ctx, n.links[0])
+	}
 	from, lower, work, name := b.lower, n.lower, b.layer.work, b.workFile()
 	if how == emptying {
 		from = emptied{from}
 	}
 	var copied backends.Attr
-	copyNode := func() { copied, err = tree.Copy(caller, from, lower, b.upper, work, name) }
+	duplicate := func() { copied, err = tree.Copy(caller, from, lower, b.upper, work, name) }
 	if how == yielding && n.typ.IsFile() {
 		n.copying = true
-		b.unlocked(copyNode)
+		b.unlocked(duplicate)
 		n.copying = false
 		b.turn.Broadcast()
 	} else {
-		copyNode()
+		duplicate()
 	}
 	if err != nil {
 		return err
@@ -89,7 +100,7 @@ func (b *Backend) publish(ctx context.Context, n *node, original backends.Attr, 
 	dir, newName := b.layer.top, treeName
 	if n != b.root {
 		at := n.links[0]
-		if err := b.copyUp(ctx, at.parent, holding); err != nil {
+		if err := b.copyNode(ctx, at.parent, holding); err != nil {
 			return err
 		}
 		dir, newName, o.Path = at.parent.upper, at.name, []byte(at.source())
@@ -137,7 +148,7 @@ func removal(at link, was backends.Attr) origin {
 // lookBelow references the entry below a name, hidden or not, if there is one.
 func (b *Backend) lookBelow(ctx context.Context, at link) (backends.Attr, error) {
 	dir, err := b.below(ctx, at.parent)
-	if dir == 0 || tree.IsTemp(at.name) {
+	if dir == 0 || tree.IsTemp(at.name) || b.frozen(at) {
 		return backends.Attr{}, err
 	}
 	attr, err := b.lower.Lookup(ctx, dir, at.name)

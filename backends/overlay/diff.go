@@ -16,6 +16,9 @@ import (
 func (b *Backend) Diff(ctx context.Context, w io.Writer, c Change, name string, brief bool) error {
 	before, beforeErr := load(ctx, b.lower, c.Path, c.Old)
 	after, afterErr := load(ctx, b, c.Path, c.New)
+	if c.merged != nil {
+		after, afterErr = *c.merged, nil
+	}
 	switch err := errors.Join(beforeErr, afterErr); {
 	case errors.Is(err, syscall.EFBIG):
 		return patch.Note(w, name, "too large to compare")

@@ -43,6 +43,7 @@ func (b *Backend) onLowerChange(c backends.Change) {
 
 // relay passes on a change from below, unless the layer covers it.
 func (b *Backend) relay(ctx context.Context, c backends.Change) {
+	b.noteBelow(c)
 	if c.Op == backends.Unknown {
 		b.emit(c)
 		return
@@ -58,7 +59,7 @@ func (b *Backend) relay(ctx context.Context, c backends.Change) {
 		return
 	}
 	at := link{d, c.Name}
-	if covered, err := b.covers(ctx, at); covered && err == nil {
+	if covered, err := b.covers(ctx, at); covered && err == nil || b.frozen(at) && at.child() == nil {
 		return
 	}
 	known := at.child() != nil

@@ -24,16 +24,26 @@ import (
 //	layer/hidden/HASH/NAME  a whiteout: the origin of an entry below that is no
 //	                        longer shown; HASH is of its directory's path
 //	layer/work/             nodes that are being made
+//	layer/base/PATH         a pre-image: an entry below, as it was when it was covered
+//	layer/git/HASH          the record of a git directory's snapshot
+//	discarded/HASH          a change that was reverted while it had a conflict
 //	trash/                  a layer that is being deleted
+//
+// Format 1 has no base, git or discarded. Its readers would take a snapshot for changes,
+// so they must refuse format 2. A layer needs none of the three, so the migration from
+// format 1 changes only the header.
 const (
 	formatName    = "format"
 	layerName     = "layer"
 	treeName      = "tree"
 	whiteoutsName = "hidden"
 	workName      = "work"
+	preImagesName = "base"
+	snapshotsName = "git"
+	discardedName = "discarded"
 	trashName     = "trash"
 
-	formatVersion = 1
+	formatVersion = 2
 
 	// originXattr holds a copied node's origin. Linux has no such namespace.
 	originXattr = "deepmount.origin"
@@ -103,6 +113,30 @@ func (b *Backend) replaceRecord(ctx context.Context, dir backends.ID, name strin
 	return err
 }
 
+func (b *Backend) putRecord(ctx context.Context, dir backends.ID, name string, record any) error {
+	err := b.writeRecord(ctx, dir, name, record)
+	if errors.Is(err, syscall.EEXIST) {
+		return b.replaceRecord(ctx, dir, name, record)
+	}
+	return err
+}
+
+// readRecords returns those in a directory of the upper store, if it is there.
+func readRecords[T any](ctx context.Context, b *Backend, path string) (records []T, err error) {
+	dir, err := tree.Open(ctx, b.upper, path)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Release()
+	err = dir.EachChild(ctx, func(n tree.Node) error {
+		var record T
+		err := b.readRecord(ctx, dir.ID, n.Name(), &record)
+		records = append(records, record)
+		return err
+	})
+	return records, err
+}
+
 // originOf returns an upper node's origin, or nil if it was made in the layer.
 func (b *Backend) originOf(ctx context.Context, id backends.ID) (*origin, error) {
 	xattrs, err := b.upper.Xattrs(ctx, id)
@@ -141,13 +175,16 @@ func (b *Backend) load(ctx context.Context) error {
 	top, err := tree.Present(tree.Resolve(ctx, b.upper, layerName+"/"+treeName))
 	switch other := !sameDir(string(h.Dir), b.dir); {
 	case err != nil:
-		return err
 	case other && top.ID != 0:
-		return fmt.Errorf("it holds changes to %s; mount it over that directory and apply or discard them, or name another", h.Dir)
-	case other: // a store with no changes can serve another directory
-		return b.replaceRecord(ctx, backends.Root, formatName, header{formatVersion, []byte(b.dir)})
-	case top.ID == 0:
-		return nil
+		err = fmt.Errorf("it holds changes to %s; mount it over that directory and apply or discard them, or name another", h.Dir)
+	case other, h.Version < formatVersion: // a store with no changes can serve another directory
+		err = b.replaceRecord(ctx, backends.Root, formatName, header{formatVersion, []byte(b.dir)})
+		if err == nil {
+			err = b.upper.Sync(ctx, backends.All)
+		}
+	}
+	if err != nil || top.ID == 0 {
+		return err
 	}
 	if err := b.adopt(ctx, b.root, top); err != nil {
 		return err
@@ -223,6 +260,19 @@ func (b *Backend) addWhiteout(ctx context.Context, whiteout origin) error {
 	}
 	first.Emptied = whiteout.Emptied
 	return b.replaceRecord(ctx, bucket, name, first)
+}
+
+func (b *Backend) eachWhiteout(ctx context.Context, visit func(record tree.Node, whiteout origin) error) error {
+	return tree.Walker{Enter: func(n tree.Node) error {
+		if n.Mode.IsDir() {
+			return nil
+		}
+		var whiteout origin
+		if err := b.readRecord(ctx, n.Parent, n.Name(), &whiteout); err != nil {
+			return err
+		}
+		return visit(n, whiteout)
+	}}.Walk(ctx, tree.Dir(b.upper, b.layer.whiteouts, ""))
 }
 
 // whiteoutsOf returns the directory of d's whiteouts, if it has any. The caller

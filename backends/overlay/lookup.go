@@ -157,7 +157,7 @@ func (b *Backend) merged(ctx context.Context, d *node) ([]backends.Entry, error)
 		return entries, nil
 	}
 	for _, e := range under {
-		if !covered[e.Name] && !tree.IsTemp(e.Name) {
+		if !covered[e.Name] && !tree.IsTemp(e.Name) && !b.frozen(link{d, e.Name}) {
 			e.Ino = lowerIno(e.Ino)
 			entries = append(entries, e)
 		}

@@ -27,6 +27,7 @@ type node struct {
 	// The rest is of directories.
 	children   map[string]*node
 	merges     bool   // it shows the entries below at source
+	plain      bool   // it is known to need no snapshot
 	joined     bool   // its origin is not stored
 	source     string // by which lower is found, and found again
 	generation uint64 // Backend.generation plus one, when lower was found
@@ -155,6 +156,9 @@ func (b *Backend) show(n *node, attr backends.Attr) backends.Attr {
 			attr.Nlink = 0
 		}
 		return attr
+	}
+	if times, ok := b.snapshotted[attr.Ino]; ok && attr.Ctime.Equal(times.copied) {
+		attr.Ctime = times.original
 	}
 	attr.Ino, attr.TTL = upperIno(attr.Ino, n.origin), n.ttl
 	if n.merges {

@@ -71,6 +71,12 @@ func open(dir string, lower, upper backends.Backend) (*Backend, error) {
 		return nil, errors.Join(err, b.Close())
 	}
 	b.watchLower()
+	b.mu.Lock()
+	err := b.loadSnapshots(context.Background())
+	b.mu.Unlock()
+	if err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
 	return b, nil
 }
 
@@ -81,6 +87,8 @@ func newBackend(dir string, lower backends.Backend, persistent bool) *Backend {
 	}
 	b.turn.L = &b.mu
 	b.inbox = pace.NewQueue[func()](inboxDelay, b.readInbox)
+	b.repositories, b.stale = map[string]*repository{}, pace.NewQueue[*repository](gitPause, b.catchUpStale)
+	b.snapshotted = map[uint64]ctimes{}
 	b.root = b.newNode(backends.TypeDir)
 	b.root.merges, b.root.lower, b.byLower[backends.Root] = true, backends.Root, b.root
 	return b

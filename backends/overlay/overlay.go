@@ -32,6 +32,8 @@ type Backend struct {
 	stillRoot atomic.Pointer[backends.Attr]
 	// inbox holds what must not wait for mu: forgets, and news from below.
 	inbox *pace.Queue[func()]
+	// stale holds the repositories whose snapshots may be ready to go.
+	stale *pace.Queue[*repository]
 	// generation counts the changes below after which a path may lead to another directory.
 	generation atomic.Uint64
 
@@ -47,6 +49,13 @@ type Backend struct {
 	refreshed uint64 // generation, at the last refreshBelow
 	listeners []func(backends.Change)
 	closed    bool
+	// repositories are those with a snapshot, by their paths below.
+	repositories map[string]*repository
+	// snapshotted has the snapshots' copies, by their upper inode numbers. No caller has
+	// touched them, so until one does, they show no new ctime to a plan that is under way.
+	snapshotted map[uint64]ctimes
+	// These join the layers of a linked worktree and its repository. The worktree's mu ranks first.
+	gitLayer, workLayer *Backend
 
 	// writers counts the calls that are changing the layer without mu. New ones
 	// wait while pausers, who want the layer to stand still, wait for the old.

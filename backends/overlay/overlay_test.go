@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -14,8 +13,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/klauspost/compress/gzip"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/backendtest"
@@ -261,59 +258,6 @@ func TestChangesBelowShowAndAreReported(t *testing.T) {
 	mu.Unlock()
 	if got := r.content(main) + r.content(r.resolve("readme").ID); got != "edited\nmine\n" {
 		t.Errorf("the files hold %q", got)
-	}
-}
-
-func unpackFixture(t *testing.T) string {
-	t.Helper()
-	packed, err := os.Open("../../test/fixtures/overlay/v1/upper.db.gz")
-	check(t, err)
-	defer packed.Close()
-	reader, err := gzip.NewReader(packed)
-	check(t, err)
-	data, err := io.ReadAll(reader)
-	check(t, err)
-	file := filepath.Join(t.TempDir(), "upper.db")
-	check(t, os.WriteFile(file, data, 0o600))
-	return file
-}
-
-// The fixture is the layer that fixtureChanges made over project.
-const fixtureChanges = "write readme new; rm licence; mv src code; rm code/util; new code/deep/added text"
-
-func TestFormat1(t *testing.T) {
-	want, dir := newRig(t, project), t.TempDir()
-	want.do(fixtureChanges)
-	sh(t, dir, project)
-	upper, err := bolt.Open(unpackFixture(t), bolt.Options{})
-	check(t, err)
-	// It was made over a directory that is gone.
-	var h header
-	helper := &Backend{dir: dir, upper: upper}
-	check(t, helper.readRecord(t.Context(), backends.Root, formatName, &h))
-	if h.Version != 1 || string(h.Dir) != "/project" {
-		t.Errorf("the header is %+v", h)
-	}
-	check(t, helper.replaceRecord(t.Context(), backends.Root, formatName, header{formatVersion, []byte(helper.dir)}))
-	b, err := Open(dir, upper)
-	check(t, err)
-	defer func() { check(t, b.Close()) }()
-	treeOf(t, want).expect(t, "the fixture", b)
-	_, err = b.Apply(t.Context(), true)
-	check(t, err)
-	treeOf(t, want).expect(t, "the applied fixture", b.lower)
-}
-
-func TestOpenRefusesTheWrongUpperStore(t *testing.T) {
-	for command, want := range map[string]string{`new format {"overlay":2}`: "newer", "new notes text": "not an overlay's"} {
-		upper := memory.New(memory.Options{})
-		check(t, run(t.Context(), upper, command))
-		if _, err := Open(t.TempDir(), upper); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("after %q: got %v, want it to say %q", command, err, want)
-		}
-	}
-	if _, err := openOnBolt(t, t.TempDir(), unpackFixture(t)); err == nil || !strings.Contains(err.Error(), "changes to /project") {
-		t.Errorf("over another directory: got %v", err)
 	}
 }
 

@@ -11,6 +11,11 @@ import (
 func (b *Backend) Rename(caller context.Context, dir backends.ID, name string, newDir backends.ID, newName string, mode backends.RenameMode) error {
 	ctx := b.admit(caller)
 	defer b.mu.Unlock()
+	for _, id := range []backends.ID{dir, newDir} {
+		if err := b.enter(ctx, id); err != nil {
+			return err
+		}
+	}
 	// A file may be large, so it is copied before anything must stand still.
 	if _, n, _, _ := b.entry(ctx, dir, name); n != nil {
 		var err error
@@ -94,6 +99,7 @@ func (b *Backend) prepareRename(ctx context.Context, r rename) error {
 			return err
 		}
 	}
+	b.keepPreImage(ctx, r.to)
 	if r.target != nil && r.target.upper != 0 {
 		if err := b.vacate(ctx, r.target, r.to, r.mode == backends.RenameExchange); err != nil {
 			return err

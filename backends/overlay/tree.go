@@ -10,8 +10,21 @@ import (
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
+// enter comes before names that are to change are looked up, since a snapshot changes
+// what is found.
+func (b *Backend) enter(ctx context.Context, dir backends.ID) error {
+	d, err := b.directory(dir)
+	if err != nil {
+		return err
+	}
+	return b.ensureSnapshot(ctx, d)
+}
+
 // vacant returns a name that is free, in a directory that has an upper side.
 func (b *Backend) vacant(ctx context.Context, dir backends.ID, name string) (link, error) {
+	if err := b.enter(ctx, dir); err != nil {
+		return link{}, err
+	}
 	at, n, _, err := b.entry(ctx, dir, name)
 	b.put(n)
 	if n != nil {
@@ -20,7 +33,11 @@ func (b *Backend) vacant(ctx context.Context, dir backends.ID, name string) (lin
 	if err != nil {
 		return at, err
 	}
-	return at, b.copyUp(ctx, at.parent, holding)
+	if err := b.copyUp(ctx, at.parent, holding); err != nil {
+		return at, err
+	}
+	b.keepPreImage(ctx, at) // of a file that was deleted, as some editors save
+	return at, nil
 }
 
 // Create implements [backends.Backend].
@@ -114,6 +131,9 @@ func (b *Backend) Rmdir(ctx context.Context, dir backends.ID, name string) error
 func (b *Backend) remove(ctx context.Context, dir backends.ID, name string, as backends.Mode) error {
 	ctx = b.admit(ctx)
 	defer b.mu.Unlock()
+	if err := b.enter(ctx, dir); err != nil {
+		return err
+	}
 	at, n, attr, err := b.entry(ctx, dir, name)
 	if n == nil {
 		return orNotFound(err)

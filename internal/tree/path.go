@@ -3,6 +3,7 @@ package tree
 import (
 	"iter"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -56,4 +57,14 @@ func Above(path string) iter.Seq[string] {
 			}
 		}
 	}
+}
+
+// Outermost sorts paths, and drops those that lie within another.
+func Outermost(paths []string) (kept []string) {
+	for _, path := range slices.Sorted(slices.Values(paths)) {
+		if !slices.ContainsFunc(kept, func(dir string) bool { return Within(path, dir) }) {
+			kept = append(kept, path)
+		}
+	}
+	return kept
 }

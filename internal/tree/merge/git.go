@@ -73,7 +73,7 @@ func (m *merger) mergeWholeRepository(dir string) {
 // repository is a git directory that both sides have.
 type repository struct {
 	*merger
-	dir                          string
+	dir                          string // empty for the root
 	baseRefs, ourRefs, theirRefs refs
 	merged                       refs
 	// following has the checkouts, by their directories, that are to be where theirs is.
@@ -81,7 +81,7 @@ type repository struct {
 }
 
 func (m *merger) mergeRepository(dir string) {
-	r := &repository{merger: m, dir: dir, following: map[string]bool{}}
+	r := &repository{merger: m, dir: strings.TrimSuffix(dir, "/"), following: map[string]bool{}}
 	changed := m.claim(dir)
 	if len(changed) > 0 && m.chosen(dir) {
 		r.baseRefs, r.ourRefs, r.theirRefs = r.readRefs(m.base), r.readRefs(m.ours), r.readRefs(m.theirs)
@@ -187,6 +187,7 @@ func (m *merger) orderForGit() {
 			if !tree.Within(c.Path, dir) || c.New.Mode.IsDir() || !isGitDir(m.ours, dir) {
 				continue
 			}
+			dir = strings.TrimSuffix(dir, "/")
 			switch _, name := tree.Split(c.Path); {
 			case c.New.Mode == 0, strings.Contains(c.Path[len(dir):], "/objects/") && !strings.HasSuffix(name, ".idx"):
 				return 0

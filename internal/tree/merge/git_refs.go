@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -88,7 +89,7 @@ func (r *repository) setAside(name, earlier, value string) {
 		saved = fmt.Sprint(stem, "-", i)
 	}
 	r.merged[saved] = value
-	r.Branches = append(r.Branches, Branch{Repository: r.dir, Ref: name, SavedAs: saved})
+	r.Branches = append(r.Branches, Branch{Repository: cmp.Or(r.dir, "/"), Ref: name, SavedAs: saved})
 }
 
 // writeRefs makes each new value a loose ref, which overrides a packed one.

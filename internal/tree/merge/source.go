@@ -3,6 +3,7 @@ package merge
 import (
 	"context"
 	"syscall"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/tree"
@@ -20,6 +21,7 @@ func entryOf(n tree.Node) entry { return entry{Node: n, xattrsOf: n} }
 
 func (e entry) holding(data []byte) entry {
 	e.data, e.Size, e.Used, e.Nlink = append([]byte{}, data...), int64(len(data)), int64(len(data)), 1
+	e.Mtime = time.Now() // or make would take what was built from our file for fresh
 	return e
 }
 
