@@ -150,3 +150,15 @@ func blobID(f File) string {
 }
 
 func isBinary(data []byte) bool { return bytes.IndexByte(data, 0) >= 0 }
+
+// Omitter is a writer of patches that only counts some files.
+type Omitter interface {
+	// Omit reports whether the file at a path is one of those, and if so counts it.
+	Omit(path string) bool
+}
+
+// Omits reports whether w has counted a changed file, which then need not be read.
+func Omits(w io.Writer, path string) bool {
+	omitter, ok := w.(Omitter)
+	return ok && omitter.Omit(path)
+}

@@ -10,10 +10,11 @@ import (
 
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
+	"github.com/deepmount/deepmount/internal/tree/review"
 )
 
 // GitRoute is where the workspace has a git directory that lies outside the project.
-const GitRoute = "/.git-shared"
+const GitRoute = review.GitRoute
 
 // Project is a directory that an agent works on.
 type Project struct {
@@ -47,15 +48,26 @@ func at(dir string) (Project, error) {
 	if tree.Within(own, dir) || tree.Within(home(), dir) {
 		return Project{}, fmt.Errorf("%s holds your home or deepmount's state, so it cannot be a project: go to the project's own directory", dir)
 	}
-	p := Project{Dir: dir, runs: filepath.Join(filepath.Dir(own), "runs", filepath.Base(own))}
-	if gitDir, linked := strings.CutPrefix(firstLine(dir+"/.git"), "gitdir: "); linked {
-		gitDir = from(dir, gitDir)
-		p.GitDir, err = state.Canonical(from(gitDir, firstLine(gitDir+"/commondir")))
+	return Project{Dir: dir, GitDir: LinkedGitDir(dir), runs: filepath.Join(filepath.Dir(own), "runs", filepath.Base(own))}, nil
+}
+
+// LinkedGitDir returns the repository of the checkout at dir, if that is outside it.
+func LinkedGitDir(dir string) string {
+	if gitDir := gitDirOf(dir); !tree.Within(gitDir, dir) && exists(gitDir+"/HEAD") && exists(gitDir+"/objects") {
+		return gitDir
 	}
-	if tree.Within(p.GitDir, dir) || !exists(p.GitDir+"/HEAD") || !exists(p.GitDir+"/objects") {
-		p.GitDir = ""
+	return ""
+}
+
+// gitDirOf returns where the checkout at dir, if it is one, has its objects and settings.
+func gitDirOf(dir string) string {
+	gitDir, linked := strings.CutPrefix(firstLine(dir+"/.git"), "gitdir: ")
+	if !linked {
+		return filepath.Join(dir, ".git")
 	}
-	return p, err
+	gitDir = from(dir, gitDir)
+	common, _ := state.Canonical(from(gitDir, firstLine(gitDir+"/commondir"))) // then it has none
+	return common
 }
 
 // from returns a path that may be relative to dir.

@@ -47,7 +47,7 @@ func (r Run) View(program string, writable []string) (*View, error) {
 			return nil, fmt.Errorf("--writable %s: the sandbox has its own; name just the directories that the agent needs", path)
 		}
 	}
-	v.Writable = outermost(slices.Concat(places(agent.settings), writable))
+	v.Writable = tree.Outermost(slices.Concat(places(agent.settings), writable))
 	private := privatePlaces()
 	// Whatever the environment says, nothing that holds the home or the project shows.
 	unfit := func(path string) bool {
@@ -59,8 +59,8 @@ func (r Run) View(program string, writable []string) (*View, error) {
 	if filepath.IsAbs(program) {
 		shown = append(append(shown, program), linkedPlaces(program, private)...)
 	}
-	v.ReadOnly = outermost(slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(shown))), unfit))
-	v.Caches = outermost(slices.DeleteFunc(places(cachePlaces), func(path string) bool { return unfit(path) || !isDir(path) }))
+	v.ReadOnly = tree.Outermost(slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(shown))), unfit))
+	v.Caches = tree.Outermost(slices.DeleteFunc(places(cachePlaces), func(path string) bool { return unfit(path) || !isDir(path) }))
 	for _, pair := range os.Environ() {
 		name, _, _ := strings.Cut(pair, "=")
 		if agent.takes(name) || toolchainVariable.MatchString(name) && !secretName.MatchString(name) && !secretSetting.MatchString(pair) {
@@ -68,16 +68,6 @@ func (r Run) View(program string, writable []string) (*View, error) {
 		}
 	}
 	return v, nil
-}
-
-// outermost sorts paths, and drops those that lie within another.
-func outermost(paths []string) (kept []string) {
-	for _, path := range slices.Sorted(slices.Values(paths)) {
-		if !slices.ContainsFunc(kept, func(dir string) bool { return tree.Within(path, dir) }) {
-			kept = append(kept, path)
-		}
-	}
-	return kept
 }
 
 // CacheMountpoint is where the workspace of the caches is mounted.
