@@ -50,6 +50,9 @@ func (w *Workspace) checkPlaces() ([]string, error) {
 			case tree.Within(w.config.State, path):
 				w.warnings = append(w.warnings, fmt.Sprintf("route %s shows this workspace's state directory, history included: move it with --state", route.Match))
 			}
+			if k.name == "disk" || k.name == "overlay" {
+				w.warnOfWorktree(route.Match, path)
+			}
 			if k.name == "bolt" {
 				stores = append(stores, len(places))
 			}

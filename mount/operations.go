@@ -13,6 +13,7 @@ import (
 	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/internal/tree"
+	"github.com/deepmount/deepmount/internal/tree/review"
 )
 
 // ErrNoHistory is the error of the operations on the past, if the history is off.
@@ -185,5 +186,5 @@ func (w *Workspace) Diff(ctx context.Context, out io.Writer, q history.DiffQuery
 	if w.History() == nil {
 		return ErrNoHistory
 	}
-	return w.History().Diff(ctx, out, q)
+	return review.Filtered(ctx, out, func(filter *review.Filter) error { return w.History().Diff(ctx, filter, q) })
 }

@@ -20,8 +20,10 @@ import (
 	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/internal/format/patch"
 	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/project"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
+	"github.com/deepmount/deepmount/internal/tree/review"
 )
 
 // ErrNotOverlay is wrapped by the error for a path that is in no overlay route.
@@ -68,41 +70,56 @@ func openOverlay(_ context.Context, s spec.Spec, at site) (backends.Backend, err
 	return b, nil
 }
 
-// ApplyOptions say what to do with an overlay route's pending changes.
-type ApplyOptions struct {
-	// Discard drops the changes, and leaves the directory as it is.
-	Discard bool `json:"discard"`
-	// Force also overwrites what has changed in the directory meanwhile.
-	Force bool `json:"force"`
-	// DryRun only lists the changes. It takes a path below the route, too.
-	DryRun bool `json:"dry_run"`
-}
-
-// Applied is what [Workspace.Apply] did, or would do.
-type Applied struct {
-	Match string `json:"match"`
-	// Dir is the directory under the overlay.
-	Dir     string          `json:"dir"`
-	Changes []PendingChange `json:"changes"`
-}
-
-// PendingChange is one difference between an overlay route and its directory.
-type PendingChange struct {
-	// Path is a workspace path.
-	Path string `json:"path"`
-	// Kind is "added", "modified" or "deleted".
-	Kind  string `json:"kind"`
-	IsDir bool   `json:"is_dir"`
-	// Conflict is true if the entry has changed in the directory meanwhile.
-	Conflict bool `json:"conflict"`
-}
-
-// overlayView is an overlay route, or a part of one.
+// overlayView is an overlay route, or some parts of one.
 type overlayView struct {
 	route
 	layer *overlay.Backend
-	// top and part are the workspace paths of the route and of the part.
-	top, part string
+	// top is the route's workspace path, and paths are the parts, from there.
+	top   string
+	paths []string
+}
+
+// name returns the path by which users know one in the route.
+func (v *overlayView) name(at string) string {
+	if v.top == review.GitRoute {
+		return path.Join("/.git", at)
+	}
+	return path.Join(v.top, at)
+}
+
+func (v *overlayView) workspacePaths() (paths []string) {
+	for _, at := range v.paths {
+		paths = append(paths, path.Join(v.top, at))
+	}
+	return paths
+}
+
+// overlaysAt returns one view for each route that some paths are in. The repository
+// of a linked worktree at the root counts as its .git.
+func (w *Workspace) overlaysAt(given []string) (views []*overlayView, err error) {
+	given = slices.Clone(given)
+	if slices.ContainsFunc(w.routes, func(r route) bool { return r.match == review.GitRoute+"/" }) {
+		for _, at := range given {
+			if part, _ := tree.FromHost(w.config.Dir, path.Join("/", at)); part == "/" || tree.Within(part, "/.git") {
+				given = append(given, review.GitRoute+strings.TrimPrefix(part, "/.git"))
+			}
+		}
+	}
+	for _, at := range given {
+		v, err := w.overlayAt(at)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(views, func(other *overlayView) bool { return other.match == v.match }); i >= 0 {
+			views[i].paths = append(views[i].paths, v.paths...)
+		} else {
+			views = append(views, &v)
+		}
+	}
+	if len(views) == 0 {
+		return nil, backends.Errorf(syscall.EINVAL, "no path is given: name an overlay route, or paths in one")
+	}
+	return views, nil
 }
 
 // overlayAt takes a route's MATCH, or a path in the workspace or in the mount.
@@ -117,9 +134,9 @@ func (w *Workspace) overlayAt(given string) (overlayView, error) {
 		}
 		m, _ := spec.ParseMatch(r.match) // the router has taken it
 		if top := path.Clean(r.match); m.IsRule() && r.match == given && ok {
-			return overlayView{r, layer, "/", "/"}, nil
+			return overlayView{r, layer, "/", []string{""}}, nil
 		} else if !m.IsRule() && tree.Within(part, top) && len(top) > len(found.top) {
-			found = overlayView{r, layer, top, part}
+			found = overlayView{r, layer, top, []string{strings.TrimPrefix(part[len(top):], "/")}}
 		}
 	}
 	switch {
@@ -129,25 +146,6 @@ func (w *Workspace) overlayAt(given string) (overlayView, error) {
 		return found, fmt.Errorf("%s is %w: name %s", given, ErrNotOverlay, strings.Join(all, " or "))
 	}
 	return found, nil
-}
-
-func (v overlayView) pending(ctx context.Context) ([]overlay.Change, error) {
-	changes, err := v.layer.Pending(ctx)
-	return slices.DeleteFunc(changes, func(c overlay.Change) bool { return !tree.Within(path.Join(v.top, c.Path), v.part) }), err
-}
-
-func (v overlayView) describe(changes []overlay.Change) Applied {
-	result := Applied{Match: v.match, Dir: v.layer.Dir(), Changes: make([]PendingChange, len(changes))}
-	for i, c := range changes {
-		out := PendingChange{Path: path.Join(v.top, c.Path), Kind: "modified", IsDir: c.Old.IsDir() || c.New.IsDir(), Conflict: c.Conflict}
-		if c.Old == 0 {
-			out.Kind = "added"
-		} else if c.New == 0 {
-			out.Kind = "deleted"
-		}
-		result.Changes[i] = out
-	}
-	return result
 }
 
 // whileOpen runs f unless the workspace has ended, and keeps it from ending.
@@ -160,69 +158,79 @@ func (w *Workspace) whileOpen(f func() error) error {
 	return f()
 }
 
-// Apply writes the pending changes of the overlay route at prefix to its
-// directory. If some have conflicts it makes none, and returns them all with an
-// error that wraps [overlay.ErrConflict]. After another failure, or a crash,
-// calling it again does the rest.
-func (w *Workspace) Apply(ctx context.Context, prefix string, opts ApplyOptions) (Applied, error) {
-	v, err := w.overlayAt(prefix)
-	switch {
-	case err != nil:
-		return Applied{}, err
-	case opts.Discard && opts.Force:
-		return Applied{}, backends.Errorf(syscall.EINVAL, "discarding overwrites nothing, so it cannot be forced")
-	case opts.DryRun:
-	case v.part != v.top:
-		return Applied{}, backends.Errorf(syscall.EINVAL, "%s is only part of a route, whose changes go together: name %s", prefix, v.match)
-	case v.store.Info().ReadOnly:
-		return Applied{}, backends.Errorf(syscall.EROFS, "route %s is read-only: mount it for writing first", v.match)
-	}
-	var changes []overlay.Change
-	err = w.whileOpen(func() (err error) {
-		if opts.DryRun {
-			changes, err = v.pending(ctx)
-			return err
-		}
-		if opts.Discard {
-			changes, _ = v.pending(ctx) // a layer too damaged to list can still be dropped
-			err = v.layer.Discard(ctx)
-		} else {
-			changes, err = v.layer.Apply(ctx, opts.Force)
-		}
-		if w.fuse != nil {
-			w.fuse.Settle(ctx)
-		}
-		return err
-	})
-	if err == nil && !opts.DryRun {
-		w.log.Info("emptied an overlay", "route", v.match, "changes", len(changes), "discarded", opts.Discard)
-	}
-	return v.describe(changes), err
-}
-
-// WritePending writes an overlay's pending changes at and below a workspace path
-// as a patch for git apply. With brief, binary files are only said to differ.
+// WritePending writes an overlay's pending changes at and below a workspace path as a
+// patch for git apply, with a line for each git directory. With brief, binary files
+// are only said to differ.
 func (w *Workspace) WritePending(ctx context.Context, out io.Writer, at string, brief bool) error {
-	v, err := w.overlayAt(at)
+	views, err := w.overlaysAt([]string{at})
 	if err != nil {
 		return err
 	}
+	return review.Filtered(ctx, out, func(filter *review.Filter) error {
+		for _, v := range views {
+			if err := w.writePending(ctx, filter, v, brief); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (w *Workspace) writePending(ctx context.Context, out *review.Filter, v *overlayView, brief bool) error {
+	risks, reasons := project.NewRisks(v.layer.Dir()), map[string]string{}
+	noteRisk := func(shown backends.Backend, c overlay.Change) string {
+		if risk := risks.Of(ctx, shown, c.Path, c.Old, c.New); risk.Reason != "" {
+			reasons[c.Path] = risk.Reason
+		}
+		return ""
+	}
 	var changes []overlay.Change
-	err = w.whileOpen(func() (err error) {
-		changes, err = v.pending(ctx)
+	err := w.whileOpen(func() (err error) {
+		changes, err = v.layer.ApplyChoice(ctx, overlay.Choice{Paths: v.paths, Hold: noteRisk, DryRun: true, TypesOnly: true})
 		return err
 	})
 	// Nothing is held while out is written to, which may be a pager.
 	for i := 0; err == nil && i < len(changes); i++ {
+		c, name := changes[i], v.name(changes[i].Path)
+		if reason := reasons[c.Path]; reason != "" {
+			err = out.Warn(name, reason)
+		}
+		if c.Old.IsDir() != c.New.IsDir() || err != nil { // a patch has no directories
+			continue
+		}
 		var text bytes.Buffer
-		if name := path.Join(v.top, changes[i].Path); w.policy.Allows(policy.Read, name) {
-			err = w.whileOpen(func() error { return v.layer.Diff(ctx, &text, changes[i], name, brief) })
-		} else {
+		switch omitted := out.Omit(name); {
+		case omitted:
+			continue
+		case w.policy.Allows(policy.Read, path.Join(v.top, c.Path)):
+			err = w.whileOpen(func() error { return v.layer.Diff(ctx, &text, c, name, brief) })
+		default:
 			err = patch.Note(&text, name, "the policy denies reading it")
 		}
-		if err == nil && text.Len() > 0 {
+		if err == nil {
 			_, err = out.Write(text.Bytes())
 		}
 	}
 	return err
+}
+
+// warnOfWorktree notes a route whose repository is outside it.
+func (w *Workspace) warnOfWorktree(match, dir string) {
+	gitDir := project.LinkedGitDir(dir)
+	shown := slices.ContainsFunc(w.config.Routes, func(r Route) bool { return r.Match == review.GitRoute+"/" })
+	if gitDir != "" && !shown {
+		w.warnings = append(w.warnings, fmt.Sprintf("route %s is a linked worktree or a submodule, whose repository %s is outside it: git fails there in a sandbox, "+
+			"and elsewhere changes that repository directly. Use `deepmount run` in %s, or mount a clone", match, gitDir, dir))
+	}
+}
+
+// joinWorktree tells the overlay of a linked worktree at the root where its repository is.
+func (w *Workspace) joinWorktree() {
+	layers := map[string]*overlay.Backend{}
+	for _, r := range w.routes {
+		layers[r.match], _ = backends.As[*overlay.Backend](r.store)
+	}
+	if work, git := layers["/"], layers[review.GitRoute+"/"]; work != nil && git != nil && project.LinkedGitDir(work.Dir()) == git.Dir() {
+		work.UseRepository(git)
+	}
 }

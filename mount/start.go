@@ -168,6 +168,7 @@ func (w *Workspace) openRoutes(ctx context.Context) error {
 		b, r.readings = meter.New(b)
 		w.routes, routes = append(w.routes, r), append(routes, router.Route{Match: given.Match, Backend: b})
 	}
+	w.joinWorktree()
 	var err error
 	w.backend, err = router.New(routes...)
 	return err

@@ -63,11 +63,13 @@ func TestWorkThenApplyAsAnOrdinaryUser(t *testing.T) {
 	before := p.below(stamps + snapshot)
 	p.Sh(work + "; git add -A; git commit -qm second; git gc -q; mkdir -p cache/mod; touch cache/mod/f; chmod -R a-w cache")
 	p.Remount()
-	want := p.shown()
+	// A repository is merged, and so keeps the loose objects that were packed.
+	const files = "{ " + snapshot + "; } | grep -vF ./.git/"
+	want := p.agent(files)
 	same(t, "the directory before apply", p.below(stamps+snapshot), before)
 	p.Run("apply", "/repo").Fails(t, 0, "deleted   /repo/README", "added     /repo/lib/", "Applied")
-	same(t, "the directory", p.below(snapshot), want)
-	same(t, "the mount", p.shown(), want)
+	same(t, "the directory", p.below(files), want)
+	same(t, "the mount", p.shown(), p.below(snapshot))
 	same(t, "the log", p.below("git fsck --strict; git log --format=%s"), "second\nfirst\n")
 	p.Run("apply", "/repo/").Fails(t, 0, "Nothing is pending")
 
@@ -110,14 +112,15 @@ func TestDiscardRefreshesTheKernel(t *testing.T) {
 	same(t, "git status", p.Sh("cd repo; git status --porcelain"), "")
 }
 
-func TestTheHistoryNamesAllThatADiscardTook(t *testing.T) {
+func TestACheckpointOutlivesADiscard(t *testing.T) {
 	p := mountProject(t)
 	p.Sh("cd repo; echo two >src/main.txt; rm src/util.txt README; echo new >new")
+	want := p.shown()
 	p.Run("checkpoint", "work").OK(t)
 	p.Remount() // so that the kernel knows none of the files
 	p.Run("apply", "--discard", "/repo/").OK(t)
-	p.Run("restore", "work").Fails(t, 1, "/repo/src/main.txt", "/repo/src/util.txt", "/repo/README", "/repo/new")
-	p.Sh("! cat .deepmount/at/work/repo/src/main.txt 2>/dev/null")
+	p.Run("restore", "work").OK(t)
+	same(t, "the mount", p.shown(), want)
 }
 
 func TestAShellCarriesOnAcrossApply(t *testing.T) {
@@ -183,7 +186,7 @@ func TestBadInput(t *testing.T) {
 	p.Run("apply").Fails(t, 2, "PREFIX")
 	p.Run("apply", "--discard", "--force", "/repo/").Fails(t, 2, "--force")
 	p.Run("apply", "/rep").Fails(t, 1, "not an overlay route", "/repo/")
-	p.Run("apply", "--discard", "/repo/src").Fails(t, 1, "only part of a route")
+	p.Run("apply", "/repo/", "").Fails(t, 2, "empty")
 	p.Write("repo/file", "text")
 	p.Args = append(p.Args, "--read-only")
 	p.Remount()

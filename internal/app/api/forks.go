@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"path"
@@ -31,7 +32,7 @@ var forkRoutes = []route{
 	{pattern: "POST /v1/forks", serve: makeFork, parameters: noParameters},
 	{pattern: "GET /v1/forks/{name}", serve: getFork, parameters: noParameters},
 	{pattern: "DELETE /v1/forks/{name}", serve: deleteFork, parameters: []string{"force"}},
-	{pattern: "GET /v1/forks/{name}/diff", serve: diffFork, parameters: []string{"against", "path", "binary"}},
+	{pattern: "GET /v1/forks/{name}/diff", serve: diffFork, parameters: []string{"against", "path", "binary", "all", "sum_ignored", "stat"}},
 	{pattern: "POST /v1/forks/{name}/merge", serve: mergeFork, parameters: noParameters},
 }
 
@@ -87,11 +88,13 @@ func deleteFork(c *call) (any, error) {
 
 func diffFork(c *call) (any, error) {
 	opts := mount.ForkDiffOptions{Against: c.query.Get("against"), Path: c.query.path(), BriefBinary: c.query.oneOf("binary", "brief", "full") == "brief"}
-	if c.query.err != nil {
-		return nil, c.query.err
+	name := c.request.PathValue("name")
+	fork, release, err := c.workspace.OpenFork(c.ctx, name)
+	if err != nil {
+		return nil, err
 	}
-	c.Header().Set("Content-Type", "text/x-diff")
-	return nil, c.workspace.DiffFork(c.ctx, c, c.request.PathValue("name"), opts)
+	defer release()
+	return c.sendDiff(fork, func(out io.Writer) error { return c.workspace.DiffFork(c.ctx, out, name, opts) })
 }
 
 func mergeFork(c *call) (any, error) {

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"errors"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -60,7 +61,7 @@ func historyRoutes() []route {
 		{pattern: "GET /v1/history/steps/{id}", serve: withHistory(getStep), parameters: []string{"offset", "limit"}},
 		{pattern: "GET /v1/history/follow", serve: withHistory(followSteps), parameters: stepParameters},
 		{pattern: "GET /v1/history/versions", serve: withHistory(listVersions), parameters: stepParameters},
-		{pattern: "GET /v1/history/diff", serve: diffHistory, parameters: []string{"from", "to", "step", "path", "binary"}},
+		{pattern: "GET /v1/history/diff", serve: diffHistory, parameters: []string{"from", "to", "step", "path", "binary", "all", "sum_ignored", "stat"}},
 		{pattern: "GET /v1/history/content", serve: withHistory(readPast), parameters: []string{"path", "at"}},
 		{pattern: "GET /v1/history/tree", serve: withHistory(listPast), parameters: []string{"path", "at"}},
 		{pattern: "GET /v1/history/checkpoints", serve: listCheckpoints, parameters: noParameters},
@@ -163,11 +164,7 @@ func diffHistory(c *call) (any, error) {
 		From: c.query.Get("from"), To: c.query.Get("to"), Step: c.query.number("step"), Path: c.query.path(),
 		BriefBinary: c.query.oneOf("binary", "brief", "full") == "brief",
 	}
-	if c.query.err != nil {
-		return nil, c.query.err
-	}
-	c.Header().Set("Content-Type", "text/x-diff")
-	return nil, c.workspace.Diff(c.ctx, c, q)
+	return c.sendDiff(c.workspace, func(out io.Writer) error { return c.workspace.Diff(c.ctx, out, q) })
 }
 
 func readPast(c *call, h *history.History) (any, error) {

@@ -93,6 +93,11 @@ func historyFragment(t *testing.T) map[string]any {
 	add("get", "follow", "followSteps", "New steps as they happen, one a line. A running step is sent again when it changes.", nil, "application/x-ndjson", stepParameters...)
 	add("get", "versions", "listVersions", "The steps that changed a path, also under its earlier names.", nil, VersionPage{}, stepParameters...)
 	add("get", "diff", "diffHistory", "A patch that git apply takes. Lines that start with # name what it cannot show.", nil, "text/x-diff", "from", "to", "step", "path", "binary")
+	diff := paths["/v1/history/diff"]["get"].(object)
+	for _, shared := range []string{"DiffAll", "DiffSumIgnored", "DiffStat"} {
+		diff["parameters"] = append(diff["parameters"].([]object), object{"$ref": "#/components/parameters/" + shared})
+	}
+	diff["responses"].(object)["200"].(object)["content"].(object)["application/json"] = object{"schema": object{"$ref": "#/components/schemas/DiffStat"}}
 	add("get", "content", "readPast", "A file's bytes, or a symlink's target, at a point. It honours Range.", nil, "application/octet-stream", "path", "at")
 	add("get", "tree", "listPast", "A directory's entries at a point.", nil, PastTree{}, "path", "at")
 	add("get", "checkpoints", "listCheckpoints", "The checkpoints, oldest first.", nil, CheckpointList{})

@@ -2,7 +2,9 @@ package api
 
 import (
 	"errors"
+	"io"
 	"net/http"
+	"slices"
 	"syscall"
 
 	"github.com/deepmount/deepmount/backends/overlay"
@@ -12,7 +14,8 @@ import (
 
 // ApplyRequest is the body of POST /v1/overlay/apply.
 type ApplyRequest struct {
-	Path string `json:"path"`
+	Path  string   `json:"path,omitempty"`
+	Paths []string `json:"paths,omitempty"`
 	mount.ApplyOptions
 }
 
@@ -35,10 +38,17 @@ func applyOverlay(c *call) (any, error) {
 	if err := c.readJSON(&request); err != nil {
 		return nil, err
 	}
-	if request.Path == "" {
+	paths := request.Paths
+	if request.Path != "" {
+		paths = slices.Insert(paths, 0, request.Path)
+	}
+	if len(paths) == 0 || slices.Contains(paths, "") {
 		return nil, errNoOverlayPath
 	}
-	applied, err := c.workspace.Apply(c.ctx, format.UnescapePath(request.Path), request.ApplyOptions)
+	for i := range paths {
+		paths[i] = format.UnescapePath(paths[i])
+	}
+	applied, err := c.workspace.ApplyPaths(c.ctx, paths, request.ApplyOptions)
 	for i := range applied.Changes {
 		applied.Changes[i].Path = format.EscapePath(applied.Changes[i].Path)
 	}
@@ -52,8 +62,9 @@ func diffOverlay(c *call) (any, error) {
 	if !c.query.Has("path") {
 		return nil, errNoOverlayPath
 	}
-	c.Header().Set("Content-Type", "text/x-diff")
-	return nil, overlayError(c.workspace.WritePending(c.ctx, c, c.query.path(), c.query.Get("binary") == "brief"))
+	return c.sendDiff(c.workspace, func(out io.Writer) error {
+		return overlayError(c.workspace.WritePending(c.ctx, out, c.query.path(), c.query.Get("binary") == "brief"))
+	})
 }
 
 // overlayError keeps an errno from the overlay's directory, such as EACCES, from

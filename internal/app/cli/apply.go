@@ -6,12 +6,13 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format/patch"
-	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/tree/review"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -19,16 +20,21 @@ func overlayCommands() []command { return []command{applyCommand()} }
 
 func applyCommand() command {
 	return command{
-		name: "apply", args: "PREFIX", minArgs: 1, maxArgs: 1,
+		name: "apply", args: "[PATH...]", maxArgs: -1,
 		summary: "Write an overlay's pending changes to its directory",
-		about: `It changes nothing if one of the files has changed in the directory meanwhile,
-and names those. If it is cut short, run it again to do the rest.
-` + "`deepmount diff PREFIX` shows what is pending.",
-		examples: "deepmount apply /repo/\ndeepmount apply --discard /repo/",
+		about: `PATH is an overlay route's PREFIX, or a file or a directory in one. In the
+project of a run, no PATH means all that is staged.
+
+A file that has changed in the directory too is merged by lines, and a git
+repository by refs. If that leaves a conflict, it names it and changes nothing.
+What would later run with your rights, such as a git hook, is applied only if
+PATH names it. If it is cut short, run it again to do the rest.
+` + "`deepmount diff PATH` shows what is pending.",
+		examples: "deepmount apply /repo/\ndeepmount apply src/ README.md\ndeepmount apply --discard /repo/notes.txt",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			var opts mount.ApplyOptions
-			flags.BoolVar(&opts.Discard, "discard", false, "drop the changes, and leave the directory as it is")
-			flags.BoolVar(&opts.Force, "force", false, "also overwrite what has changed in the directory")
+			flags.BoolVar(&opts.Discard, "discard", false, "drop the changes, and leave the directory as it is; undo brings them back")
+			flags.BoolVar(&opts.Force, "force", false, "settle each conflict by overwriting what has changed in the directory")
 			flags.BoolVar(&opts.DryRun, "dry-run", false, "only list the changes")
 			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
 			return func(ctx context.Context, e *env, args []string) error {
@@ -39,27 +45,39 @@ and names those. If it is cut short, run it again to do the rest.
 				if err != nil {
 					return err
 				}
-				prefix := args[0]
-				if m, err := spec.ParseMatch(prefix); err != nil || !m.IsRule() {
-					prefix, _ = workspacePath(c, prefix)
+				paths, err := pathsToApply(ctx, c, args)
+				if err != nil {
+					return err
 				}
-				result, err := apply(ctx, c, api.ApplyRequest{Path: prefix, ApplyOptions: opts})
+				result, err := apply(ctx, c, api.ApplyRequest{Paths: paths, ApplyOptions: opts})
 				if err != nil {
 					return err
 				}
 				if *asJSON {
 					err = printJSON(e.stdout, result)
 				} else {
-					printApplied(e.stdout, result, opts)
+					applyReport{e.stdout, pathShower(c), opts, c.IsRun}.print(result, paths)
 				}
 				if result.Refused {
 					return fmt.Errorf("not applied, since the above changed in %s meanwhile.\n"+
-						"Make each the same on both sides, or overwrite them with --force, or drop all changes with --discard", result.Dir)
+						"Make each the same on both sides, or overwrite it with --force PATH, or keep yours with --discard PATH", result.Dir)
 				}
 				return err
 			}
 		},
 	}
+}
+
+func pathsToApply(ctx context.Context, c *api.Client, args []string) ([]string, error) {
+	switch staged := stagedRoutes(ctx, c); {
+	case c.IsRun && staged == nil && len(args) == 0:
+		return nil, fmt.Errorf("the latest run in %s was --in-place, so nothing is staged: `deepmount undo` takes a change back", c.Mountpoint)
+	case len(args) > 0:
+		return pendingPaths(c, args)
+	case staged != nil:
+		return staged, nil
+	}
+	return nil, usagef("usage: deepmount apply PATH...: give an overlay route's PREFIX, or paths in it")
 }
 
 func apply(ctx context.Context, c *api.Client, request api.ApplyRequest) (api.ApplyResult, error) {
@@ -71,30 +89,94 @@ func apply(ctx context.Context, c *api.Client, request api.ApplyRequest) (api.Ap
 	return result, err
 }
 
-func printApplied(w io.Writer, result api.ApplyResult, opts mount.ApplyOptions) {
-	changes := result.Changes
-	if result.Refused {
-		changes = slices.DeleteFunc(changes, func(c mount.PendingChange) bool { return !c.Conflict })
-	}
-	for _, c := range changes {
-		name, remark := c.Path, ""
-		if c.IsDir && name != "/" {
-			name += "/"
+type applyReport struct {
+	io.Writer
+	show       func(escaped string) string
+	opts       mount.ApplyOptions
+	sumIgnored bool
+}
+
+func (r applyReport) print(result api.ApplyResult, paths []string) {
+	var taken, held []mount.PendingChange
+	for _, c := range result.Changes {
+		if c.Held != "" {
+			held = append(held, c)
+		} else if c.Conflict || !result.Refused {
+			taken = append(taken, c)
 		}
-		if c.Conflict && !opts.Discard {
-			remark = "  (also changed in the directory)"
-		}
-		fmt.Fprintf(w, "%-9s %s%s\n", c.Kind, showPath(name), remark)
 	}
-	switch count := counted(len(changes), "change", "changes"); {
+	r.list(taken)
+	switch count := counted(len(taken), "change", "changes"); {
 	case result.Refused:
-	case len(changes) == 0:
-		fmt.Fprintln(w, "Nothing is pending in", result.Match)
-	case opts.DryRun:
-		fmt.Fprintf(w, "%s pending for %s\n", count, result.Dir)
-	case opts.Discard:
-		fmt.Fprintf(w, "Discarded %s; %s is untouched\n", count, result.Dir)
+		return
+	case len(result.Changes) == 0:
+		for i, path := range paths {
+			paths[i] = r.show(path)
+		}
+		fmt.Fprintln(r, "Nothing is pending in", strings.Join(paths, ", "))
+	case r.opts.DryRun:
+		fmt.Fprintf(r, "%s pending for %s\n", count, result.Dir)
+	case r.opts.Discard:
+		fmt.Fprintf(r, "Discarded %s; %s is untouched\n", count, result.Dir)
 	default:
-		fmt.Fprintf(w, "Applied %s to %s\n", count, result.Dir)
+		fmt.Fprintf(r, "Applied %s to %s\n", count, result.Dir)
+	}
+	r.explain(taken, held)
+}
+
+// list gives a line to each change, but sums up the plain ones that diff does.
+func (r applyReport) list(changes []mount.PendingChange) {
+	gitFiles, ignored := map[string]int{}, 0
+	var gitDirs []string
+	for _, c := range changes {
+		remark := ""
+		switch dir := review.GitDir(c.Path); {
+		case c.Conflict && !r.opts.Discard:
+			remark = "  (also changed in the directory)"
+		case c.Merged:
+			remark = "  (merged with the change in the directory)"
+		case dir != "":
+			gitDirs = append(gitDirs, dir)
+			gitFiles[dir]++
+			continue
+		case c.Ignored && r.sumIgnored:
+			ignored++
+			continue
+		}
+		if c.IsDir && c.Path != "/" {
+			c.Path += "/"
+		}
+		fmt.Fprintf(r, "%-9s %s%s\n", c.Kind, r.show(c.Path), remark)
+	}
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(gitDirs))) {
+		fmt.Fprintf(r, "# %s: %s of git's own\n", r.show(dir), counted(gitFiles[dir], "change", "changes"))
+	}
+	if ignored > 0 {
+		fmt.Fprintf(r, "# %s that git ignores\n", counted(ignored, "change", "changes"))
+	}
+}
+
+func (r applyReport) explain(taken, held []mount.PendingChange) {
+	for _, c := range taken {
+		if c.SetAside != "" {
+			short := func(ref string) string { return patch.Quote(strings.TrimPrefix(ref, "refs/heads/")) }
+			saved := "refs/" + c.Path[strings.LastIndex(c.Path, "/refs/")+len("/refs/"):]
+			fmt.Fprintf(r, "Both sides have moved %s. Yours stays, and the agent's commits go to %s.\n", short(c.SetAside), short(saved))
+		}
+	}
+	if len(held) == 0 {
+		return
+	}
+	var lines []string
+	for _, c := range held {
+		lines = append(lines, r.show(c.Path)+": "+c.Held)
+	}
+	// The causes come before what only goes with them.
+	slices.SortStableFunc(lines, func(a, b string) int {
+		return strings.Count(a, ": it goes with ") - strings.Count(b, ": it goes with ")
+	})
+	printSome(r, "Still pending:", lines)
+	if !r.opts.Discard {
+		fmt.Fprintln(r, "What would run with your rights is applied only by name: read it with `deepmount diff --all PATH`, then `deepmount apply PATH`.")
 	}
 }

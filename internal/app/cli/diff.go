@@ -18,21 +18,27 @@ import (
 	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/internal/format/patch"
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/mount"
 )
 
 func diffCommand() command {
 	return command{
-		name: "diff", args: "[FROM [TO]] [PATH]", maxArgs: 3,
+		name: "diff", args: "[FROM [TO]] [PATH]", maxArgs: -1,
 		summary: "Show what changed, as a patch that git apply takes",
 		about: aboutPoints + `
 FROM is by default the latest checkpoint, or else the start of the history, and
 TO is now. Given only a path on an overlay route, it shows what is pending
-there. Lines that start with # name what a patch cannot show.`,
-		examples: "deepmount diff\ndeepmount diff --step 12\ndeepmount diff before-refactor 12 /src\ndeepmount diff /repo/ | git -C myproject apply -p2 --check",
+there. In the project of a run it shows what is staged, at any number of PATHs.
+
+Lines that start with # name what a patch cannot show. One sums up each git
+directory and, in a run or with --stat, one the files that git ignores.`,
+		examples: "deepmount diff\ndeepmount diff --stat\ndeepmount diff --step 12\ndeepmount diff before-refactor 12 /src\ndeepmount diff /repo/ | git -C myproject apply -p2 --check",
 		setup: func(flags *pflag.FlagSet) runFunc {
 			step := flags.Uint64("step", 0, "show what step `N` changed")
 			against := flags.String("against", "", "in a fork, compare it with `WHAT`: start, parent or another fork")
+			stat := flags.Bool("stat", false, "only list the files, with the lines added and removed")
+			all := flags.Bool("all", false, "sum up nothing: also show git's own files, and those that it ignores")
 			colour := new("auto")
 			wordFlag(flags, "color", "`WHEN` to colour it: auto (the default), always or never", func(when string) error { *colour = when; return nil })
 			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
@@ -47,23 +53,38 @@ there. Lines that start with # name what a patch cannot show.`,
 				if err != nil {
 					return err
 				}
-				request := diffRequest
+				request := diffRequests
 				if flags.Changed("against") {
-					c, request = forkDiffRequest(c, *against)
+					c, request = forkDiffRequests(c, *against)
 				}
-				route, query, err := request(ctx, c, args, *step)
+				route, queries, err := request(ctx, c, args, *step)
 				if err != nil {
 					return err
 				}
 				onTerminal := toolRun{}.onTerminal(e.stdout)
-				if onTerminal && !*asJSON {
-					query.Set("binary", "brief")
+				for _, query := range queries {
+					for name, set := range map[string]bool{"all": *all, "sum_ignored": c.IsRun} {
+						if set {
+							query.Set(name, "true")
+						}
+					}
+					if *stat || onTerminal && !*asJSON {
+						query.Set("binary", "brief")
+					}
 				}
-				body, err := openStream(ctx, c, route, query)
-				if err != nil {
-					return err
+				if *stat {
+					return showStat(ctx, e.stdout, c, route, queries, *asJSON)
 				}
-				defer body.Close()
+				var patches []io.Reader
+				for _, query := range queries {
+					part, err := openStream(ctx, c, route, query)
+					if err != nil {
+						return err
+					}
+					defer part.Close()
+					patches = append(patches, part)
+				}
+				body := io.MultiReader(patches...)
 				switch {
 				case *asJSON:
 					text, err := io.ReadAll(body)
@@ -78,6 +99,37 @@ there. Lines that start with # name what a patch cannot show.`,
 	}
 }
 
+const overlayDiffRoute = "/v1/overlay/diff"
+
+func showStat(ctx context.Context, w io.Writer, c *api.Client, route string, queries []url.Values, asJSON bool) error {
+	stat, err := fetchStat(ctx, c, route, queries)
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return printSafeJSON(w, stat)
+	}
+	printStat(w, stat, pathShower(c))
+	return nil
+}
+
+// diffRequests is diffRequest, but for a run's staged work it has a query for each path.
+func diffRequests(ctx context.Context, c *api.Client, args []string, step uint64) (string, []url.Values, error) {
+	switch staged := stagedRoutes(ctx, c); {
+	case staged == nil, step != 0:
+	case len(args) == 0:
+		return overlayDiffRoute, pathQueries(staged), nil
+	case !isPoint(ctx, c, args[0]):
+		paths, err := pendingPaths(c, args)
+		return overlayDiffRoute, pathQueries(tree.Outermost(paths)), err
+	}
+	if len(args) > 3 {
+		return "", nil, usagef("usage: deepmount diff [FROM [TO]] [PATH]")
+	}
+	route, query, err := diffRequest(ctx, c, args, step)
+	return route, []url.Values{query}, err
+}
+
 // diffRequest returns the API route and the query for diff's arguments.
 func diffRequest(ctx context.Context, c *api.Client, args []string, step uint64) (string, url.Values, error) {
 	query := url.Values{}
@@ -88,7 +140,7 @@ func diffRequest(ctx context.Context, c *api.Client, args []string, step uint64)
 		path, _ := workspacePath(c, args[n-1])
 		query.Set("path", path)
 		if n == 1 && step == 0 && isOverlay(ctx, c, path) {
-			return "/v1/overlay/diff", query, nil
+			return overlayDiffRoute, query, nil
 		}
 		if n < 3 && step == 0 && !strings.ContainsAny(args[n-1], "/") && !isKnownPath(ctx, c, path) {
 			return "", nil, fmt.Errorf("%q is neither a checkpoint nor a path that the history knows: `deepmount checkpoint` lists the checkpoints", args[n-1])

@@ -93,15 +93,15 @@ func listForks(ctx context.Context, e *env, c *api.Client, asJSON bool) error {
 	return table.Flush()
 }
 
-// forkDiffRequest returns what stands in for [diffRequest] with --against, and the
+// forkDiffRequests returns what stands in for [diffRequests] with --against, and the
 // client to send that to, which is the fork's parent.
-func forkDiffRequest(fork *api.Client, against string) (*api.Client, func(context.Context, *api.Client, []string, uint64) (string, url.Values, error)) {
+func forkDiffRequests(fork *api.Client, against string) (*api.Client, func(context.Context, *api.Client, []string, uint64) (string, []url.Values, error)) {
 	parent, name := fork.Parent()
-	return parent, func(_ context.Context, _ *api.Client, args []string, step uint64) (string, url.Values, error) {
+	return parent, func(_ context.Context, _ *api.Client, args []string, step uint64) (string, []url.Values, error) {
 		if name == "" || against == "" || step != 0 || len(args) > 1 {
 			return "", nil, usagef("usage: deepmount diff --fork NAME --against start|parent|FORK [PATH]")
 		}
 		path, err := optionalPath(fork, args)
-		return api.ForkPath(name) + "/diff", url.Values{"against": {against}, "path": {path}}, err
+		return api.ForkPath(name) + "/diff", []url.Values{{"against": {against}, "path": {path}}}, err
 	}
 }

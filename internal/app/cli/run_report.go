@@ -69,16 +69,6 @@ func reportRun(ctx context.Context, w io.Writer, c *api.Client, run project.Run,
 	fmt.Fprintln(w, "Next:", strings.Join(next, ", or "))
 }
 
-func stagedLines(ctx context.Context, c *api.Client) (lines []string) {
-	request := api.ApplyRequest{Path: "/"}
-	request.DryRun = true
-	result, _ := apply(ctx, c, request)
-	for _, change := range result.Changes {
-		lines = append(lines, fmt.Sprintf("%-9s %s", change.Kind, change.Path[1:]))
-	}
-	return lines
-}
-
 func refusalLine(d history.Denial) string {
 	if d.Op == "connect" {
 		return fmt.Sprintf("connect %s (--exec-allow-host %[1]s allows it)", d.Path)
