@@ -86,6 +86,27 @@ export interface DiffOptions {
   path?: string;
   /** One step's changes, instead of `from` and `to`. */
   step?: number;
+  /** Sums up nothing. Without it, a git directory is one line that starts with `#`. */
+  all?: boolean;
+  /** Also sums up the files that git ignores. */
+  sumIgnored?: boolean;
+}
+
+/** A changed file or, if `count` is not zero, so many that git keeps or ignores at `path`. */
+export interface FileStat {
+  path: string;
+  kind: "added" | "modified" | "deleted";
+  added: number;
+  removed: number;
+  binary: boolean;
+  ignored: boolean;
+  git: boolean;
+  count: number;
+  note: string;
+}
+
+function diffQuery({ all, sumIgnored, ...range }: DiffOptions) {
+  return { ...range, all: all?.toString(), sum_ignored: sumIgnored?.toString() };
 }
 
 export function describe(problems: Problem[]): string {
@@ -111,8 +132,15 @@ export class History {
   /** Returns a unified diff between two checkpoints or steps. */
   async diff(options: DiffOptions = {}): Promise<string> {
     return checked(
-      await this.#calls.send("GET", "/v1/history/diff", { ...options }),
+      await this.#calls.send("GET", "/v1/history/diff", diffQuery(options)),
     ).body.toString();
+  }
+
+  /** Returns the files of `diff`, with the lines added and removed. */
+  async diffStat(options: DiffOptions = {}): Promise<FileStat[]> {
+    const query = { ...diffQuery(options), stat: "true" };
+    const response = await this.#calls.send("GET", "/v1/history/diff", query);
+    return decode<{ files: FileStat[] }>(checked(response)).files;
   }
 
   /** Names the workspace as it is now. `ownRoutes` leaves out what threads share. */

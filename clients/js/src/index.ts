@@ -9,6 +9,7 @@ export type {
   Change,
   Checkpoint,
   DiffOptions,
+  FileStat,
   Forgotten,
   LogOptions,
   Problem,

@@ -131,6 +131,8 @@ test("history", async () => {
   assert.deepEqual(await backend.log({ since: new Date(Date.now() + 3_600_000) }), []);
   assert.match(await backend.diff({ from: "first" }), /-one\n\+three\n/);
   assert.match(await backend.diff({ step: earlier?.id }), /-one\n\+two\n/);
+  const [stat] = await backend.diffStat({ step: earlier?.id, all: true, sumIgnored: true });
+  assert.deepEqual([stat?.added, stat?.removed], [1, 1]);
 
   await assert.rejects(backend.undo({ step: earlier?.id }), /cannot undo: \/a\.txt/);
   assert.equal((await backend.restore("first", { dryRun: true })).changes.length, 1);

@@ -116,6 +116,8 @@ def test_history(mount: Mount) -> None:
     assert backend.log(since=datetime.now() + timedelta(hours=1)) == []
     assert "-one\n+three\n" in backend.diff("first")
     assert "-one\n+two\n" in backend.diff(step=earlier["id"])
+    assert "+three" in backend.diff("first", show_all=True, sum_ignored=True)
+    assert [(f["added"], f["removed"]) for f in backend.diff_stat(step=earlier["id"])] == [(1, 1)]
 
     assert backend.undo(earlier["id"], dry_run=True)["conflicts"][0]["path"] == "/results/a.txt"
     with pytest.raises(deepmount.DeepmountError, match=r"cannot undo: /results/a\.txt"):

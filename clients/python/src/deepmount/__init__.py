@@ -6,7 +6,7 @@ with deepmount.mount("workspace", execute="sandbox") as backend:
 
 from deepmount._backend import Backend, Sandbox
 from deepmount._errors import DeepmountError
-from deepmount._history import Change, Checkpoint, Forgotten, Problem, Rewind, Step
+from deepmount._history import Change, Checkpoint, FileStat, Forgotten, Problem, Rewind, Step
 from deepmount._middleware import FileCheckpointMiddleware
 from deepmount._mount import connect, mount
 from deepmount._results import Execution, Page
@@ -20,6 +20,7 @@ __all__ = [
     "DeepmountError",
     "Execution",
     "FileCheckpointMiddleware",
+    "FileStat",
     "Forgotten",
     "Page",
     "Problem",

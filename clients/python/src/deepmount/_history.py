@@ -38,6 +38,20 @@ class Step(TypedDict):
     undone_by: NotRequired[int]
 
 
+class FileStat(TypedDict):
+    """A changed file or, if `count` is not zero, so many that git keeps or ignores at `path`."""
+
+    path: str
+    kind: str
+    added: int
+    removed: int
+    binary: bool
+    ignored: bool
+    git: bool
+    count: int
+    note: str
+
+
 class Checkpoint(TypedDict):
     """A name for the workspace as it was after a step."""
 
@@ -89,11 +103,23 @@ def _log(since: datetime | None, **filters: Any) -> Call[list[Step]]:
     return Call(_get("steps", filters), lambda response: checked(response).json()["steps"])
 
 
-def _diff(start: str | None, end: str | None, path: str | None, step: int | None) -> Call[str]:
-    return Call(
-        _get("diff", {"from": start, "to": end, "path": path, "step": step}),
-        lambda response: checked(response).body.decode(errors="surrogateescape"),
-    )
+def _diff(
+    start: str | None,
+    end: str | None,
+    path: str | None,
+    step: int | None,
+    **flags: bool,
+) -> Request:
+    given = {name: "true" for name, on in flags.items() if on}
+    return _get("diff", {"from": start, "to": end, "path": path, "step": step, **given})
+
+
+def _patch(request: Request) -> Call[str]:
+    return Call(request, lambda response: checked(response).body.decode(errors="surrogateescape"))
+
+
+def _stat(request: Request) -> Call[list[FileStat]]:
+    return Call(request, lambda response: checked_json(response)["files"])
 
 
 def _checkpoint(name: str, own_routes: bool) -> Call[Checkpoint]:
@@ -168,9 +194,16 @@ class History:
         path: str | None = None,
         *,
         step: int | None = None,
+        show_all: bool = False,
+        sum_ignored: bool = False,
     ) -> str:
-        """Returns a unified diff between two checkpoints or steps, or of one `step`."""
-        return _diff(start, end, path, step).send(self._client)
+        """Returns a unified diff between two checkpoints or steps, or of one `step`.
+
+        Unless `show_all` is set, a line sums up each git directory and, with `sum_ignored`,
+        the files that git ignores.
+        """
+        request = _diff(start, end, path, step, all=show_all, sum_ignored=sum_ignored)
+        return _patch(request).send(self._client)
 
     async def adiff(
         self,
@@ -179,8 +212,36 @@ class History:
         path: str | None = None,
         *,
         step: int | None = None,
+        show_all: bool = False,
+        sum_ignored: bool = False,
     ) -> str:
-        return await _diff(start, end, path, step).asend(self._client)
+        request = _diff(start, end, path, step, all=show_all, sum_ignored=sum_ignored)
+        return await _patch(request).asend(self._client)
+
+    def diff_stat(
+        self,
+        start: str | None = None,
+        end: str | None = None,
+        path: str | None = None,
+        *,
+        step: int | None = None,
+        show_all: bool = False,
+    ) -> list[FileStat]:
+        """Returns the files of `diff`, with the lines added and removed."""
+        request = _diff(start, end, path, step, all=show_all, stat=True)
+        return _stat(request).send(self._client)
+
+    async def adiff_stat(
+        self,
+        start: str | None = None,
+        end: str | None = None,
+        path: str | None = None,
+        *,
+        step: int | None = None,
+        show_all: bool = False,
+    ) -> list[FileStat]:
+        request = _diff(start, end, path, step, all=show_all, stat=True)
+        return await _stat(request).asend(self._client)
 
     def checkpoint(self, name: str, *, own_routes: bool = False) -> Checkpoint:
         """Names the workspace as it is now. `own_routes` leaves out what threads share."""
