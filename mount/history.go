@@ -90,7 +90,7 @@ func (w *Workspace) wrapHistory(_ context.Context, b backends.Backend) (backends
 	}
 	opts := history.Options{
 		Dir: dir, Exclude: w.history.exclude, Excluded: c.Exclude, Stores: map[string]history.Store{}, Resume: w.history.suspended,
-		MaxSize: int64(c.MaxSize), MaxAge: c.MaxAge.Duration, MaxMemory: int64(c.MaxMemory),
+		MaxSize: int64(c.MaxSize), MaxAge: c.MaxAge.Duration, MaxMemory: int64(c.MaxMemory), Run: w.config.Exec.Project != nil,
 		AllPersistent: !slices.ContainsFunc(w.routes, func(r route) bool { return !r.store.Info().Persistent }),
 	}
 	for _, r := range w.routes {

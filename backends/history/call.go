@@ -72,10 +72,10 @@ func (r *recorder) begin(ctx context.Context, record journal.Step, c Call) (cont
 			record.Paths = append(record.Paths, clip(path, maxBrief))
 		}
 	}
-	texts := [journal.Texts]journal.Text{journal.TextCommand: {Data: []byte(clip(c.Command, maxText))}}
+	texts := commandText(c.Command)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := r.open(record, &texts)
+	s := r.open(record, texts)
 	if c.Command != "" {
 		s.listing = map[uint64]Change{}
 	}

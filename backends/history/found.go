@@ -118,7 +118,7 @@ func (r *recorder) addDifferences(all []difference, by *step) {
 	flags := journal.Stamped
 	if by == nil {
 		r.endBursts(everyBurst)
-		by, flags = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID}), flags|journal.Foreign
+		by, flags = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID}, nil), flags|journal.Foreign
 		defer r.endBurst(by)
 	}
 	for _, d := range all {

@@ -48,6 +48,11 @@ type Options struct {
 	PolicyID string
 	// Stores describes the routes' stores, by MATCH. Any may be left out.
 	Stores map[string]Store
+	// Run is for `deepmount run`, where a call's command is a long-lived agent. Each
+	// command that it starts is then a step, and it can make a checkpoint with mkdir.
+	//
+	// Deprecated: exported only for wiring.
+	Run bool
 	// Resume is what [History.Suspend] returned, if the memory routes are still the same.
 	Resume *Suspended
 }
@@ -112,7 +117,12 @@ func Open(inner backends.Backend, opts Options) (*History, error) {
 	}
 	c.journal, c.mounted = j, cmp.Or(resumed.mounted, j.FirstSeq)
 	c.rec = newRecorder(c)
-	h := &History{rec: c.rec, core: c, past: newPastDir(c.rec)}
+	h := &History{rec: c.rec, core: c}
+	points := c.newPointsTree()
+	if opts.Run {
+		points.pin = h.Pin
+	}
+	h.past = newPastDir(c.rec, points)
 	h.Backend = h.past
 	h.gate.closing, h.gate.cancel = context.WithCancel(context.Background())
 	if err := h.load(); err != nil {

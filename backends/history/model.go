@@ -11,7 +11,7 @@ import (
 // The kinds of step.
 const (
 	KindTool       = "tool"     // a tool call, execute included
-	KindProcess    = "process"  // a burst of work by a process outside any call
+	KindProcess    = "process"  // a burst of work by a process outside any call, or a command that an agent has started
 	KindExternal   = "external" // changes behind the mount
 	KindCheckpoint = "checkpoint"
 	KindUndo       = journal.KindUndo

@@ -24,7 +24,7 @@ type pastDir struct {
 	past *tree.Branch
 }
 
-func newPastDir(rec *recorder) pastDir {
+func newPastDir(rec *recorder, points *pastTree) pastDir {
 	g := tree.NewGraft(rec, tree.PastIDs)
 	g.Reserved = func(_ context.Context, dir backends.ID, name string, change tree.NameChange) error {
 		if dir == backends.Root && name == topName && (change == tree.AddName || change == tree.AddDirName) {
@@ -32,7 +32,7 @@ func newPastDir(rec *recorder) pastDir {
 		}
 		return nil
 	}
-	return pastDir{g, g.Attach(topPath, rec.newPointsTree())}
+	return pastDir{g, g.Attach(topPath, points)}
 }
 
 func (d pastDir) Lookup(ctx context.Context, dir backends.ID, name string) (backends.Attr, error) {
@@ -41,6 +41,21 @@ func (d pastDir) Lookup(ctx context.Context, dir backends.ID, name string) (back
 		return d.past.Enter(ctx)
 	}
 	return attr, err
+}
+
+// isPoints reports whether a path in the tree of /.deepmount is the directory of the points.
+func isPoints(path string) bool { return topPath+path == pointsDir }
+
+// Create makes a checkpoint of a new directory among the points, as ZFS makes a snapshot.
+func (t *pastTree) Create(ctx context.Context, dir backends.ID, name string, n backends.Node) (backends.Attr, error) {
+	parent, err := t.directory(dir)
+	if err != nil || t.pin == nil || !isPoints(parent.path) || !n.Mode.IsDir() {
+		return backends.Attr{}, errPast
+	}
+	if _, err := t.pin(ctx, PinOptions{Name: name}); err != nil {
+		return backends.Attr{}, err
+	}
+	return t.Lookup(ctx, dir, name)
 }
 
 // Alias returns the workspace path that a path in /.deepmount shows, by which a

@@ -26,6 +26,8 @@ type pastTree struct {
 	// guarded is true if the policy is to judge each read.
 	guarded bool
 	info    backends.Info
+	// pin, if set, lets mkdir make a checkpoint.
+	pin func(context.Context, PinOptions) (Pinned, error)
 
 	mu     sync.Mutex
 	byID   map[backends.ID]*pastNode
@@ -176,6 +178,9 @@ func (t *pastTree) attrOf(key pastKey, s *state) backends.Attr {
 // come and go, so these are never cached.
 func (t *pastTree) internFrame(path string) backends.Attr {
 	frame := backends.Attr{Mode: backends.TypeDir | 0o555, UID: self.UID, GID: self.GID, Mtime: time.Now()}
+	if t.pin != nil && isPoints(path) {
+		frame.Mode |= 0o200
+	}
 	return t.intern(path, &state{Attr: frame}, time.Nanosecond)
 }
 
@@ -190,7 +195,7 @@ func (t *pastTree) Lookup(ctx context.Context, dir backends.ID, name string) (ba
 	path, was, at := tree.Join(parent.path, name), tree.Join(parent.state.path, name), parent.point
 	switch {
 	case parent.state.path != "":
-	case path == strings.TrimPrefix(pointsDir, topPath):
+	case isPoints(path):
 		return t.internFrame(path), nil
 	case parent.path == "/" || name == Now:
 		return backends.Attr{}, syscall.ENOENT

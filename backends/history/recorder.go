@@ -98,7 +98,7 @@ func (r *recorder) add(s *step, c *journal.Change) {
 	if c.Is(journal.Stamped) && !c.IsExternal() {
 		r.sharedChanges++
 	}
-	if !s.isBurst() && !s.Secret {
+	if (s.lasts || !s.isBurst()) && !s.Secret {
 		s.Secret = !r.readable(c.Path) || c.IsMove() && !r.readable(c.Dest)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
 	"github.com/deepmount/deepmount/internal/host/process"
+	"github.com/deepmount/deepmount/internal/host/project"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -36,7 +37,10 @@ type step struct {
 	saved         int64 // the bytes of content that it has added to the disk
 	// renamed is true once a process's name has been read a second time.
 	renamed bool
-	behind  string // as in Call
+	// lasts is true of the burst of a command that an agent has started. It takes in
+	// the process's descendants, and no pause ends it.
+	lasts  bool
+	behind string // as in Call
 	// seen holds the latest external change to each path.
 	seen map[string]journal.Op
 
@@ -65,11 +69,11 @@ func (r *recorder) open(record journal.Step, texts *[journal.Texts]journal.Text)
 	return s
 }
 
-func (r *recorder) openBurst(record journal.Step) *step {
+func (r *recorder) openBurst(record journal.Step, texts *[journal.Texts]journal.Text) *step {
 	if len(r.bursts) == 0 {
 		r.expiry.Reset(burstIdle)
 	}
-	s := r.open(record, nil)
+	s := r.open(record, texts)
 	r.bursts[s.PID] = s
 	return s
 }
@@ -101,7 +105,7 @@ func (r *recorder) resume(s *step) bool {
 	if !s.isBurst() {
 		return true
 	}
-	if last := r.lastToChange; last != nil && last.ID > s.ID && (last.Done || last.Kind == KindProcess && process.HasExited(last.PID)) {
+	if last := r.lastToChange; !s.lasts && last != nil && last.ID > s.ID && (last.Done || last.Kind == KindProcess && process.HasExited(last.PID)) {
 		r.endBurst(s)
 		return false
 	}
@@ -152,17 +156,26 @@ func (r *recorder) meet(caller backends.Caller, inCommand bool) *step {
 	if caller.PID != 0 {
 		p = process.OfThread(caller.PID)
 	}
-	var lineage []uint32
+	var s *step
+	var descent []uint32
 	if inCommand {
-		lineage = p.Lineage()
+		s, descent = r.callAround(p)
+	}
+	var line string
+	if s != nil && r.opts.Run {
+		s = nil
+		if pid := project.CommandOf(descent); pid != 0 {
+			p, line = process.Read(pid), project.CommandLine(pid)
+		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := r.bursts[p.PID]
-	if i := slices.IndexFunc(lineage, func(pid uint32) bool { return r.commands[pid] != nil }); i >= 0 {
-		s = r.commands[lineage[i]]
-	} else if !r.resume(s) {
-		s = r.openBurst(journal.Step{Kind: KindProcess, Name: p.Name, PID: p.PID, UID: caller.UID})
+	if s == nil {
+		s = r.bursts[p.PID]
+	}
+	if !r.resume(s) {
+		s = r.openBurst(journal.Step{Kind: KindProcess, Name: p.Name, PID: p.PID, UID: caller.UID}, commandText(line))
+		s.lasts = line != ""
 	}
 	if len(r.threads) >= maxThreads {
 		clear(r.threads)
@@ -171,22 +184,49 @@ func (r *recorder) meet(caller backends.Caller, inCommand bool) *step {
 	return s
 }
 
+// callAround returns the call whose command a process is a part of, if any, and the
+// line of descent to the process from below the one that the call has adopted.
+func (r *recorder) callAround(p process.Info) (*step, []uint32) {
+	lineage := p.Lineage()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, pid := range lineage {
+		if s := r.commands[pid]; s != nil {
+			slices.Reverse(lineage[:i])
+			return s, lineage[:i]
+		}
+	}
+	return nil, nil
+}
+
+func commandText(command string) *[journal.Texts]journal.Text {
+	return &[journal.Texts]journal.Text{journal.TextCommand: {Data: []byte(clip(command, maxText))}}
+}
+
 // rename reads a process's name again. A shell opens the file of a redirection
 // under its own name, and only then becomes the program that writes it.
 func (r *recorder) rename(s *step) {
-	name := process.Read(s.PID).Name
+	name, line := process.Read(s.PID).Name, ""
+	if s.lasts {
+		line = project.CommandLine(s.PID)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if name != "" && name != s.Name && !s.Done {
 		s.Name = name
-		r.journal.UpdateStep(&s.Step, nil)
+		r.journal.UpdateStep(&s.Step, commandText(line))
 	}
 }
 
 func (r *recorder) expire() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.endBursts(func(s *step) bool { return time.Since(s.active) >= burstIdle || time.Since(s.began) >= burstLimit })
+	r.endBursts(func(s *step) bool {
+		if s.lasts {
+			return process.HasExited(s.PID)
+		}
+		return time.Since(s.active) >= burstIdle || time.Since(s.began) >= burstLimit
+	})
 	if len(r.bursts) > 0 {
 		r.expiry.Reset(burstIdle / 2)
 	}
@@ -257,7 +297,7 @@ func (r *recorder) noteReport(change journal.Change) {
 	if i := slices.IndexFunc(r.remote, func(s *step) bool { return tree.Within(change.Path, s.behind) }); i >= 0 {
 		s = r.remote[i]
 	} else if !r.resume(s) {
-		s = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID})
+		s = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID}, nil)
 	}
 	if r.lastToChange != s || s.seen == nil {
 		s.seen = map[string]journal.Op{}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -77,7 +78,7 @@ func formatStep(s *history.Step, countRest bool) string {
 func headline(s *history.Step) string {
 	switch s.Kind {
 	case history.KindProcess:
-		return "process " + oneLine(s.Process.Name)
+		return "process " + oneLine(cmp.Or(s.Command, s.Process.Name))
 	case history.KindExternal:
 		return "behind the mount"
 	case history.KindUndo:

@@ -77,6 +77,16 @@ func (p Info) Lineage() []uint32 {
 	return pids
 }
 
+// Args returns a process's command line, or nil if it has ended.
+func Args(pid uint32) []string {
+	text, _ := os.ReadFile("/proc/" + strconv.FormatUint(uint64(pid), 10) + "/cmdline")
+	if len(text) == 0 {
+		return nil
+	}
+	// One that has set its title pads it with NULs.
+	return strings.Split(strings.TrimRight(string(text), "\x00"), "\x00")
+}
+
 // HasExited reports whether a process is known to be gone.
 func HasExited(pid uint32) bool {
 	return pid != 0 && errors.Is(syscall.Kill(int(pid), 0), syscall.ESRCH)
