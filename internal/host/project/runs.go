@@ -20,14 +20,14 @@ type Run struct {
 	InPlace bool
 }
 
-var forkName = regexp.MustCompile(`^[\pL\pN][\pL\pN._-]{0,59}$`)
+var forkName = regexp.MustCompile(`^[\pL\pN][\pL\pN._-]*$`)
 
 // Run returns a line of work, which need not have begun.
 func (p Project) Run(fork string, inPlace bool) (Run, error) {
 	switch {
 	case fork != "" && inPlace:
 		return Run{}, fmt.Errorf("a fork is staged work, and --in-place stages nothing: drop one of them")
-	case fork != "" && !forkName.MatchString(fork):
+	case fork != "" && (!forkName.MatchString(fork) || len(fork) > 60):
 		return Run{}, fmt.Errorf("%q cannot name a fork: use up to 60 letters, digits, dots, dashes and underscores", fork)
 	}
 	return Run{p, fork, inPlace}, nil
