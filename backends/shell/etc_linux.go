@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/deepmount/deepmount/internal/host/process"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -56,6 +58,8 @@ type etc struct {
 	// patterns and files are what it has beside the usual.
 	patterns []string
 	files    map[string]string
+	// kept, if set, is a directory in which the first copy stays for later sandboxes.
+	kept string
 
 	mu      sync.Mutex // guards the rest
 	dir     string
@@ -81,15 +85,47 @@ func (e *etc) current() (string, error) {
 		sources = append(sources, found...)
 	}
 	before := stamp(sources)
-	dir, err := os.MkdirTemp(e.scratch, "etc-")
-	if err == nil {
-		err = e.fill(dir, sources)
+	obtain := e.newCopy
+	if e.kept != "" && e.dir == "" {
+		obtain = e.keptCopy
 	}
+	dir, err := obtain(sources)
 	if err != nil {
 		return "", fmt.Errorf("cannot make the sandbox's /etc: %w", err)
 	}
 	e.dir, e.sources, e.stamp = dir, sources, before
 	return dir, nil
+}
+
+func (e *etc) newCopy(sources []string) (string, error) {
+	dir, err := os.MkdirTemp(e.scratch, "etc-")
+	if err != nil {
+		return "", err
+	}
+	return dir, e.fill(dir, sources)
+}
+
+// keptCopy finds a copy by all that went into it. None is synced, so none is trusted after a reboot.
+func (e *etc) keptCopy(sources []string) (string, error) {
+	var paths []string
+	for _, source := range sources {
+		paths = append(paths, source)
+		_ = filepath.WalkDir(source+"/", func(path string, _ os.DirEntry, _ error) error { // the slash follows a symlink
+			paths = append(paths, path)
+			return nil
+		})
+	}
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	sum := sha256.Sum256(fmt.Appendln(boot, process.Version, paths, stamp(paths), e.user, e.points, e.files))
+	dir := fmt.Sprintf("%s/%x", e.kept, sum[:8])
+	if isDir(dir) {
+		return dir, nil
+	}
+	fresh, err := e.newCopy(sources)
+	if err != nil {
+		return "", err
+	}
+	return dir, errors.Join(os.RemoveAll(e.kept), os.Mkdir(e.kept, 0o700), os.Rename(fresh, dir))
 }
 
 func stamp(paths []string) string {

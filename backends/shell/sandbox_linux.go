@@ -109,6 +109,7 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 	s.etc = &etc{scratch: s.opts.Scratch, user: s.user, network: s.opts.Network, points: s.view.inEtc()}
 	if p := s.opts.Project; p != nil {
 		s.etc.user.home, s.etc.patterns, s.etc.files = p.Home, project.BuildEtc, map[string]string{"gitconfig": p.GitConfig}
+		s.etc.kept = path.Join(p.State(), "etc")
 	}
 	if _, err := s.etc.current(); err != nil {
 		return err

@@ -85,6 +85,8 @@ func TestGitHasThePersonsIdentityAndIgnores(t *testing.T) {
 		p.sh(`echo '*.mine' > ~/.ignored; git config --global core.excludesFile '~/.ignored'
 			printf '[user]\nname = "The \\"real\\" me"\n' > ~/.work; git config --global "includeIf.gitdir:$PWD/.path" ~/.work`)
 		p.sees(`touch c d.mine; git add -A; git commit -qm two; git show --name-only --format='%an %ae'`, `The "real" me test@example.com c`)
+		p.sh(`git config --global user.email new@example.com`)
+		p.sees(`git config user.email`, "new@example.com")
 	})
 }
 
