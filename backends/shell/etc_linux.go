@@ -32,14 +32,14 @@ var networkEtc = []string{"resolv.conf", "hosts", "gai.conf"}
 
 // identity is who a command is inside the sandbox. On the host it is this user.
 type identity struct {
-	name, home string
-	uid, gid   int
+	name, home, shell string
+	uid, gid          int
 }
 
 // sandboxUser gives root another id, or tar and its like would try to use
 // powers that the sandbox has taken away.
 func sandboxUser() identity {
-	id := identity{"agent", "/tmp", os.Geteuid(), os.Getegid()}
+	id := identity{"agent", "/tmp", "/bin/sh", os.Geteuid(), os.Getegid()}
 	if id.uid == 0 {
 		id.uid, id.gid = 1000, 1000
 	} else if u, err := user.Current(); err == nil {
@@ -155,7 +155,7 @@ func (e *etc) fill(dir string, sources []string) error {
 	}
 	hosts, _ := os.ReadFile(dir + "/hosts") // there only with the network
 	files := map[string]string{
-		"passwd":        fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", e.user.name, e.user.uid, e.user.gid, e.user.home),
+		"passwd":        fmt.Sprintf("%s:x:%d:%d::%s:%s\nnobody:x:65534:65534::/:/bin/false\n", e.user.name, e.user.uid, e.user.gid, e.user.home, e.user.shell),
 		"group":         fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", e.user.name, e.user.gid),
 		"hosts":         fmt.Sprintf("127.0.0.1 localhost %s\n::1 localhost\n%s", hostname, hosts),
 		"hostname":      hostname + "\n",

@@ -110,6 +110,9 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 	if p := s.opts.Project; p != nil {
 		s.etc.user.home, s.etc.patterns, s.etc.files = p.Home, project.BuildEtc, map[string]string{"gitconfig": p.GitConfig}
 		s.etc.kept = path.Join(p.State(), "etc")
+		if _, err := os.Stat("/bin/bash"); err == nil { // an agent runs its commands in the user's shell
+			s.etc.user.shell = "/bin/bash"
+		}
 	}
 	if _, err := s.etc.current(); err != nil {
 		return err

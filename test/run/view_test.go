@@ -33,6 +33,7 @@ func TestSecretsAndOtherProjectsAreOutOfSight(t *testing.T) {
 		p.sees(`grep -rl HIDDE[N] ~ /etc /tmp || true; env | grep HIDDE[N] || true; ls ~/.local/state 2>/dev/null || true`, "")
 		p.sees(`tool; built; echo $PYTHONPATH $MINE; cat ~/.config/uv/uv.toml; touch ~/opt/tool/lib/data 2>&1 | grep -o Read-only`,
 			`installed /opt/tokenizer given cache-dir = "/opt/tokenizer/cache" Read-only`, "--exec-env", "MINE")
+		p.sees(`shell=$(getent passwd $UID | cut -d: -f7); echo $shell; $shell -lc tool`, "/bin/bash installed")
 	})
 }
 

@@ -34,10 +34,11 @@ var cachePlaces = strings.Fields(`
 	.local/share/pnpm/store .m2/repository .npm/_cacache go/pkg/mod
 	$CARGO_HOME/git $CARGO_HOME/registry $GOCACHE $GOMODCACHE $GOPATH/pkg/mod $PIP_CACHE_DIR $UV_CACHE_DIR`)
 
-// BuildEtc is what compilers and build tools keep in /etc, as patterns.
+// BuildEtc is what compilers and build tools keep in /etc, as patterns. The profile
+// is not here: it would reset PATH in the login shells that agents run commands in.
 var BuildEtc = strings.Fields(`
 	autoconf bash.bashrc binfmt.d clang cmake erlang gdb gemrc ghc* gradle groovy lsb-release maven mono ocamlfind.conf*
-	php profile ant.conf rubygems sgml vim xml`)
+	php ant.conf rubygems sgml vim xml`)
 
 // toolchainVariable matches the names of the variables that are passed on.
 var toolchainVariable = regexp.MustCompile(`^(TERM|COLORTERM|TERM_PROGRAM|NO_COLOR|LANG|LANGUAGE|LC_.*|TZ|EDITOR|VISUAL|PAGER|SHELL|CI|` +
