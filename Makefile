@@ -6,7 +6,7 @@ UNIT = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}.{{slice .ImportP
 export DEEPMOUNT_BIN := $(BIN)/deepmount
 
 .NOTPARALLEL:
-.PHONY: build setup binary lint test test-unit test-mount test-clients test-dist bench soak dist
+.PHONY: build setup binary lint test test-unit test-mount test-clients test-dist bench soak docs dist
 
 build:
 	CGO_ENABLED=0 go build -o deepmount .
@@ -47,7 +47,10 @@ bench: setup binary
 	$(MAKE) -C clients/python bench
 
 soak: setup binary
-	$(GO_TEST) -p 1 -timeout 4h -tags soak -run '^TestSoak' -v ./test/reliability ./test/threads ./test/oldkernel ./backends/bolt
+	$(GO_TEST) -p 1 -timeout 4h -tags soak -run '^TestSoak' -v ./test/... ./backends/bolt
+
+docs:
+	$(GO_TEST) ./internal/app/cli -run TestReference -update
 
 dist:
 	packaging/dist.sh

@@ -162,20 +162,33 @@ func (c command) flags() (*pflag.FlagSet, runFunc) {
 	return flags, c.setup(flags)
 }
 
-func (c command) run(ctx context.Context, e *env, argv []string) error {
+// parse checks a command line, and returns what to run and its arguments.
+func (c command) parse(argv []string) (runFunc, []string, error) {
 	flags, run := c.flags()
 	err := parseArgs(flags, argv)
 	switch args := flags.Args(); {
 	case errors.Is(err, pflag.ErrHelp):
-		c.printHelp(e.stdout)
-		return nil
+		return c.help, nil, nil
 	case err != nil:
-		return usagef("%s.%s See `deepmount %s --help`.", spec.Redact(err.Error()), flagHint(flags, err), c.name)
+		return nil, nil, usagef("%s.%s See `deepmount %s --help`.", spec.Redact(err.Error()), flagHint(flags, err), c.name)
 	case len(args) < c.minArgs, c.maxArgs >= 0 && len(args) > c.maxArgs:
-		return usagef("usage: deepmount %s\nSee `deepmount %s --help`.", c.synopsis(), c.name)
+		return nil, nil, usagef("usage: deepmount %s\nSee `deepmount %s --help`.", c.synopsis(), c.name)
 	default:
-		return run(ctx, e, args)
+		return run, args, nil
 	}
+}
+
+func (c command) help(_ context.Context, e *env, _ []string) error {
+	c.printHelp(e.stdout)
+	return nil
+}
+
+func (c command) run(ctx context.Context, e *env, argv []string) error {
+	run, args, err := c.parse(argv)
+	if err != nil {
+		return err
+	}
+	return run(ctx, e, args)
 }
 
 func flagHint(flags *pflag.FlagSet, err error) string {

@@ -42,8 +42,13 @@ func addExecFlags(flags *pflag.FlagSet, c *mount.Config) {
 // addPolicyFlags keeps the rules in the order of the command line, ahead of the file's.
 func addPolicyFlags(flags *pflag.FlagSet, c *mount.Config) {
 	p, given := &c.Policy, 0
-	for verb, does := range map[string]string{"allow": "allow", "deny": "deny", "ask": "deny, unless a person approves the agent's tool call,"} {
-		flags.Func(verb, does+" `OPS:GLOB`, such as read,write:/dir/**; the first rule that matches decides (repeatable)", func(text string) error {
+	for _, rule := range [][2]string{
+		{"allow", "allow `OPS:GLOB`, such as read,write:/dir/**; the first rule that matches decides"},
+		{"deny", "deny `OPS:GLOB`, and all below it"},
+		{"ask", "deny `OPS:GLOB`, unless a person approves the agent's tool call"},
+	} {
+		verb, usage := rule[0], rule[1]
+		flags.Func(verb, usage+" (repeatable)", func(text string) error {
 			text, err := spec.CleanGlob(text)
 			if err != nil {
 				return err

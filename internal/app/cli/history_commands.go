@@ -24,7 +24,7 @@ func addHistoryFlags(flags *pflag.FlagSet, c *mount.Config) {
 	flags.BoolVar(&h.Off, "no-history", h.Off, "keep no history")
 	textFlag(flags, &h.MaxSize, "history-max-size", "drop the oldest steps beyond this `SIZE` on disk (default 1GiB)")
 	textFlag(flags, &h.MaxAge, "history-max-age", "drop the steps older than this `AGE` (default 30d)")
-	textFlag(flags, &h.MaxMemory, "history-max-memory", "keep memory routes' old content in this `SIZE` of RAM (default 64MiB)")
+	textFlag(flags, &h.MaxMemory, "history-max-memory", "keep memory routes' old content in this `SIZE` of RAM (default 64MiB, or 8MiB a thread)")
 	listFlag(flags, &h.Exclude, "history-exclude", "leave what this `GLOB` matches out of the history (repeatable)")
 }
 

@@ -52,7 +52,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&s.configFile, "config", "c", "", "read settings from a TOML `FILE`, or - for standard input; flags win")
 	flags.StringVar(&s.State, "state", s.State, "keep the socket, log, history and default store in `DIR`")
 	flags.BoolVarP(&s.Foreground, "foreground", "f", s.Foreground, "stay in the foreground until unmounted or interrupted")
-	flags.BoolVar(&s.AllowOther, "allow-other", s.AllowOther, "let other users in, as far as file modes allow")
+	flags.BoolVar(&s.AllowOther, "allow-other", s.AllowOther, "let other users in, as far as file modes allow; unless you are root, /etc/fuse.conf needs user_allow_other")
 	flags.BoolVar(&s.ReadOnly, "read-only", s.ReadOnly, "refuse every change")
 	addExecFlags(flags, &s.Config)
 	addPolicyFlags(flags, &s.Config)

@@ -24,11 +24,11 @@ func addThreadsFlags(flags *pflag.FlagSet, c *mount.Config) {
 	flags.BoolVar(&c.PerThread, "per-thread", c.PerThread, "keep a workspace for each thread, at DIR/THREAD; a SPEC may hold {thread} or a {label}")
 	textFlag(flags, &t.MaxAge, "threads-max-age", "delete a thread that has not been used for this `AGE` (default: never)")
 	textFlag(flags, &t.Idle, "threads-idle", "close the stores of a thread that has not been used for `DURATION` (default 1m)")
-	flags.IntVar(&t.MaxOpen, "threads-max-open", t.MaxOpen, "keep at most `N` threads open at once, which bounds the descriptors")
+	flags.IntVar(&t.MaxOpen, "threads-max-open", t.MaxOpen, "keep at most `N` threads open at once, which bounds the descriptors (default 256, or an eighth of ulimit -Hn)")
 	textFlag(flags, &t.MaxMemory, "threads-max-memory", "limit all threads' memory routes to `SIZE` (default: half of the RAM)")
-	textFlag(flags, &t.MaxMemoryEach, "threads-max-memory-each", "limit one thread's memory routes to `SIZE`")
-	flags.IntVar(&t.MaxCommands, "threads-max-commands", t.MaxCommands, "run at most `N` commands at once; further ones wait")
-	flags.IntVar(&t.MaxCommandsEach, "threads-max-commands-each", t.MaxCommandsEach, "run at most `N` commands of one thread at once")
+	textFlag(flags, &t.MaxMemoryEach, "threads-max-memory-each", "limit one thread's memory routes to `SIZE` (default: an eighth of the total)")
+	flags.IntVar(&t.MaxCommands, "threads-max-commands", t.MaxCommands, "run at most `N` commands at once; further ones wait (default: a quarter of the open threads' limit)")
+	flags.IntVar(&t.MaxCommandsEach, "threads-max-commands-each", t.MaxCommandsEach, "run at most `N` commands of one thread at once (default: an eighth of the total, and at least 2)")
 }
 
 func threadsCommand() command {
