@@ -3,7 +3,7 @@
 //
 // Recording only appends to a log. The log is folded into a bbolt index when
 // somebody asks a question or enough has piled up, so a crash is recovered from
-// by the code that runs every day. docs/history.md describes the format.
+// by the code that runs every day. docs/formats.md describes the format.
 package journal
 
 import (
