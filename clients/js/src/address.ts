@@ -10,6 +10,8 @@ export interface Address {
   prefix: string;
   /** The thread that was named after the directory or the URL, if any. */
   thread?: string;
+  /** The fork that the directory lies in, if any. */
+  fork?: string;
   headers: Record<string, string>;
   options: http.RequestOptions & { agent: http.Agent };
 }

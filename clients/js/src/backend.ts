@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { join } from "node:path";
 
 import type {
@@ -21,7 +22,10 @@ import type {
 import { type Labels, escape } from "./caller.js";
 import { type Calls, checked, jsonRequest } from "./calls.js";
 import type { Status } from "./daemon.js";
-import { History } from "./history.js";
+import { DeepmountError } from "./errors.js";
+import * as forks from "./forks.js";
+import { History, describe } from "./history.js";
+import { currentRun } from "./run.js";
 import { type Response, decode } from "./transport.js";
 
 /** A thread that has a workspace. */
@@ -99,31 +103,59 @@ function contentOf({ content, encoding }: ReadAnswer["file_data"]): string | Uin
   return encoding === "base64" ? new Uint8Array(Buffer.from(content, "base64")) : content;
 }
 
+/** The workspace that a backend's calls go to. */
+interface Place {
+  path: string;
+  calls: Calls;
+  fork?: { name: string; parent: Calls };
+}
+
+/** The backends whose calls go to a subagent's fork in the current context. */
+const redirections = new AsyncLocalStorage<ReadonlyMap<Backend, Place>>();
+
 /** A running workspace as a Deep Agents backend. `mount` and `connect` make one. */
 export class Backend extends History implements BackendProtocolV2 {
-  /** The workspace's directory on the daemon's machine. */
-  readonly path: string;
-  /** @internal */
-  protected readonly calls: Calls;
   readonly #status: Status;
+  readonly #ownPlace: Place;
   readonly #release: () => Promise<void>;
   #released?: Promise<void>;
 
   /** @internal */
-  constructor(
-    status: Status,
-    calls: Calls,
-    release: () => Promise<void>,
-    path = status.mountpoint,
-  ) {
-    super(calls);
-    this.path = path;
+  constructor(status: Status, place: Place, release: () => Promise<void>) {
+    super();
     this.#status = status;
-    this.calls = calls;
+    this.#ownPlace = place;
     this.#release = release;
   }
 
-  /** Disconnects, and flushes and unmounts the workspace if `mount` started it. */
+  get #place(): Place {
+    return redirections.getStore()?.get(this) ?? this.#ownPlace;
+  }
+
+  /** @internal */
+  redirected<T>(to: Backend, work: () => T): T {
+    return redirections.run(new Map(redirections.getStore()).set(this, to.#place), work);
+  }
+
+  /** @internal */
+  get calls(): Calls {
+    return this.#place.calls;
+  }
+
+  /** The workspace's directory on the daemon's machine. */
+  get path(): string {
+    return this.#place.path;
+  }
+
+  /** The fork's name, if this is a fork's backend. */
+  get forkName(): string | undefined {
+    return this.#place.fork?.name;
+  }
+
+  /**
+   * Disconnects, and flushes and unmounts the workspace if `mount` started it. A backend from
+   * `fork` instead deletes its fork, unless that has been merged.
+   */
   close(): Promise<void> {
     return (this.#released ??= this.#release());
   }
@@ -139,16 +171,69 @@ export class Backend extends History implements BackendProtocolV2 {
 
   /** Returns the backend of one thread, for use outside a run. It needs no closing. */
   thread(id: string, labels: Labels = {}): this {
-    const { mountpoint, threads } = this.#status;
-    return this.#derive(
-      threads ? join(mountpoint, id) : mountpoint,
-      this.calls.forThread(id, labels),
-    );
+    const caller = this.calls.caller.forThread(id, labels);
+    if (!this.#status.threads)
+      return this.#derive({ ...this.#place, calls: this.calls.by(caller) });
+    const path = join(this.#status.mountpoint, id);
+    return this.#derive({ path, calls: this.calls.by(caller.outsideForks()) });
   }
 
-  #derive(path: string, calls: Calls): this {
+  #derive(place: Place, release = () => Promise.resolve()): this {
     const Kind = this.constructor as typeof Backend;
-    return new Kind(this.#status, calls, () => Promise.resolve(), path) as this;
+    return new Kind(this.#status, place, release) as this;
+  }
+
+  /** @internal */
+  closingWith(release: () => Promise<void>): this {
+    return this.#derive(this.#place, release);
+  }
+
+  /**
+   * Returns the backend of a new fork: a whole workspace that starts as this one is. Its name is
+   * by default a random one. Closing it deletes the fork, unless that has been merged.
+   */
+  async fork(name?: string, options: forks.ForkOptions = {}): Promise<this> {
+    const made = await forks.make(this.calls, name, options);
+    if (made.uncovered) process.emitWarning(`the fork lacks ${describe(made.uncovered)}`);
+    const fork = this.#backendOf(made);
+    return fork.closingWith(() => forks.dropUnlessMerged(fork.asFork().parent, made));
+  }
+
+  /** Returns the backend of a fork that exists. It needs no closing. */
+  async openFork(name: string): Promise<this> {
+    return this.#backendOf(await forks.get(this.calls, name));
+  }
+
+  #backendOf({ name, path }: forks.Fork): this {
+    const { caller } = this.calls;
+    const parent = this.calls.by(this.#status.threads ? caller.inThreadOf(currentRun()) : caller);
+    const calls = parent.by(parent.caller.forFork(name));
+    return this.#derive({ path, calls, fork: { name, parent } });
+  }
+
+  /** @internal */
+  protected asFork(): { name: string; parent: Calls } {
+    if (this.#place.fork) return this.#place.fork;
+    throw new DeepmountError(`${this.path} is not a fork: call this on what fork() returns`);
+  }
+
+  /** Returns this workspace's forks, by name. */
+  forks(): Promise<forks.Fork[]> {
+    return forks.getAll(this.calls);
+  }
+
+  /** Frees a fork's space. It refuses one with unmerged work, unless `force` is set. */
+  deleteFork(name: string, options: { force?: boolean } = {}): Promise<void> {
+    return forks.remove(this.calls, name, options.force ?? false);
+  }
+
+  /**
+   * Brings this fork's changes into its parent, as one step. If conflicts are left, it changes
+   * nothing and rejects with a `MergeConflictError`.
+   */
+  async merge(options: forks.MergeOptions = {}): Promise<forks.Merged> {
+    const { parent, name } = this.asFork();
+    return forks.merge(parent, name, options);
   }
 
   /** Returns the threads of a per-thread mount, by ID. */

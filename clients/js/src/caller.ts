@@ -10,6 +10,7 @@ type Strings = Record<string, string>;
 
 const THREAD = "Deepmount-Thread-Id";
 const LABELS = "Deepmount-Labels";
+const FORK = "Deepmount-Fork";
 
 /** Tells the daemon whom each request is for: the thread, its labels and the tool call. */
 export class Caller {
@@ -22,6 +23,25 @@ export class Caller {
 
   forThread(thread: string, labels: Labels): Caller {
     const headers = { [THREAD]: escape(thread), [LABELS]: labelsHeader(this.allLabels(labels)) };
+    return this.#with(headers);
+  }
+
+  /** Returns a caller that stays with a run's thread. */
+  inThreadOf(run: Run): Caller {
+    const { [THREAD]: thread = "", [LABELS]: labels = "" } = this.headers(run);
+    return this.#with({ [THREAD]: thread, [LABELS]: labels });
+  }
+
+  forFork(name: string): Caller {
+    const above = this.fixed[FORK];
+    return this.#with({ [FORK]: above ? `${above}/${escape(name)}` : escape(name) });
+  }
+
+  outsideForks(): Caller {
+    return this.#with({ [FORK]: "" });
+  }
+
+  #with(headers: Strings): Caller {
     return new Caller(this.labels, this.routeLabels, { ...this.fixed, ...headers });
   }
 
@@ -55,6 +75,11 @@ export class Caller {
 export function escape(text: string): string {
   if (!/\p{Surrogate}/u.test(text)) return encodeURIComponent(text);
   throw new DeepmountError(`${JSON.stringify(text)} holds half a surrogate pair: give whole text`);
+}
+
+export function forkRoute(name: string): string {
+  if (!name) throw new TypeError("the fork's name is empty");
+  return `/v1/forks/${escape(name).replaceAll(".", "%2E")}`; // ".." must not lead to another route
 }
 
 /** Leaves out a label that is unset, which would otherwise be one user named "undefined". */

@@ -1,4 +1,4 @@
-import type { Caller, Labels } from "./caller.js";
+import type { Caller } from "./caller.js";
 import { DeepmountError } from "./errors.js";
 import { ask, currentRun } from "./run.js";
 import { type Request, type Response, type Transport, decode } from "./transport.js";
@@ -24,8 +24,8 @@ export class Calls {
     private readonly plainPaths: boolean,
   ) {}
 
-  forThread(thread: string, labels: Labels): Calls {
-    return new Calls(this.transport, this.caller.forThread(thread, labels), this.plainPaths);
+  by(caller: Caller): Calls {
+    return new Calls(this.transport, caller, this.plainPaths);
   }
 
   /** Sends a request whose arguments are in its query. */

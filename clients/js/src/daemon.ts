@@ -18,6 +18,8 @@ export interface Status {
   warnings?: string[];
   /** The thread, in the status of one. */
   thread?: string;
+  /** The fork, in the status of one: NAME, or NAME/NAME for a fork's fork. */
+  fork?: string;
   /** Set for a per-thread mount. */
   threads?: { count: number; open: number };
   routes: { match: string; backend: string; persistent: boolean }[];

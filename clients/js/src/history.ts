@@ -1,7 +1,7 @@
 import { type Calls, checked } from "./calls.js";
-import { escape } from "./caller.js";
+import { escape, forkRoute } from "./caller.js";
 import { DeepmountError } from "./errors.js";
-import { decode } from "./transport.js";
+import { type Response, decode } from "./transport.js";
 
 /** What happened to one path. */
 export interface Change {
@@ -86,6 +86,8 @@ export interface DiffOptions {
   path?: string;
   /** One step's changes, instead of `from` and `to`. */
   step?: number;
+  /** In a fork, instead of those: its "start", its "parent" or a sibling's name. */
+  against?: string;
   /** Sums up nothing. Without it, a git directory is one line that starts with `#`. */
   all?: boolean;
   /** Also sums up the files that git ignores. */
@@ -105,59 +107,58 @@ export interface FileStat {
   note: string;
 }
 
-function diffQuery({ all, sumIgnored, ...range }: DiffOptions) {
-  return { ...range, all: all?.toString(), sum_ignored: sumIgnored?.toString() };
-}
-
 export function describe(problems: Problem[]): string {
   return problems.map(({ path, reason }) => `${path} (${reason})`).join(", ");
 }
 
 /** The history methods of a backend. Each rejects with a `DeepmountError` when it fails. */
-export class History {
-  readonly #calls: Calls;
-
+export abstract class History {
   /** @internal */
-  constructor(calls: Calls) {
-    this.#calls = calls;
-  }
+  abstract readonly calls: Calls;
+  /** @internal */
+  protected abstract asFork(): { name: string; parent: Calls };
 
   /** Returns the steps that match, newest first. */
   async log({ since, limit = 100, ...filters }: LogOptions = {}): Promise<Step[]> {
     const query = { ...filters, limit, since: since?.toISOString() };
-    const response = await this.#calls.send("GET", "/v1/history/steps", query);
+    const response = await this.calls.send("GET", "/v1/history/steps", query);
     return decode<{ steps: Step[] }>(checked(response)).steps;
   }
 
   /** Returns a unified diff between two checkpoints or steps. */
   async diff(options: DiffOptions = {}): Promise<string> {
-    return checked(
-      await this.#calls.send("GET", "/v1/history/diff", diffQuery(options)),
-    ).body.toString();
+    return (await this.#diff(options)).body.toString();
   }
 
   /** Returns the files of `diff`, with the lines added and removed. */
   async diffStat(options: DiffOptions = {}): Promise<FileStat[]> {
-    const query = { ...diffQuery(options), stat: "true" };
-    const response = await this.#calls.send("GET", "/v1/history/diff", query);
-    return decode<{ files: FileStat[] }>(checked(response)).files;
+    return decode<{ files: FileStat[] }>(await this.#diff(options, "true")).files;
+  }
+
+  async #diff({ all, sumIgnored, ...range }: DiffOptions, stat?: "true"): Promise<Response> {
+    const query = { ...range, stat, all: all?.toString(), sum_ignored: sumIgnored?.toString() };
+    if (range.against === undefined) {
+      return checked(await this.calls.send("GET", "/v1/history/diff", query));
+    }
+    const { parent, name } = this.asFork();
+    return checked(await parent.send("GET", `${forkRoute(name)}/diff`, query));
   }
 
   /** Names the workspace as it is now. `ownRoutes` leaves out what threads share. */
   async checkpoint(name: string, options: { ownRoutes?: boolean } = {}): Promise<Checkpoint> {
     const args = { name, own_routes: options.ownRoutes };
-    return decode<Checkpoint>(checked(await this.#calls.post("/v1/history/checkpoints", args)));
+    return decode<Checkpoint>(checked(await this.calls.post("/v1/history/checkpoints", args)));
   }
 
   /** Returns the checkpoints, oldest first. */
   async checkpoints(): Promise<Checkpoint[]> {
-    const response = await this.#calls.send("GET", "/v1/history/checkpoints");
+    const response = await this.calls.send("GET", "/v1/history/checkpoints");
     return decode<{ checkpoints?: Checkpoint[] }>(checked(response)).checkpoints ?? [];
   }
 
   /** Drops a checkpoint, and changes no file. */
   async deleteCheckpoint(name: string): Promise<void> {
-    checked(await this.#calls.send("DELETE", `/v1/history/checkpoints/${escape(name)}`));
+    checked(await this.calls.send("DELETE", `/v1/history/checkpoints/${escape(name)}`));
   }
 
   /** Puts the workspace back as it was at a checkpoint. Refuses to undo changes behind the mount. */
@@ -174,11 +175,11 @@ export class History {
 
   /** Erases the past of `path`, or `all` of it, for good. The files stay as they are. */
   async forget(options: { path: string } | { all: true }): Promise<Forgotten> {
-    return decode<Forgotten>(checked(await this.#calls.post("/v1/history/forget", options)));
+    return decode<Forgotten>(checked(await this.calls.post("/v1/history/forget", options)));
   }
 
   async #rewind(name: string, args: object): Promise<Rewind> {
-    const result = decode<Rewind>(checked(await this.#calls.post(`/v1/history/${name}`, args)));
+    const result = decode<Rewind>(checked(await this.calls.post(`/v1/history/${name}`, args)));
     if (!result.dry_run) {
       const { conflicts, skipped } = result;
       if (conflicts.length) throw new DeepmountError(`cannot ${name}: ${describe(conflicts)}`);

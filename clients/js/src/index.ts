@@ -5,6 +5,8 @@ export type { Labels } from "./caller.js";
 export type { Permission } from "./config.js";
 export type { Status } from "./daemon.js";
 export { DeepmountError } from "./errors.js";
+export { MergeConflictError } from "./forks.js";
+export type { Fork, ForkOptions, MergeOptions, Merged, Strategy } from "./forks.js";
 export type {
   Change,
   Checkpoint,
@@ -21,3 +23,4 @@ export { type FileCheckpointOptions, fileCheckpointMiddleware } from "./middlewa
 export { type ConnectOptions, type MountOptions, connect, mount } from "./mount.js";
 export type { Runtime } from "./run.js";
 export type { StoreRoute } from "./store.js";
+export { subagentForkMiddleware } from "./subagents.js";

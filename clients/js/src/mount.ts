@@ -72,7 +72,7 @@ export async function mount(directory: string, options: MountOptions = {}): Prom
     const transport = new Transport(unixAddress(status.socket, status.mountpoint), timeout);
     const routeLabels = Object.fromEntries(servers.flatMap(({ labels }) => Object.entries(labels)));
     const caller = new Caller(options.labels, routeLabels);
-    return backend(status, transport, caller, { stop: () => daemon.stop().finally(closeServers) });
+    return backend(status, transport, caller, () => daemon.stop().finally(closeServers));
   } catch (error) {
     closeServers();
     throw error;
@@ -81,7 +81,8 @@ export async function mount(directory: string, options: MountOptions = {}): Prom
 
 /**
  * Joins a running workspace: the one at `directory`, or at the URL of a daemon that has `--listen`.
- * With `/THREAD` after either, it is that thread's. Closing the backend leaves it running.
+ * With `/THREAD` after either, it is that thread's, and with `/.deepmount/forks/NAME` after a
+ * directory, that fork's. Closing the backend leaves it running.
  * The result is a `Sandbox` if it grants `execute`.
  */
 export async function connect(
@@ -97,10 +98,14 @@ export async function connect(
   if (options.labels && !status.threads) {
     throw new TypeError(`labels needs a workspace with --per-thread, and ${directory} has none`);
   }
-  const caller = new Caller(options.labels);
-  if (!address.thread) return backend(status, transport, caller);
-  const { id, labels, path } = await get<Thread>(`/v1/threads/${escape(address.thread)}`);
-  return backend(status, transport, caller.forThread(id, labels ?? {}), { path });
+  const whole = backend(status, transport, new Caller(options.labels));
+  let joined = whole;
+  if (address.thread) {
+    const { id, labels } = await get<Thread>(`/v1/threads/${escape(address.thread)}`);
+    joined = joined.thread(id, labels ?? {});
+  }
+  for (const name of address.fork?.split("/") ?? []) joined = await joined.openFork(name);
+  return joined.closingWith(() => whole.close());
 }
 
 async function locate(directory: string, credentials: Credentials): Promise<Address> {
@@ -108,15 +113,15 @@ async function locate(directory: string, credentials: Credentials): Promise<Addr
   if (credentials.token || credentials.tokenFile || credentials.caFile) {
     throw new TypeError(`a token and caFile are for a URL, and ${directory} is a directory`);
   }
-  const { socket, mountpoint, thread } = await find(resolve(directory));
-  return { ...unixAddress(socket, mountpoint), thread };
+  const { socket, mountpoint, thread, fork } = await find(resolve(directory));
+  return { ...unixAddress(socket, mountpoint), thread, fork };
 }
 
 function backend(
   status: Status,
   transport: Transport,
   caller: Caller,
-  { stop, path }: { stop?: () => Promise<void>; path?: string } = {},
+  stop?: () => Promise<void>,
 ): Backend {
   // Deep Agents takes no permissions beside execute, so there are then none to get around.
   const calls = new Calls(transport, caller, !status.exec);
@@ -124,7 +129,7 @@ function backend(
     transport.close();
     await stop?.();
   };
-  return new (status.exec ? Sandbox : Backend)(status, calls, release, path);
+  return new (status.exec ? Sandbox : Backend)(status, { path: status.mountpoint, calls }, release);
 }
 
 function livenessTimeout({ livenessTimeout = 20 }: ConnectOptions): number {

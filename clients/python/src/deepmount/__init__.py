@@ -6,11 +6,13 @@ with deepmount.mount("workspace", execute="sandbox") as backend:
 
 from deepmount._backend import Backend, Sandbox
 from deepmount._errors import DeepmountError
+from deepmount._forks import Fork, MergeConflictError, Merged
 from deepmount._history import Change, Checkpoint, FileStat, Forgotten, Problem, Rewind, Step
 from deepmount._middleware import FileCheckpointMiddleware
 from deepmount._mount import connect, mount
 from deepmount._results import Execution, Page
 from deepmount._store import StoreRoute
+from deepmount._subagents import SubagentForkMiddleware
 from deepmount._threads import Thread
 
 __all__ = [
@@ -22,12 +24,16 @@ __all__ = [
     "FileCheckpointMiddleware",
     "FileStat",
     "Forgotten",
+    "Fork",
+    "MergeConflictError",
+    "Merged",
     "Page",
     "Problem",
     "Rewind",
     "Sandbox",
     "Step",
     "StoreRoute",
+    "SubagentForkMiddleware",
     "Thread",
     "connect",
     "mount",

@@ -20,11 +20,18 @@ RouteLabels = Mapping[str, Callable[[Runtime[Any]], str]]
 _THREAD = "Deepmount-Thread-Id"
 _LABELS = "Deepmount-Labels"
 _CALL = "Deepmount-Call-Id"
+_FORK = "Deepmount-Fork"
 
 
 def escape(text: str) -> str:
     """Percent-encodes any string, so that two that differ stay different."""
     return quote(text, safe="", errors="surrogatepass")
+
+
+def fork_route(name: str) -> str:
+    if not name:
+        raise ValueError("the fork's name is empty")
+    return "/v1/forks/" + escape(name).replace(".", "%2E")  # ".." must not lead to another route
 
 
 def _label_values(labels: Labels) -> dict[str, str]:
@@ -62,6 +69,20 @@ class Client:
         headers = {_THREAD: escape(thread), _LABELS: _labels_header(self.all_labels(labels))}
         return replace(self, fixed={**self.fixed, **headers})
 
+    def in_current_thread(self) -> "Client":
+        """Returns a client that stays with the current run's thread."""
+        headers = self._headers()
+        kept = {name: headers[name] for name in (_THREAD, _LABELS) if name in headers}
+        return replace(self, fixed={**self.fixed, **kept})
+
+    def for_fork(self, name: str) -> "Client":
+        above = self.fixed.get(_FORK)
+        names = f"{above}/{escape(name)}" if above else escape(name)
+        return replace(self, fixed={**self.fixed, _FORK: names})
+
+    def outside_forks(self) -> "Client":
+        return replace(self, fixed={k: v for k, v in self.fixed.items() if k != _FORK})
+
     def all_labels(self, labels: Labels) -> dict[str, str]:
         """Adds the labels of store routes to those that were given outside a run."""
         given = _label_values(labels)
@@ -74,15 +95,17 @@ class Client:
         return await self.transport.asend(self._addressed(request))
 
     def _addressed(self, request: Request) -> Request:
+        lines = "".join(f"{name}: {value}\r\n" for name, value in self._headers().items() if value)
+        return request._replace(headers=request.headers + lines)
+
+    def _headers(self) -> dict[str, str]:
         run = current_run()
         headers = {_THREAD: escape(run.thread or ""), _CALL: escape(run.call_id or "")}
         if run.runtime and _THREAD not in self.fixed:
             with _blaming("the labels function", "pass what it reads as the run's context"):
                 given = _label_values(self.labels(run.runtime)) if self.labels else {}
             headers[_LABELS] = _labels_header(self._with_route_labels(given, run.runtime))
-        headers.update(self.fixed)
-        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items() if value)
-        return request._replace(headers=request.headers + lines)
+        return {**headers, **self.fixed}
 
     def _with_route_labels(self, labels: dict[str, str], runtime: Runtime[Any]) -> dict[str, str]:
         missing = {name: f for name, f in self.route_labels.items() if name not in labels}

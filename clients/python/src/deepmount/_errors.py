@@ -1,4 +1,4 @@
-"""The package's one exception, and what it adds to the daemon's errors."""
+"""The package's exception, and what it adds to the daemon's errors."""
 
 FIXES = {
     "thread_required": "From Python: set thread_id in the run's config, or use backend.thread(ID)",

@@ -6,7 +6,7 @@ from typing import Any, NotRequired, TypedDict
 from urllib.parse import urlencode
 
 from deepmount._calls import APPROVED, Call, checked, checked_json, post
-from deepmount._client import Client, escape
+from deepmount._client import Client, escape, fork_route
 from deepmount._errors import DeepmountError
 from deepmount._http import Request, Response
 
@@ -87,9 +87,9 @@ class Forgotten(TypedDict):
     checkpoints: int
 
 
-def _get(name: str, query: dict[str, Any]) -> Request:
+def _get(name: str, query: dict[str, Any], under: str = "/v1/history") -> Request:
     given = {k: v for k, v in query.items() if v is not None}
-    target = f"/v1/history/{name}?{urlencode(given, errors='surrogateescape')}"
+    target = f"{under}/{name}?{urlencode(given, errors='surrogateescape')}"
     return Request("GET", target, headers=APPROVED)
 
 
@@ -101,17 +101,6 @@ def _post(name: str, arguments: dict[str, Any]) -> Request:
 def _log(since: datetime | None, **filters: Any) -> Call[list[Step]]:
     filters["since"] = since and since.astimezone().isoformat()
     return Call(_get("steps", filters), lambda response: checked(response).json()["steps"])
-
-
-def _diff(
-    start: str | None,
-    end: str | None,
-    path: str | None,
-    step: int | None,
-    **flags: bool,
-) -> Request:
-    given = {name: "true" for name, on in flags.items() if on}
-    return _get("diff", {"from": start, "to": end, "path": path, "step": step, **given})
 
 
 def _patch(request: Request) -> Call[str]:
@@ -158,7 +147,28 @@ def _rewind(name: str, **arguments: Any) -> Call[Rewind]:
 class History:
     """The history methods of a backend. Each raises `DeepmountError` when it fails."""
 
-    _client: Client
+    @property
+    def _client(self) -> Client:
+        raise NotImplementedError
+
+    def _as_fork(self) -> tuple[Client, str]:
+        raise NotImplementedError
+
+    def _diff(
+        self,
+        start: str | None,
+        end: str | None,
+        path: str | None,
+        step: int | None,
+        against: str | None,
+        **flags: bool,
+    ) -> tuple[Request, Client]:
+        query = {"from": start, "to": end, "path": path, "step": step, "against": against}
+        query |= {name: "true" for name, on in flags.items() if on}
+        if against is None:
+            return _get("diff", query), self._client
+        parent, fork = self._as_fork()
+        return _get("diff", query, fork_route(fork)), parent
 
     def log(
         self,
@@ -194,16 +204,20 @@ class History:
         path: str | None = None,
         *,
         step: int | None = None,
+        against: str | None = None,
         show_all: bool = False,
         sum_ignored: bool = False,
     ) -> str:
         """Returns a unified diff between two checkpoints or steps, or of one `step`.
 
+        In a fork, `against` instead compares it with its "start", its "parent" or a sibling.
         Unless `show_all` is set, a line sums up each git directory and, with `sum_ignored`,
         the files that git ignores.
         """
-        request = _diff(start, end, path, step, all=show_all, sum_ignored=sum_ignored)
-        return _patch(request).send(self._client)
+        request, to = self._diff(
+            start, end, path, step, against, all=show_all, sum_ignored=sum_ignored
+        )
+        return _patch(request).send(to)
 
     async def adiff(
         self,
@@ -212,11 +226,14 @@ class History:
         path: str | None = None,
         *,
         step: int | None = None,
+        against: str | None = None,
         show_all: bool = False,
         sum_ignored: bool = False,
     ) -> str:
-        request = _diff(start, end, path, step, all=show_all, sum_ignored=sum_ignored)
-        return await _patch(request).asend(self._client)
+        request, to = self._diff(
+            start, end, path, step, against, all=show_all, sum_ignored=sum_ignored
+        )
+        return await _patch(request).asend(to)
 
     def diff_stat(
         self,
@@ -225,11 +242,12 @@ class History:
         path: str | None = None,
         *,
         step: int | None = None,
+        against: str | None = None,
         show_all: bool = False,
     ) -> list[FileStat]:
         """Returns the files of `diff`, with the lines added and removed."""
-        request = _diff(start, end, path, step, all=show_all, stat=True)
-        return _stat(request).send(self._client)
+        request, to = self._diff(start, end, path, step, against, all=show_all, stat=True)
+        return _stat(request).send(to)
 
     async def adiff_stat(
         self,
@@ -238,10 +256,11 @@ class History:
         path: str | None = None,
         *,
         step: int | None = None,
+        against: str | None = None,
         show_all: bool = False,
     ) -> list[FileStat]:
-        request = _diff(start, end, path, step, all=show_all, stat=True)
-        return await _stat(request).asend(self._client)
+        request, to = self._diff(start, end, path, step, against, all=show_all, stat=True)
+        return await _stat(request).asend(to)
 
     def checkpoint(self, name: str, *, own_routes: bool = False) -> Checkpoint:
         """Names the workspace as it is now. `own_routes` leaves out what threads share."""

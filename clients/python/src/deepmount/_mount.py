@@ -119,7 +119,8 @@ def connect(
 
     Args:
         directory: Where the workspace is mounted, or the URL of a daemon that has `--listen`.
-            With `/THREAD` after it, the result is that thread's backend.
+            With `/THREAD` after it, the result is that thread's backend, and
+            with `/.deepmount/forks/NAME` after a directory, that fork's.
         liveness_timeout: As for `mount`.
         labels: As for `mount`.
         token: The token for a URL; by default, DEEPMOUNT_TOKEN.
@@ -130,20 +131,22 @@ def connect(
     if isinstance(directory, str) and "://" in directory:
         address = UrlAddress(directory, choose_token(token, token_file), ca_file)
         transport = Transport(address, liveness_timeout)
-        thread = address.thread
+        thread, forks = address.thread, ""
     elif token or token_file or ca_file:
         raise ValueError(f"a token and ca_file are for a URL, and {directory} is a directory")
     else:
         found = _daemon.find(os.path.abspath(directory))
         transport = _local_transport(found, liveness_timeout)
-        thread = found.get("thread", "")
+        thread, forks = found.get("thread", ""), found.get("fork", "")
     status = _calls.status().send(transport)
     if labels and "threads" not in status:
         raise ValueError(f"labels needs a workspace with --per-thread, and {directory} has none")
     backend = _backend(status, transport, labels, {}, transport.close)
     if thread:
         backend = backend.thread(thread, _threads.get(thread).send(transport)["labels"])
-        backend._release = transport.close
+    for name in forks.split("/") if forks else ():
+        backend = backend.open_fork(name)
+    backend._release = transport.close
     return backend
 
 

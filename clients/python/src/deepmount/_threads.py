@@ -39,7 +39,9 @@ def _delete(thread_id: str | UUID) -> Call[Response]:
 class Threads:
     """The methods of a backend that manage threads. Each raises `DeepmountError` when it fails."""
 
-    _client: Client
+    @property
+    def _client(self) -> Client:
+        raise NotImplementedError
 
     def threads(self) -> list[Thread]:
         """Returns the threads, by ID."""
