@@ -203,6 +203,9 @@ func (w *Workspace) writePending(ctx context.Context, out *review.Filter, v *ove
 		case omitted:
 			continue
 		case w.policy.Allows(policy.Read, path.Join(v.top, c.Path)):
+			if c.Conflict {
+				_ = patch.Note(&text, name, "conflict: it undoes a change in the directory") // a buffer takes all
+			}
 			err = w.whileOpen(func() error { return v.layer.Diff(ctx, &text, c, name, brief) })
 		default:
 			err = patch.Note(&text, name, "the policy denies reading it")

@@ -79,6 +79,9 @@ func (b *Backend) approve(ctx context.Context, choice Choice) (*plan, error) {
 		err = p.merge(ctx, choice.Force)
 	}
 	if err == nil {
+		err = p.markTakeBacks(ctx)
+	}
+	if err == nil {
 		err = p.choose(ctx, choice)
 	}
 	if err == nil && !choice.Force && !choice.DryRun && p.hasConflict() {

@@ -107,12 +107,12 @@ func (b *Backend) followFiles(ctx context.Context, r *repository, base backends.
 	if c.layer == nil || c.layer.root.upper == 0 {
 		return true, nil
 	}
-	names, readable, err := merge.IndexChanges(ctx, base, b.lower, "/"+c.index)
+	changed, readable, err := merge.IndexChanges(ctx, base, b.lower, "/"+c.index)
 	if !readable || err != nil {
 		return false, err
 	}
 	var touched []string
-	for _, name := range names {
+	for name := range changed {
 		at := tree.Join(c.top, name)
 		switch how, err := c.layer.coverOf(ctx, at); {
 		case how == changedCover || err != nil:

@@ -51,6 +51,21 @@ func TestAnOlderCopyOfAFileTakesNoCommitBack(t *testing.T) {
 	}
 }
 
+func TestTidyingUpTakesNoCommitBack(t *testing.T) {
+	for _, checkout := range []string{"main", "topic"} {
+		t.Run(checkout, func(t *testing.T) {
+			sh := staged(t, checkout)
+			sh(`deepmount run -- bash -c 'echo agent >mine; git add mine; git commit -qm agent'`).OK(t)
+			sh(`echo person | tee -a src/a >new; git rm -q src/b; git add -A; git commit -qm person`).OK(t)
+			sh(`deepmount run -- bash -c 'git checkout .; git clean -f'`).OK(t)
+			sh("deepmount diff --stat").Fails(t, 0, "src/a  +0 -1  (conflict")
+			sh("deepmount apply").Fails(t, 1, "src/a  (also", "src/b  (also", "new  (also")
+			sh("deepmount apply --discard new src; deepmount apply").OK(t)
+			same(t, "the repository", sh(subjects+" -1; "+sound).OK(t), "person\n?? mine\n")
+		})
+	}
+}
+
 func TestBothSidesCommitsSurvive(t *testing.T) {
 	for name, c := range map[string]struct{ agent, person string }{
 		"loose":  {"true", "true"},

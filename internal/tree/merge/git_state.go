@@ -2,8 +2,11 @@ package merge
 
 import (
 	"context"
+	"io"
 	"slices"
 	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/tree"
@@ -55,35 +58,56 @@ func SameGitState(ctx context.Context, a, b backends.Backend, paths []string) (b
 		}
 	}
 	differ := slices.ContainsFunc(indexes, func(path string) bool {
-		names, readable := r.indexChanges(a, b, path)
-		return !readable || len(names) > 0
+		changed, readable := r.indexChanges(a, b, path)
+		return !readable || len(changed) > 0
 	})
 	return !differ, r.err
 }
 
-// IndexChanges returns the files whose entries differ between two trees' git indexes
-// at an absolute path, and whether those are in a form that is read here.
-func IndexChanges(ctx context.Context, a, b backends.Backend, path string) (names []string, readable bool, err error) {
-	r := &repository{merger: &merger{ctx: ctx, opened: map[place]tree.Node{}}}
-	defer r.Release()
-	names, readable = r.indexChanges(a, b, path)
-	return names, readable, r.err
+// Blob is a file's content, by git's name for it. The zero value stands for no file.
+type Blob plumbing.Hash
+
+// Is reports whether a node has that content.
+func (b Blob) Is(ctx context.Context, n tree.Node) (bool, error) {
+	if !n.Exists() || b == (Blob{}) {
+		return n.Exists() == (b != Blob{}), nil
+	}
+	if !n.Mode.IsFile() {
+		target, err := n.Content(ctx, 0)
+		return Blob(plumbing.ComputeHash(plumbing.BlobObject, target)) == b, err
+	}
+	hasher := plumbing.NewHasher(plumbing.BlobObject, n.Size)
+	_, err := io.Copy(hasher, tree.NewReader(ctx, n.Backend, n.ID))
+	return Blob(hasher.Sum()) == b, err
 }
 
-func (r *repository) indexChanges(a, b backends.Backend, path string) (names []string, readable bool) {
+// IndexChanges returns the files whose entries differ between two trees' git indexes at
+// an absolute path, each with what a has for it, and whether both can be read here.
+func IndexChanges(ctx context.Context, a, b backends.Backend, path string) (changed map[string]Blob, readable bool, err error) {
+	r := &repository{merger: &merger{ctx: ctx, opened: map[place]tree.Node{}}}
+	defer r.Release()
+	changed, readable = r.indexChanges(a, b, path)
+	return changed, readable, r.err
+}
+
+func (r *repository) indexChanges(a, b backends.Backend, path string) (changed map[string]Blob, readable bool) {
 	first, firstOK := r.readIndex(r.open(a, path))
 	second, secondOK := r.readIndex(r.open(b, path))
-	for name := range first {
-		if second[name] == nil {
-			names = append(names, name)
-		}
+	if !firstOK || !secondOK {
+		return nil, false
 	}
+	changed = map[string]Blob{}
 	for name := range second {
-		if !sameStages(first[name], second[name]) {
-			names = append(names, name)
+		if first[name] == nil {
+			changed[name] = Blob{}
 		}
 	}
-	return names, firstOK && secondOK
+	for name, entries := range first {
+		if !sameStages(entries, second[name]) {
+			changed[name] = Blob(entries[0].Hash)
+		}
+	}
+	return changed, true
 }
 
 // Tracked returns the paths that a git index lists, and the directories above them.
