@@ -2,6 +2,7 @@ package mount
 
 import (
 	"context"
+	"errors"
 	"path"
 	"slices"
 	"syscall"
@@ -9,6 +10,7 @@ import (
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/overlay"
 	"github.com/deepmount/deepmount/backends/policy"
+	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/internal/host/project"
 	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/internal/tree/review"
@@ -60,7 +62,8 @@ type PendingChange struct {
 // After another failure, or a crash, calling it again does the rest.
 //
 // It holds back what the policy denies writing and, unless the path names it, what
-// would later run with the user's rights, such as a git hook.
+// would later run with the user's rights, such as a git hook, and each place that git
+// ignores if it has a conflict.
 func (w *Workspace) Apply(ctx context.Context, prefix string, opts ApplyOptions) (Applied, error) {
 	return w.ApplyPaths(ctx, []string{prefix}, opts)
 }
@@ -114,7 +117,7 @@ func (w *Workspace) applyViews(ctx context.Context, views []*overlayView, opts A
 		if opts.Discard {
 			changes, err = w.discard(ctx, v, choice)
 		} else {
-			changes, err = v.layer.ApplyChoice(ctx, choice)
+			changes, err = w.applyView(ctx, v, choice)
 		}
 		all = append(all, v.describe(changes, review.NewIgnored(ctx, w.backend))...)
 		if err != nil {
@@ -122,6 +125,38 @@ func (w *Workspace) applyViews(ctx context.Context, views []*overlayView, opts A
 		}
 	}
 	return all, err
+}
+
+// applyView holds back each place that git ignores and that has a conflict, such as a
+// build directory that both sides have built in. So it stops nothing, and is not mixed.
+func (w *Workspace) applyView(ctx context.Context, v *overlayView, choice overlay.Choice) ([]overlay.Change, error) {
+	changes, err := v.layer.ApplyChoice(ctx, choice)
+	if choice.Force || err != nil && !errors.Is(err, overlay.ErrConflict) {
+		return changes, err
+	}
+	ignored, places := review.NewIgnored(ctx, w.backend), map[string]bool{}
+	for _, c := range changes {
+		if !c.Conflict || c.Held != "" {
+			continue
+		}
+		place := ignored.From(v.name(c.Path), c.Old.IsDir() || c.New.IsDir())
+		if place != "" && !slices.ContainsFunc(v.paths, func(given string) bool { return tree.Within(v.name(given), place) }) {
+			places[place] = true
+		}
+	}
+	if len(places) == 0 {
+		return changes, err
+	}
+	hold := choice.Hold
+	choice.Hold = func(shown backends.Backend, c overlay.Change) string {
+		for at := v.name(c.Path); at != "/"; at = path.Dir(at) {
+			if places[at] {
+				return review.BothChanged + format.EscapePath(at)
+			}
+		}
+		return hold(shown, c)
+	}
+	return v.layer.ApplyChoice(ctx, choice)
 }
 
 func (w *Workspace) discard(ctx context.Context, v *overlayView, choice overlay.Choice) ([]overlay.Change, error) {

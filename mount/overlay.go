@@ -30,8 +30,7 @@ import (
 var ErrNotOverlay = errors.New("not an overlay route")
 
 func overlayKinds() []kind {
-	upper := []string{"upper"}
-	return []kind{{name: "overlay", example: "overlay:./repo", target: pathTarget, options: upper, pathOptions: upper, open: openOverlay}}
+	return []kind{{name: "overlay", example: "overlay:./repo", target: pathTarget, options: []string{"upper", "touch"}, pathOptions: []string{"upper"}, open: openOverlay}}
 }
 
 func openOverlay(_ context.Context, s spec.Spec, at site) (backends.Backend, error) {
@@ -41,6 +40,10 @@ func openOverlay(_ context.Context, s spec.Spec, at site) (backends.Backend, err
 	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("%s is not a directory: an overlay lies over one that exists", s.Target)
+	}
+	touch, err := s.Bool("touch")
+	if err != nil {
+		return nil, err
 	}
 	file := s.Options["upper"]
 	if file == "" && at.state == "" {
@@ -66,6 +69,9 @@ func openOverlay(_ context.Context, s spec.Spec, at site) (backends.Backend, err
 	b, err := overlay.Open(dir, upper)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	if touch {
+		b.TouchOnApply()
 	}
 	return b, nil
 }

@@ -103,6 +103,9 @@ func (p *plan) write(ctx context.Context, force bool) error {
 	}
 	own := p.Plan
 	own.Changes = slices.DeleteFunc(slices.Clone(own.Changes), func(c tree.Change) bool { return p.mergedBy[c.Path] != nil })
+	if err := b.touchSources(ctx, own.Changes); err != nil {
+		return err
+	}
 	if err := p.writePart(ctx, own, tree.Dir(bare{b.upper}, b.root.upper, ""), force); err != nil {
 		return err
 	}

@@ -49,6 +49,7 @@ type Backend struct {
 	refreshed uint64 // generation, at the last refreshBelow
 	listeners []func(backends.Change)
 	closed    bool
+	touches   bool // see TouchOnApply
 	// repositories are those with a snapshot, by their paths below.
 	repositories map[string]*repository
 	// snapshotted has the snapshots' copies, by their upper inode numbers. No caller has

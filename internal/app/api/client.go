@@ -25,6 +25,8 @@ type Client struct {
 	Name string
 	// IsRun says that Mountpoint is a project, whose run the daemon serves.
 	IsRun bool
+	// RunFork is the name of that run, unless it is the main one.
+	RunFork string
 
 	base string // of every request's URL
 	// below is the first name under the daemon's directory or URL, which may be a thread.

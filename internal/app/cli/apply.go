@@ -56,7 +56,7 @@ PATH names it. If it is cut short, run it again to do the rest.
 				if *asJSON {
 					err = printJSON(e.stdout, result)
 				} else {
-					applyReport{e.stdout, pathShower(c), opts, c.IsRun}.print(result, paths)
+					applyReport{e.stdout, pathShower(c), opts, c.IsRun, c.RunFork}.print(result, paths)
 				}
 				if result.Refused {
 					return fmt.Errorf("not applied, since the above changed in %s meanwhile.\n"+
@@ -94,7 +94,10 @@ type applyReport struct {
 	show       func(escaped string) string
 	opts       mount.ApplyOptions
 	sumIgnored bool
+	fork       string // of a run
 }
+
+func (r applyReport) command(words string) string { return inFork(r.fork, words) }
 
 func (r applyReport) print(result api.ApplyResult, paths []string) {
 	var taken, held []mount.PendingChange
@@ -164,19 +167,29 @@ func (r applyReport) explain(taken, held []mount.PendingChange) {
 			fmt.Fprintf(r, "Both sides have moved %s. Yours stays, and the agent's commits go to %s.\n", short(c.SetAside), short(saved))
 		}
 	}
-	if len(held) == 0 {
-		return
-	}
-	var lines []string
+	r.explainHeld(held)
+}
+
+func (r applyReport) explainHeld(held []mount.PendingChange) {
+	var causes, places []string
+	dependents := 0
 	for _, c := range held {
-		lines = append(lines, r.show(c.Path)+": "+c.Held)
+		if place, ok := strings.CutPrefix(c.Held, review.BothChanged); ok {
+			places = append(places, r.show(place)+": git ignores it, and both sides have changed it")
+		} else if strings.HasPrefix(c.Held, "it goes with ") {
+			dependents++
+		} else {
+			causes = append(causes, r.show(c.Path)+": "+c.Held)
+		}
 	}
-	// The causes come before what only goes with them.
-	slices.SortStableFunc(lines, func(a, b string) int {
-		return strings.Count(a, ": it goes with ") - strings.Count(b, ": it goes with ")
-	})
-	printSome(r, "Still pending:", lines)
-	if !r.opts.Discard {
-		fmt.Fprintln(r, "What would run with your rights is applied only by name: read it with `deepmount diff --all PATH`, then `deepmount apply PATH`.")
+	printSome(r, "Still pending:", slices.Concat(causes, slices.Compact(slices.Sorted(slices.Values(places)))))
+	if dependents > 0 {
+		fmt.Fprintf(r, "  and %s that cannot be made without these\n", counted(dependents, "change", "changes"))
+	}
+	if len(causes) > 0 && !r.opts.Discard {
+		fmt.Fprintf(r, "What would run with your rights is applied only by name: read it with `%s PATH`, then `%s PATH`.\n", r.command("diff --all"), r.command("apply"))
+	}
+	if len(places) > 0 {
+		fmt.Fprintf(r, "Keep yours with `%s PATH`, or take the agent's with `%s PATH`.\n", r.command("apply --discard"), r.command("apply --force"))
 	}
 }

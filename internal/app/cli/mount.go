@@ -21,7 +21,7 @@ const aboutRoutes = `A route is MATCH=SPEC. MATCH is a prefix (/results/) or a g
   memory[?max-size=1G]              RAM; gone at unmount
   disk:DIR                          ordinary files
   bolt:FILE[?max-size=10G]          one bbolt file
-  overlay:DIR[?upper=FILE]          reads DIR and leaves it untouched until apply
+  overlay:DIR[?upper=FILE&touch]    reads DIR and leaves it untouched until apply
   postgres://...?namespace=a.b      a LangGraph Store's own table
   langgraph:URL?namespace=a.b       a LangGraph Store, over its server's API
   modal: daytona: deno: e2b: langsmith: agentcore:     a remote sandbox

@@ -52,7 +52,7 @@ func reportRun(ctx context.Context, w io.Writer, c *api.Client, run project.Run,
 	}
 	next := []string{"log", "diff", "undo"}
 	if !run.InPlace {
-		changed, next = stagedLines(ctx, c), []string{"diff", "apply", "apply --discard"}
+		changed, next = stagedLines(ctx, c), []string{"diff --stat", "apply", "apply --discard"}
 	}
 	printSome(w, "Refused:", slices.Compact(slices.Sorted(slices.Values(refused))))
 	printSome(w, "Changed:", changed)
@@ -61,12 +61,17 @@ func reportRun(ctx context.Context, w io.Writer, c *api.Client, run project.Run,
 		return
 	}
 	for i, command := range next {
-		next[i] = "deepmount " + command
-		if run.Fork != "" {
-			next[i] += " --fork " + run.Fork
-		}
+		next[i] = inFork(run.Fork, command)
 	}
 	fmt.Fprintln(w, "Next:", strings.Join(next, ", or "))
+}
+
+// inFork returns a command line for a run's fork, or without one, for its main work.
+func inFork(fork, words string) string {
+	if fork != "" {
+		words += " --fork " + fork
+	}
+	return "deepmount " + words
 }
 
 func refusalLine(d history.Denial) string {

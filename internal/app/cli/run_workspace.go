@@ -71,11 +71,11 @@ func (s *settings) forRun(cwd string, command []string) error {
 }
 
 func projectRoutes(run project.Run) []mount.Route {
-	kind := "overlay"
+	kind, options := "overlay", map[string]string{"touch": ""}
 	if run.InPlace {
-		kind = "disk"
+		kind, options = "disk", nil
 	}
-	routes := []mount.Route{{Match: "/", Spec: spec.Spec{Kind: kind, Target: run.Dir}.Text()}}
+	routes := []mount.Route{{Match: "/", Spec: spec.Spec{Kind: kind, Target: run.Dir, Options: options}.Text()}}
 	if run.GitDir != "" {
 		routes = append(routes, mount.Route{Match: project.GitRoute + "/", Spec: spec.Spec{Kind: kind, Target: run.GitDir}.Text()})
 	}
@@ -181,7 +181,7 @@ func runningAt(run project.Run) []state.Running {
 // runClient takes paths in the project for paths in the run's workspace.
 func runClient(run project.Run, running state.Running) *api.Client {
 	c := api.NewClient(running)
-	c.Mountpoint, c.Name, c.IsRun = run.Dir, run.Dir, true
+	c.Mountpoint, c.Name, c.IsRun, c.RunFork = run.Dir, run.Dir, true, run.Fork
 	return c
 }
 

@@ -16,6 +16,9 @@ import (
 // GitRoute is where a workspace has the repository of the linked worktree at its root.
 const GitRoute = "/.git-shared"
 
+// BothChanged, with a path after it, is why apply holds back a place that git ignores.
+const BothChanged = "both sides have changed the ignored "
+
 // GitDir returns the git directory that a workspace path is or lies in, or "".
 // git apply refuses every such path.
 func GitDir(path string) string {
