@@ -138,10 +138,13 @@ func dispatch(ctx context.Context, e *env) error {
 	return usagef("unknown command %q. %s", name, format.Hint(name, names))
 }
 
-// commandFirst lets -C DIR and its token come before the command, as -C does in git.
+// leadingFlags may come before the command, as -C does in git. Each takes a value.
+var leadingFlags = []string{"-C", "--workspace", "--token-file", "--fork"}
+
+// commandFirst moves those behind the command.
 func commandFirst(argv []string) []string {
 	at := 0
-	for at+2 < len(argv) && slices.Contains([]string{"-C", "--workspace", "--token-file", "--fork"}, argv[at]) {
+	for at+2 < len(argv) && slices.Contains(leadingFlags, argv[at]) {
 		at += 2
 	}
 	if at == 0 {

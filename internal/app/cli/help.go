@@ -15,11 +15,15 @@ const (
 
 	firstExample = `deepmount mount workspace
 echo hi > workspace/results/a.txt
-deepmount unmount workspace`
+deepmount unmount workspace
+
+deepmount run -- claude
+deepmount diff --stat
+deepmount apply`
 )
 
 func indent(text string) string {
-	return "  " + strings.ReplaceAll(strings.Trim(text, "\n"), "\n", "\n  ") + "\n"
+	return "  " + strings.NewReplacer("\n\n", "\n\n  ", "\n", "\n  ").Replace(strings.Trim(text, "\n")) + "\n"
 }
 
 func printHelp(w io.Writer) {
@@ -30,7 +34,7 @@ func printHelp(w io.Writer) {
 			fmt.Fprintf(w, "  %-11s %s\n", c.name, c.summary)
 		}
 	}
-	fmt.Fprintf(w, "\nExample:\n%s\n`deepmount COMMAND --help` explains a command, and `deepmount --version` prints the version.\n", indent(firstExample))
+	fmt.Fprintf(w, "\nExamples:\n%s\n`deepmount COMMAND --help` explains a command, and `deepmount --version` prints the version.\n", indent(firstExample))
 }
 
 func (c command) synopsis() string { return strings.TrimSpace(c.name + " " + c.args) }

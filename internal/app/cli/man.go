@@ -31,7 +31,7 @@ func roff(text string) string { return `\&` + roffEscapes.Replace(strings.Trim(t
 func printManual(w io.Writer) {
 	verbatim := func(text string) { fmt.Fprintf(w, ".PP\n.nf\n%s\n.fi\n", roff(text)) }
 	fmt.Fprintf(w, ".TH DEEPMOUNT 1 \"\" \"deepmount %s\" \"User Commands\"\n", process.Version)
-	fmt.Fprintf(w, ".SH NAME\ndeepmount \\- %s\n.SH SYNOPSIS\n.B deepmount\n.I COMMAND\n[ARGUMENTS] [FLAGS]\n.SH EXAMPLE\n", tagline)
+	fmt.Fprintf(w, ".SH NAME\ndeepmount \\- %s\n.SH SYNOPSIS\n.B deepmount\n.I COMMAND\n[ARGUMENTS] [FLAGS]\n.SH EXAMPLES\n", tagline)
 	verbatim(firstExample)
 	for _, g := range groups() {
 		fmt.Fprintf(w, ".SH %s\n", strings.ToUpper(g.title))
@@ -50,7 +50,7 @@ func printManual(w io.Writer) {
 			}
 		}
 	}
-	fmt.Fprint(w, ".SH EXIT STATUS\n0 done, 1 failed, 2 wrong usage.\n.B exec\npasses on the status of its command.\n"+
+	fmt.Fprint(w, ".SH EXIT STATUS\n0 done, 1 failed, 2 wrong usage.\n.B exec\nand\n.B run\npass on the status of their command.\n"+
 		".SH FILES\n.TP\n.I $XDG_STATE_HOME/deepmount/\nOne directory per workspace, with its socket, log, history and default store.\n"+
 		".SH SEE ALSO\n.BR fusermount3 (1),\n.BR bwrap (1)\n")
 }
