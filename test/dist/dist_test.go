@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/deepmount/deepmount/internal/host/process"
+	"github.com/deepmount/deepmount/test/internal/manual"
 )
 
 func TestPackages(t *testing.T) {
@@ -31,22 +32,29 @@ func TestPackages(t *testing.T) {
 	run(t, clone, "env", "DIST="+dist, "packaging/dist.sh", runtime.GOARCH)
 	run(t, dist, "sha256sum", "--check", "SHA256SUMS")
 
+	installed := t.TempDir()
 	t.Run("clone", func(t *testing.T) {
-		bin := t.TempDir()
-		run(t, clone, "env", "GOBIN="+bin, "go", "install", ".")
-		mainJob(t, filepath.Join(bin, "deepmount"))
+		detachAtEnd(t, filepath.Join(clone, "workspace"))
+		run(t, clone, "sh", "-ec", "go run . mount workspace; echo hi > workspace/results/a.txt; go run . unmount workspace")
+		run(t, clone, "env", "GOBIN="+installed, "go", "install", ".")
+		mainJob(t, filepath.Join(installed, "deepmount"))
 	})
 	// From here on, nothing can lean on the source.
 	check(t, os.RemoveAll(clone))
-
-	t.Run("binary", func(t *testing.T) { testBinary(t, artifact(t, dist, "-%s-linux-"+runtime.GOARCH)) })
-	t.Run("deb", func(t *testing.T) { testDeb(t, artifact(t, dist, "_%s_"+runtime.GOARCH+".deb")) })
-	t.Run("npm", func(t *testing.T) { testNpm(t, artifact(t, dist, "-%s-linux-*.tgz")) })
 
 	venv := t.TempDir()
 	run(t, venv, "python3", "-m", "venv", ".")
 	t.Run("wheel", func(t *testing.T) { testPip(t, venv, artifact(t, dist, "-%s-py3-none-*.whl")) })
 	t.Run("pip from git", func(t *testing.T) { testPip(t, venv, "git+"+url+"#subdirectory=clients/python") })
+	t.Run("go install", func(t *testing.T) { threeStarts(t, installed, venv) })
+	t.Run("binary", func(t *testing.T) { testBinary(t, artifact(t, dist, "-%s-linux-"+runtime.GOARCH)) })
+	t.Run("deb", func(t *testing.T) { testDeb(t, artifact(t, dist, "_%s_"+runtime.GOARCH+".deb"), venv) })
+	t.Run("npm", func(t *testing.T) { testNpm(t, artifact(t, dist, "-%s-linux-*.tgz")) })
+}
+
+// threeStarts follows the README with the deepmount in bin, and the Python of a virtual environment.
+func threeStarts(t *testing.T, bin, venv string) {
+	manual.NewReader(t, bin, filepath.Join(venv, "bin")).FollowREADME("../../README.md")
 }
 
 func testBinary(t *testing.T, binary string) {
@@ -59,11 +67,12 @@ func testBinary(t *testing.T, binary string) {
 	mainJob(t, binary)
 }
 
-func testDeb(t *testing.T, deb string) {
+func testDeb(t *testing.T, deb, venv string) {
 	root := t.TempDir()
 	contains(t, run(t, root, "dpkg-deb", "--field", deb, "Depends"), "fuse3")
 	run(t, root, "dpkg-deb", "--extract", deb, ".")
 	mainJob(t, filepath.Join(root, "usr/bin/deepmount"))
+	threeStarts(t, filepath.Join(root, "usr/bin"), venv)
 
 	for file, want := range map[string]string{
 		"bash-completion/completions/deepmount":    "complete ",
@@ -113,6 +122,7 @@ func testPip(t *testing.T, venv, requirement string) {
 	run(t, venv, "bin/pip", "uninstall", "--quiet", "--yes", "deepmount")
 	run(t, venv, "bin/pip", "install", "--quiet", requirement)
 	mainJob(t, filepath.Join(venv, "bin/deepmount"))
+	threeStarts(t, filepath.Join(venv, "bin"), venv)
 
 	// The environment is not activated, so the package has to find its own binary.
 	contains(t, run(t, t.TempDir(), filepath.Join(venv, "bin/python"), "-c", pythonProgram), "from Python")
