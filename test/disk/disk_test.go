@@ -156,3 +156,10 @@ func TestMvKeepsATreeWhoseCopyCannotBeCommitted(t *testing.T) {
 	harness.Sh(t, w.Base, "mv aside.db store.db").OK(t)
 	w.Sh("rm -rf bolt/dir; mv disk/dir bolt/; test ! -e disk/dir -a -s bolt/dir/file")
 }
+
+func TestStatusGivesTheFreeSpaceAndNotTheFilesystemsUse(t *testing.T) {
+	status := harness.Mount(t, harness.LocalRoutes...).Run("status").OK(t)
+	if strings.Count(status, " free ") != 1 || strings.Count(status, " used ") != 3 {
+		t.Errorf("the status is:\n%s", status)
+	}
+}

@@ -59,3 +59,9 @@ func TestEveryCommandHasItsHelpAndItsPlaceInTheManPage(t *testing.T) {
 		}
 	}
 }
+
+func TestWithNothingRunningACommandNamesBothStarts(t *testing.T) {
+	if reader := newReader(t); reader != nil {
+		reader.Sh(`for place in '' '-C .'; do (deepmount $place diff 2>&1 || true) | grep 'deepmount mount.*deepmount run'; done`)
+	}
+}

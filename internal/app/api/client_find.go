@@ -49,11 +49,11 @@ func Find(dir string) (*Client, error) {
 	}
 	switch {
 	case dir != "" && len(all) == 0:
-		return nil, fmt.Errorf("%w at %s: start one with `deepmount mount %s`", ErrNotRunning, path, dir)
+		return nil, fmt.Errorf("%w at %s: start one with `deepmount mount %s`, or in a project with `deepmount run`", ErrNotRunning, path, dir)
 	case dir != "":
 		return nil, fmt.Errorf("%w at %s. These are running:%s", ErrNotRunning, path, running.String())
 	case len(all) == 0:
-		return nil, fmt.Errorf("%w: start one with `deepmount mount DIR`", ErrNotRunning)
+		return nil, fmt.Errorf("%w: start one with `deepmount mount DIR`, or in a project with `deepmount run`", ErrNotRunning)
 	case len(all) > 1:
 		return nil, fmt.Errorf("several workspaces are running; choose one with -C DIR:%s", running.String())
 	}

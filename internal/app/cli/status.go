@@ -138,7 +138,11 @@ func describeUse(r mount.RouteStatus) string {
 		total.Seconds += calls.Seconds
 	}
 	used := "-"
-	if r.Usage != nil {
+	switch {
+	case r.Usage == nil:
+	case r.Backend == "disk": // its use is that of the whole filesystem
+		used = spec.FormatSize(int64(r.Usage.FreeBytes)) + " free"
+	default:
 		used = spec.FormatSize(int64(r.Usage.UsedBytes)) + " used"
 	}
 	mean := time.Duration(total.Seconds / float64(max(1, total.Count)) * float64(time.Second)).Round(100 * time.Nanosecond)
