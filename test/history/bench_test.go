@@ -4,7 +4,9 @@ package history
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,8 +19,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history"
-	"github.com/deepmount/deepmount/backends/memory"
-	"github.com/deepmount/deepmount/router"
+	"github.com/deepmount/deepmount/mount"
 	"github.com/deepmount/deepmount/test/internal/harness"
 )
 
@@ -104,37 +105,85 @@ func dropPages(t *testing.T, dir string) {
 	}))
 }
 
-func TestBenchQueriesAt100000Steps(t *testing.T) {
-	dir := t.TempDir()
-	open := func() *history.History {
-		b, err := router.New(router.Route{Match: "/", Backend: memory.New(memory.Options{})})
-		harness.Check(t, err)
-		h, err := history.Open(b, history.Options{Dir: dir})
-		harness.Check(t, err)
-		return h
+func TestBenchQueries(t *testing.T) {
+	names := []string{"open", "log, the latest page", "log, a page from the middle", "log of the oldest thread", "log of the oldest file", "diff of a step", "undo", "checkpoint"}
+	few, many := timeQueries(t, 10_000), timeQueries(t, 100_000)
+	table := "\nA long history\n\n| | ms at 10,000 steps | At 100,000 | ratio (target 2) |\n|---|--:|--:|--:|\n"
+	for i, name := range names {
+		table += fmt.Sprintf("| %s | %.2f | %.2f | %.1f |\n", name, few[i], many[i], many[i]/few[i])
 	}
-	h := open()
-	for i := range 100_000 {
-		ctx, recording := h.Begin(t.Context(), history.Call{Tool: "write_file", Thread: fmt.Sprint(i / 100)})
-		_, err := h.Create(ctx, backends.Root, fmt.Sprint(i), backends.Node{Mode: backends.TypeFile})
+	fmt.Println(table)
+}
+
+func timeQueries(t *testing.T, steps int) (times []float64) {
+	ctx, dir := t.Context(), harness.TempDir(t)
+	var w *mount.Workspace
+	open := func() {
+		var err error
+		w, err = mount.Serve(ctx, mount.Config{Dir: dir + "/ws", State: dir + "/state", Routes: []mount.Route{{Match: "/", Spec: "bolt:" + dir + "/store.db"}}})
 		harness.Check(t, err)
+	}
+	open()
+	// Straight to the history, since each tool call would wait for a commit.
+	for i, h := 0, w.History(); i < steps; i++ {
+		ctx, recording := h.Begin(ctx, history.Call{Tool: "write_file", Thread: fmt.Sprint(i / 100)})
+		file, err := h.Create(ctx, backends.Root, fmt.Sprint(i), backends.Node{Mode: backends.TypeFile | 0o644, Content: strings.NewReader("text\n")})
+		harness.Check(t, err)
+		h.Forget(file.ID, 1)
 		recording.End(history.Result{})
 	}
-	harness.Check(t, h.Close())
-	fmt.Printf("\nA history of 100,000 steps\n\n| | ms |\n|---|--:|\n| open | %.1f |\n", milliseconds(func() { h = open() }))
-	defer h.Close()
-	row := func(name string, work func(i int) error) {
-		var times []float64
-		for i := range 5 {
-			times = append(times, milliseconds(func() { harness.Check(t, work(i)) }))
+	harness.Check(t, w.Close())
+	times = append(times, milliseconds(open))
+	defer w.Close()
+	log := func(q history.Query) func(int) error {
+		return func(int) error { _, _, err := w.Log(q); return err }
+	}
+	for _, work := range []func(i int) error{
+		log(history.Query{}), log(history.Query{Before: uint64(steps / 2)}), log(history.Query{Thread: "0"}), log(history.Query{Path: "/0", Changed: true}),
+		func(i int) error { return w.Diff(ctx, io.Discard, history.DiffQuery{Step: uint64(steps/2 + i)}) },
+		func(i int) error {
+			outcome, err := w.Undo(ctx, mount.UndoOptions{Step: uint64(steps/2 + i)})
+			return errors.Join(err, outcome.Err())
+		},
+		func(i int) error {
+			_, err := w.Checkpoint(ctx, mount.CheckpointOptions{Name: fmt.Sprint("c", i)})
+			return err
+		},
+	} {
+		var each []float64
+		for i := range 9 {
+			each = append(each, milliseconds(func() { harness.Check(t, work(i)) }))
 		}
-		fmt.Printf("| %s | %.1f |\n", name, middle(times))
+		times = append(times, middle(each))
 	}
-	query := func(q history.Query) func(int) error {
-		return func(int) error { _, _, err := h.Steps(q); return err }
+	return times
+}
+
+func TestBenchCheckpoints(t *testing.T) {
+	w := harness.New(t, "-r", "/=disk:project")
+	for i := range 100_000 {
+		dir := fmt.Sprintf("%s/project/%d/%d", w.Base, i/5000, i/100)
+		harness.Check(t, os.MkdirAll(dir, 0o755))
+		harness.Check(t, os.WriteFile(fmt.Sprint(dir, "/", i), []byte(strings.Repeat(fmt.Sprintln("line", i), 100)), 0o644))
 	}
-	row("a page from the middle", query(history.Query{Before: 50_000}))
-	row("the oldest thread", query(history.Query{Thread: "0"}))
-	row("the versions of the oldest file", query(history.Query{Path: "/0", Changed: true}))
-	row("checkpoint", func(i int) error { _, err := h.Checkpoint(fmt.Sprint("c", i)); return err })
+	sh := func(script string) float64 { return milliseconds(func() { harness.Sh(t, w.Base, script).OK(t) }) }
+	sh("sync")
+	copying := sh("cp -a project copy")
+	sh("cd copy; git init -q; git -c core.compression=0 -c core.bigFileThreshold=1 add .; git -c gc.auto=0 commit -qm all; sleep 1; git status -s; sync")
+	w.Start()
+	first := sh("$DEEPMOUNT -C ws checkpoint first")
+	var next, status []float64
+	for round := range 5 {
+		sh("for i in $(seq 10); do for top in project copy; do echo more >> $top/$i/$((i * 50))/$((i * 5000)); done; done")
+		status = append(status, sh("git -C copy status -s"))
+		next = append(next, sh(fmt.Sprint("$DEEPMOUNT -C ws checkpoint c", round)))
+	}
+	fmt.Printf(`
+Checkpoints of 100,000 files on a disk route
+
+| | ms | Beside | ms | ratio | target |
+|---|--:|---|--:|--:|--:|
+| the first | %.0f | cp -a | %.0f | %.2f | 1 |
+| the next, after 10 changes | %.0f | a warm git status | %.0f | %.2f | 2 |
+`, first, copying, first/copying, middle(next), middle(status), middle(next)/middle(status))
 }
