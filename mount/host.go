@@ -39,6 +39,7 @@ type Host struct {
 	damaged    map[string]error            // by the file of the record
 	calls      map[string]map[string]Calls // of workspaces since closed, by route and kind
 	open       map[*Workspace]bool
+	started    bool
 	ending     bool
 	stopUpkeep func()
 }
@@ -60,6 +61,9 @@ func startHost(ctx context.Context, c Config, mounted bool) (*Host, error) {
 				return err
 			}
 		}
+		h.mu.Lock()
+		h.started = true
+		h.mu.Unlock()
 		h.startUpkeep()
 		return nil
 	}
@@ -152,7 +156,7 @@ func (h *Host) prepareWrappers(ctx context.Context, top hostTree) error {
 func (h *Host) end() error {
 	h.mu.Lock()
 	h.ending = true
-	stopUpkeep := h.stopUpkeep
+	started, stopUpkeep := h.started, h.stopUpkeep
 	h.mu.Unlock()
 	stopUpkeep()
 	threads := h.allThreads()
@@ -176,6 +180,9 @@ func (h *Host) end() error {
 		}
 	}
 	for _, store := range h.kept {
+		if !started {
+			abandonSandbox(store)
+		}
 		err = errors.Join(err, store.Close())
 	}
 	if sandbox := h.base.exec.local; sandbox != nil {

@@ -126,9 +126,13 @@ func destroyNotedSandboxes(ctx context.Context, state string) error {
 // abandonSandboxes keeps a failed start from destroying what an earlier mount left.
 func (w *Workspace) abandonSandboxes() {
 	for _, r := range w.routes {
-		if b, ok := backends.As[remote.Sandbox](r.store); ok {
-			b.Abandon()
-		}
+		abandonSandbox(r.store)
+	}
+}
+
+func abandonSandbox(store backends.Backend) {
+	if b, ok := backends.As[remote.Sandbox](store); ok {
+		b.Abandon()
 	}
 }
 

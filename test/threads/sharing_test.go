@@ -5,6 +5,7 @@ package threads_test
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -123,4 +124,22 @@ func TestARemoteSandboxForEachThread(t *testing.T) {
 	d.delete("a")
 	equal(t, "sandboxes after a deletion", len(service.Boxes()), 1)
 	equal(t, "b's file", b.read("/box/note"), "b's")
+}
+
+func TestAFailedStartLeavesASharedSandbox(t *testing.T) {
+	t.Parallel()
+	service := standin.Start(t, "e2b", standin.Options{})
+	d := prepare(t, "-r", "/box/=e2b:")
+	d.Env = service.Env()
+	d.Start()
+	d.thread("a").write("/box/note", "kept")
+	d.Kill()
+	sound := d.Args
+	d.Args, d.AllowErrors = append(slices.Clone(sound), "-r", "/skills/=disk:mistyped?ro"), true
+	d.TryStart().Fails(t, 1, "mistyped")
+	d.Args = sound
+	d.Start()
+	equal(t, "the file", d.thread("a").read("/box/note"), "kept")
+	d.Unmount()
+	equal(t, "sandboxes after an unmount", len(service.Boxes()), 0)
 }
