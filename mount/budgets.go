@@ -57,6 +57,9 @@ func newBudgets(c Threads) (budgets, error) {
 		open: cmp.Or(c.MaxOpen, int(min(256, max(1, descriptors.Cur/8)))), idle: cmp.Or(c.Idle.Duration, time.Minute), maxAge: c.MaxAge.Duration,
 		memory: &tree.Quota{Limit: cmp.Or(int64(c.MaxMemory), int64(usual.Free))},
 	}
+	if b.maxAge > 0 {
+		b.idle = min(b.idle, b.maxAge/2) // only a closed thread expires
+	}
 	b.memoryEach = cmp.Or(int64(c.MaxMemoryEach), b.memory.Limit/8)
 	b.commands = make(slots, cmp.Or(c.MaxCommands, max(2, b.open/4)))
 	b.commandsEach = cmp.Or(c.MaxCommandsEach, max(2, cap(b.commands)/8))

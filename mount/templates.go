@@ -41,6 +41,7 @@ func named(kinds []kind, name string) bool {
 }
 
 func (t template) isMemory() bool  { return t.kind.name == "memory" }
+func (t template) isDisk() bool    { return t.kind.name == "disk" }
 func (t template) isStore() bool   { return named(storeKinds(), t.kind.name) }
 func (t template) isSandbox() bool { return named(remoteKinds(), t.kind.name) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -185,31 +186,49 @@ func (t *thread) upkeep(ctx context.Context) {
 	t.noteUse()
 }
 
+// isExpired spares an open thread: a process is using it, or it has data to store.
 func (t *thread) isExpired() bool {
-	if c := t.child.Load(); c != nil && c.hasJobs() {
-		return false
-	}
-	used, _ := t.lastUse()
-	return t.host.budgets.maxAge > 0 && time.Since(used) > t.host.budgets.maxAge
+	used, isOpen := t.lastUse()
+	return t.host.budgets.maxAge > 0 && !isOpen && time.Since(used) > t.host.budgets.maxAge
 }
 
-// noteOutsideUse counts a change in the thread's namespaces as a use. Another
-// daemon may be serving the thread now, and this one would not know.
+// noteOutsideUse counts a change in the thread's namespaces and directories as a
+// use. Another daemon may be serving the thread now, or a person be working in its
+// directory, and this one would not know.
 func (t *thread) noteOutsideUse(ctx context.Context) error {
 	newest := tree.Walker{Enter: func(n tree.Node) error {
-		if !n.Mode.IsDir() && n.Mtime.UnixNano() > t.used.Load() {
-			t.used.Store(min(n.Mtime.UnixNano(), time.Now().UnixNano()))
+		if !n.Mode.IsDir() {
+			t.noteChange(n.Mtime)
 		}
 		return nil
 	}}
 	for _, route := range t.ownTemplates() {
-		if !route.isStore() {
-			continue
+		var err error
+		switch {
+		case route.isStore():
+			err = t.withStore(ctx, route, func(store backends.Backend) error { return newest.Walk(ctx, tree.Dir(store, backends.Root, "/")) })
+		case route.isDisk():
+			err = t.noteChangesIn(ctx, spec.InPath.Expand(route.spec.Target, t.values()))
 		}
-		err := t.withStore(ctx, route, func(store backends.Backend) error { return newest.Walk(ctx, tree.Dir(store, backends.Root, "/")) })
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// noteChangesIn passes over what it cannot read, or a command could keep its
+// thread for ever with a chmod.
+func (t *thread) noteChangesIn(ctx context.Context, dir string) error {
+	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		if info, err := os.Lstat(path); err == nil {
+			t.noteChange(info.ModTime())
+		}
+		return ctx.Err()
+	})
+}
+
+// noteChange needs t.life held.
+func (t *thread) noteChange(at time.Time) {
+	t.used.Store(max(t.used.Load(), min(at.UnixNano(), time.Now().UnixNano())))
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -121,6 +122,36 @@ func TestAgeLimit(t *testing.T) {
 	d.Args = append(d.Args, "--threads-max-age", "300ms")
 	d.Remount()
 	d.thread("new").write("/note", "")
+	harness.Eventually(t, "all have expired", func() bool { return len(d.ids()) == 0 })
+}
+
+func TestAgeLimitSparesWhatAPersonUses(t *testing.T) {
+	t.Parallel()
+	d := start(t, "-r", "/=disk:threads/{thread}")
+	d.thread("edited").write("/dir/note", "old")
+	d.thread("left").write("/dir/note", "old")
+	d.Unmount()
+	harness.Sh(t, d.Base, "find threads state/threads -exec touch -d '2 days ago' {} +; printf new >threads/edited/dir/note").OK(t)
+	d.Args = append(d.Args, "--threads-max-age", "24h")
+	d.Start()
+	harness.Eventually(t, "a thread has expired", func() bool { return len(d.ids()) < 2 })
+	equal(t, "the file that was edited beside the mount", d.thread("edited").read("/dir/note"), "new")
+
+	d.Args = append(d.Args, "--threads-max-age", "1s")
+	d.Remount()
+	var file *os.File
+	harness.Eventually(t, "a file is open", func() bool {
+		d.thread("held").write("/note", "text")
+		file, _ = os.Open(d.Path("held/note"))
+		return file != nil
+	})
+	defer file.Close()
+	for range 2 {
+		d.thread("later").write("/note", "")
+		harness.Eventually(t, "a later thread has expired", func() bool { return !slices.Contains(d.ids(), "later") })
+	}
+	equal(t, "the threads", fmt.Sprint(d.ids()), "[held]")
+	harness.Check(t, file.Close())
 	harness.Eventually(t, "all have expired", func() bool { return len(d.ids()) == 0 })
 }
 

@@ -155,14 +155,20 @@ func (t *Tree) peek() backends.Backend {
 
 func (t *Tree) unpeek() { t.peeks.Done() }
 
-// Used returns when the tree was last in use, and whether it is open.
+// Used returns when the tree was last in use, and whether it is open. To keep it
+// from being closed is a use too: a process that reads from a cache makes no call.
 func (t *Tree) Used() (last time.Time, isOpen bool) {
 	t.pool.mu.Lock()
 	defer t.pool.mu.Unlock()
-	if t.uses > 0 {
-		return time.Now(), t.backend != nil
+	switch {
+	case t.uses > 0:
+		last = time.Now()
+	case t.refused.After(t.used):
+		last = t.refused
+	default:
+		last = t.used
 	}
-	return t.used, t.backend != nil
+	return last, t.backend != nil
 }
 
 // End closes the tree for good, even if it is held. No call may be in flight.
