@@ -93,6 +93,9 @@ func newTemplate(r Route) (template, error) {
 		}
 	}
 	for _, text := range texts {
+		if climbsOut(text) {
+			return t, fmt.Errorf("%s has .. after a placeholder, so it could lead all threads to one place: write the path without it", text)
+		}
 		names, err := spec.Placeholders(text)
 		if err != nil {
 			return t, err
@@ -109,6 +112,11 @@ func newTemplate(r Route) (template, error) {
 		Remote: t.isStore() || t.isSandbox(), SyncOnClose: syncOnClose || t.isSandbox(),
 	}
 	return t, errors.Join(err, readOnlyErr, syncErr)
+}
+
+func climbsOut(path string) bool {
+	_, afterFirst, _ := strings.Cut(path, "}")
+	return strings.Contains(afterFirst+"/", "/../")
 }
 
 // expand returns the SPEC for a thread's ID and labels.

@@ -131,6 +131,7 @@ func TestRoutesThatMixThreadsAreRefused(t *testing.T) {
 		"same namespace":          {"-r", "/=" + database + "?namespace=x.{thread}", "-r", "/m/=" + database + "?namespace=x.{user}"},
 		"a word of its own":       {"-r", "/=" + database + "?namespace=x.{thread}", "-r", "/all/=" + database},
 		"(a secret)":              {"-r", "/=disk:" + keys + "/{thread}", "--listen", "127.0.0.1:0", "--token-file", keys + "/tokens"},
+		".. after a placeholder":  {"-r", "/=disk:" + keys + "/{thread}/../all"},
 		"run together":            {"-r", "/=disk:data/{user}{thread}"},
 		"no placeholder":          {"-r", "/=disk:data/{user.id}"},
 		"choose the server":       {"-r", "/=postgres://{user}@db.invalid/app"},
