@@ -185,7 +185,9 @@ func (h *Host) checkPathsApart() error {
 	}
 	for _, secret := range c.Secrets {
 		path, _ := state.Canonical(secret) // what cannot be resolved cannot be read
-		places = append(places, place{cmp.Or(path, secret), "a secret"})
+		dir, _ := state.Canonical(filepath.Dir(secret))
+		link := filepath.Join(dir, filepath.Base(secret)) // a symlink there could be replaced
+		places = append(places, place{cmp.Or(path, secret), "a secret"}, place{link, "a secret"})
 	}
 	for _, t := range h.templates {
 		if t.kind.target != pathTarget || t.spec.Target == defaultResults(c) {

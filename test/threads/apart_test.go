@@ -124,7 +124,9 @@ func TestRoutesThatMixThreadsAreRefused(t *testing.T) {
 	const database = "postgres://db.invalid/app"
 	keys := harness.TempDir(t)
 	harness.Check(t, os.WriteFile(keys+"/tokens", []byte(strings.Repeat("t", 40)+"\n"), 0o600))
+	harness.Sh(t, keys, "mkdir -p data/a; ln -s ../../tokens data/a/link").OK(t)
 	for words, flags := range map[string][]string{
+		"link (a secret)":         {"-r", "/=disk:" + keys + "/data/{thread}", "--listen", "127.0.0.1:0", "--token-file", keys + "/data/a/link"},
 		"could overlap":           {"-r", "/=disk:data/{thread}", "-r", "/all/=disk:data"},
 		"(route /)":               {"-r", "/=bolt:data/{thread}.db", "-r", "/skills/=bolt:data/skills.db"},
 		"the threads' state":      {"-r", "/=disk:{thread}"},
