@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/deepmount/deepmount/backends"
+	"github.com/deepmount/deepmount/backends/memory"
 	"github.com/deepmount/deepmount/internal/format/spec"
 	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/internal/tree/lease"
@@ -52,8 +54,32 @@ func (h *Host) request(t template, values map[string]string) (lease.Request, str
 	if t.createsSandbox() {
 		s.Target, s.Options["keep"] = "", "" // it outlasts idleness and the daemon
 	}
-	r.Open = func(ctx context.Context) (backends.Backend, error) { return openSpec(ctx, s.Text(), at) }
+	r.Open = func(ctx context.Context) (backends.Backend, error) { return t.open(ctx, s, at) }
 	return r, shown, nil
+}
+
+// open opens the store that the template expands to. One that is only to be read
+// is empty until someone provides it. A directory is made where that is allowed,
+// so that files which come later show at once.
+func (t template) open(ctx context.Context, s spec.Spec, at site) (backends.Backend, error) {
+	if t.isDisk() && !at.readOnly && t.isUnprovided(s) {
+		_ = os.MkdirAll(s.Target, 0o777) // it may be on a read-only volume
+	}
+	if t.isUnprovided(s) {
+		return tree.ReadOnly(memory.New(memory.Options{})), nil
+	}
+	return openSpec(ctx, s.Text(), at)
+}
+
+// isUnprovided reports whether a read-only file or directory is missing for these
+// values alone. If all are, the path is more likely mistyped.
+func (t template) isUnprovided(s spec.Spec) bool {
+	if !t.info.ReadOnly || !t.isDisk() && t.kind.name != "bolt" {
+		return false
+	}
+	_, err := os.Stat(s.Target)
+	_, aboveErr := os.Stat(spec.FixedPart(t.spec.Target))
+	return os.IsNotExist(err) && aboveErr == nil
 }
 
 // checkStores opens what all threads share, so that a wrong path or password
@@ -146,9 +172,9 @@ func (t *thread) lease(ctx context.Context, route template) (backends.Backend, s
 func (t *thread) takeMemory() map[string]backends.Backend {
 	t.host.mu.Lock()
 	defer t.host.mu.Unlock()
-	memory := t.memory
+	stores := t.memory
 	t.memory = nil
-	return memory
+	return stores
 }
 
 func (t *thread) opened(w *Workspace, err error) {

@@ -236,3 +236,25 @@ func TestServeNeedsNoMount(t *testing.T) {
 	d.restartAfterKill()
 	equal(t, "after a crash", d.thread("a").read("/results/note"), "kept")
 }
+
+func TestAReadOnlyStoreThatIsMissingIsEmpty(t *testing.T) {
+	t.Parallel()
+	if !harness.AsUser(t) {
+		return
+	}
+	d := prepare(t, "-r", "/uploads/=disk:uploads/{thread}?ro", "-r", "/sealed/=disk:sealed/{thread}?ro", "-r", "/bolt/=bolt:bolt/{thread}.db?ro")
+	harness.Sh(t, d.Base, "mkdir uploads bolt; mkdir -m 555 sealed").OK(t)
+	d.AllowErrors = true
+	d.Start()
+	a := d.thread("a")
+	for _, dir := range []string{"/uploads", "/sealed", "/bolt"} {
+		a.lacks(dir + "/file")
+		contains(t, a.tool("write_file", args{"file_path": dir + "/file", "content": ""}), "read-only")
+	}
+	equal(t, "bolt files", names(t, filepath.Join(d.Base, "bolt")), "")
+	harness.Sh(t, d.Base, "printf late >uploads/a/file").OK(t)
+	harness.Eventually(t, "a later upload shows", func() bool { return names(t, d.Path("a/uploads")) == "file" })
+
+	harness.Check(t, os.Remove(filepath.Join(d.Base, "bolt")))
+	contains(t, d.thread("b").tool("ls", args{"path": "/"}), "thread_unavailable", "check the path")
+}
