@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/format/spec"
 )
 
@@ -31,6 +33,7 @@ const namedFailures = 5
 // Its routes are the templates, with the totals of all threads.
 func (h *Host) Status() Status {
 	s := h.base.Status()
+	reports := h.reports()
 	s.Threads = &ThreadsStatus{Commands: len(h.budgets.commands), MemoryBytes: h.budgets.memory.Used(), Labels: append([]string{}, h.labels...)}
 	s.Threads.Open, s.Threads.Opens = h.base.children.pool.Counts()
 
@@ -54,7 +57,7 @@ func (h *Host) Status() Status {
 	for i, t := range h.templates {
 		total := RouteStatus{
 			Match: t.Match, Backend: t.info.Kind, Spec: spec.Redact(t.Spec), Persistent: t.info.Persistent, ReadOnly: t.info.ReadOnly,
-			Shared: !t.isOwn(), Calls: map[string]Calls{},
+			Shared: !t.isOwn(), Calls: map[string]Calls{}, Report: reports[i],
 		}
 		maps.Copy(total.Calls, h.calls[t.Match])
 		for w := range h.open {
@@ -63,6 +66,38 @@ func (h *Host) Status() Status {
 		s.Routes = append(s.Routes, total)
 	}
 	return s
+}
+
+// reports sums up, for each template, what its open stores have pending, and gives
+// the error of one that is failing.
+func (h *Host) reports() []backends.Report {
+	h.mu.Lock()
+	open := slices.Collect(maps.Keys(h.open))
+	h.mu.Unlock()
+	slices.SortFunc(open, func(a, b *Workspace) int { return strings.Compare(a.thread, b.thread) })
+	totals := make([]backends.Report, len(h.templates))
+	type sharedStore struct{ match, spec string }
+	counted := map[sharedStore]bool{}
+	for _, w := range open {
+		release := w.holdStores()
+		if release == nil {
+			continue
+		}
+		for i, r := range w.routes {
+			if counted[sharedStore{r.match, r.spec}] {
+				continue
+			}
+			counted[sharedStore{r.match, r.spec}] = r.shared
+			own, total := r.report(), &totals[i]
+			total.PendingFiles += own.PendingFiles
+			total.PendingBytes += own.PendingBytes
+			if own.Error != "" && total.Error == "" {
+				total.Error = fmt.Sprintf("thread %s: %s", w.thread, own.Error)
+			}
+		}
+		release()
+	}
+	return totals
 }
 
 // retire keeps the totals of a workspace that has been closed.

@@ -92,6 +92,27 @@ func (r route) addCalls(totals map[string]Calls) {
 	}
 }
 
+func (r route) report() backends.Report {
+	if reporter, ok := backends.As[backends.Reporter](r.store); ok {
+		return reporter.Report()
+	}
+	return backends.Report{}
+}
+
+// holdStores keeps the stores open until release, which is nil if they are closed
+// or being closed.
+func (w *Workspace) holdStores() (release func()) {
+	locked := w.inUse.TryRLock()
+	if !locked {
+		return nil
+	}
+	if w.ended() {
+		w.inUse.RUnlock()
+		return nil
+	}
+	return w.inUse.RUnlock
+}
+
 func (w *Workspace) routeStatus(r route) RouteStatus {
 	info := r.store.Info()
 	s := RouteStatus{
@@ -99,24 +120,18 @@ func (w *Workspace) routeStatus(r route) RouteStatus {
 		Shared: r.shared, Calls: map[string]Calls{},
 	}
 	r.addCalls(s.Calls)
-	locked := w.inUse.TryRLock()
-	if !locked {
-		return s // the stores are being closed
-	}
-	if w.ended() {
-		w.inUse.RUnlock()
+	release := w.holdStores()
+	if release == nil {
 		return s
 	}
-	if reporter, ok := backends.As[backends.Reporter](r.store); ok {
-		s.Report = reporter.Report()
-	}
+	s.Report = r.report()
 	type answer struct {
 		usage *Usage
 		err   error
 	}
 	answered := make(chan answer, 1)
 	go func() {
-		defer w.inUse.RUnlock()
+		defer release()
 		if info.Remote {
 			answered <- answer{}
 		} else if u, err := r.store.Usage(context.Background(), backends.Root); err != nil {

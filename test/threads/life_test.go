@@ -192,6 +192,20 @@ func TestDamageFailsOneThread(t *testing.T) {
 	equal(t, "the sound thread", d.thread("sound").read("/note"), "sound")
 }
 
+func TestStatusShowsAFailingStore(t *testing.T) {
+	t.Parallel()
+	d := start(t, "-r", "/=bolt:threads/{thread}.db")
+	d.AllowErrors = true
+	d.thread("sound").write("/note", "")
+	d.thread("struck").write("/note", "")
+	harness.Check(t, os.Remove(filepath.Join(d.Base, "threads/struck.db")))
+	contains(t, d.Status().Routes[0].Error, "thread struck", "struck.db")
+	_, metrics := d.thread("").try("GET", "/metrics", nil)
+	contains(t, metrics, `deepmount_route_up{route="/",backend="bolt"} 0`)
+	d.delete("struck")
+	equal(t, "the route's error afterwards", d.Status().Routes[0].Error, "")
+}
+
 func TestMemoryBudgets(t *testing.T) {
 	t.Parallel()
 	d := start(t, "--threads-max-memory", "5MiB", "--threads-max-memory-each", "2MiB")
