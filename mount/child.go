@@ -203,6 +203,7 @@ func (c *child) hostPath() string {
 // Open assembles the workspace, and returns the top of its stack.
 func (c *child) Open(ctx context.Context) (backends.Backend, error) {
 	parent := c.siblings.parent
+	parent.attaching.Wait()
 	w := &Workspace{
 		config: parent.config, mounted: parent.mounted, started: time.Now(), done: make(chan struct{}),
 		parent: parent, log: parent.log.With(slog.String("workspace", c.name)), fuse: parent.fuse, policy: parent.policy,

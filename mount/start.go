@@ -189,6 +189,8 @@ func (w *Workspace) attach() error {
 	if err := os.MkdirAll(c.Dir, 0o777); err != nil {
 		return fmt.Errorf("cannot make the mountpoint: %w", err)
 	}
+	w.attaching.Add(1)
+	defer w.attaching.Done()
 	server, err := fusefs.Mount(c.Dir, w.backend, fusefs.Options{AllowOther: c.AllowOther, ReadOnly: c.ReadOnly, Logger: w.log})
 	if err != nil {
 		return withServeHint(err)

@@ -37,6 +37,8 @@ type Workspace struct {
 	policy  *policy.Policy // nil if everything is allowed
 	exec    execState
 	history historyState
+	// attaching lasts until fuse and backend are set. Requests come before that.
+	attaching sync.WaitGroup
 
 	// A workspace that another shows has that one's log and mount, and no lock.
 	parent   *Workspace
