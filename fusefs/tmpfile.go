@@ -106,12 +106,13 @@ func (fs *filesystem) linkTmpfile(ctx context.Context, t *tmpfile, dir backends.
 	}
 	nameless := t.id
 	fs.mu.Lock()
-	if fs.inodes.Get(attr.ID) != nil {
-		// Another door has moved the copy, and the kernel has met it there.
+	in := fs.inodes.Get(nameless)
+	if in == nil || fs.inodes.Get(attr.ID) != nil {
+		// The caller was killed, and the kernel has forgotten the file. Or another
+		// door has moved the copy, and the kernel has met it there.
 		fs.mu.Unlock()
 		return fs.replyEntry(ctx, dir, &attr, nil, since, out)
 	}
-	in := fs.inodes.Get(nameless)
 	fs.inodes.Remove(nameless, in)
 	fs.inodes.Put(attr.ID, in)
 	delete(fs.tmpfiles, nameless)
