@@ -118,6 +118,7 @@ func TestEachKeptCommandIsItsOwn(t *testing.T) {
 		w := mountKept(t)
 		w.prints("cd /tmp; export SET=1; setsid sleep 601 & echo $! >/dev/shm/pid", "<no output>")
 		w.prints(`echo "$PWD,$SET"; ls /proc/self/fd; readlink /proc/self/fd/0`, "/,\n0\n1\n2\n3\n/dev/null\n")
+		w.fails("readlink /proc/1/exe || readlink -v /proc/$PPID/fd/3", "Permission denied")
 		w.Run("exec", "exit 7").Fails(t, 7)
 		w.Run("exec", "--cwd", "/missing", "true").Fails(t, 1, "/missing")
 
@@ -278,6 +279,17 @@ func TestEachThreadKeepsItsOwnSandbox(t *testing.T) {
 		w.Run("threads", "--delete", "a").OK(t)
 		harness.Eventually(t, "the deleted thread's sandbox to end", func() bool { return len(w.named("deepmount-keeper")) == 0 })
 	})
+}
+
+func TestAThreadWithAJobDoesNotExpire(t *testing.T) {
+	w := mountKept(t, "--per-thread", "--threads-max-age", "3s")
+	w.Run("threads", "--add", "busy").OK(t)
+	harness.Run(t, "/", "-C", w.Path("busy"), "exec", "sleep 600 &").OK(t)
+	w.Run("threads", "--add", "unused").OK(t)
+	harness.Eventually(t, "the younger thread to expire", func() bool { return !strings.Contains(w.Run("threads").OK(t), "unused") })
+	if list := w.Run("threads").OK(t); !strings.Contains(list, "busy") {
+		t.Errorf("the threads are %q", list)
+	}
 }
 
 func TestAKeptSandboxHidesALaterWorkspace(t *testing.T) {

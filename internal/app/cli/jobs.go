@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -64,7 +65,7 @@ deepmount jobs --stop 1`,
 
 func printJob(w io.Writer, job shell.Job) {
 	const lastLines = 3
-	fmt.Fprintf(w, "%d  %-10s  %s  %s\n", job.ID, job.State, job.Started.Local().Format(time.DateTime), oneLine(job.Command))
+	fmt.Fprintf(w, "%d  %-10s  %s  %s\n", job.ID, job.State, job.Started.Local().Format(time.DateTime), cmp.Or(oneLine(job.Command), "(an interactive shell)"))
 	lines := slices.Collect(strings.Lines(job.Output))
 	for _, line := range lines[max(0, len(lines)-lastLines):] {
 		fmt.Fprintf(w, "   | %s\n", oneLine(line))
