@@ -237,6 +237,9 @@ func (c *child) Drain(ctx context.Context) error {
 		return err
 	}
 	if err := c.tree.Sync(ctx, backends.All); err != nil {
+		if ctx.Err() == nil { // A store may report a lost change only once.
+			c.workspace.Load().log.Warn("an idle workspace stays open, as its changes were not all stored", "error", err)
+		}
 		return err
 	}
 	if c.branch.Referenced() == 0 {

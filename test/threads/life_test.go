@@ -206,6 +206,22 @@ func TestStatusShowsAFailingStore(t *testing.T) {
 	equal(t, "the route's error afterwards", d.Status().Routes[0].Error, "")
 }
 
+func TestUnstoredDataKeepsItsThreadOpen(t *testing.T) {
+	t.Parallel()
+	d := start(t, "--threads-idle", "50ms", "-r", "/=bolt:threads/{thread}.db")
+	d.AllowErrors = true
+	d.thread("a").write("/note", "")
+	file, err := os.OpenFile(d.Path("a/note"), os.O_WRONLY, 0)
+	harness.Check(t, err)
+	defer file.Close()
+	harness.Check(t, os.Remove(filepath.Join(d.Base, "threads/a.db")))
+	_, err = file.WriteString("unstored")
+	harness.Check(t, err)
+	_ = file.Close() // which may report the failure too
+	harness.Eventually(t, "the log says why", func() bool { return strings.Contains(d.Log(), "were not all stored") })
+	equal(t, "the file", d.thread("a").read("/note"), "unstored")
+}
+
 func TestMemoryBudgets(t *testing.T) {
 	t.Parallel()
 	d := start(t, "--threads-max-memory", "5MiB", "--threads-max-memory-each", "2MiB")
