@@ -161,3 +161,18 @@ func TestServeKeepsHistoryWithoutAMount(t *testing.T) {
 	w.Run("undo").OK(t)
 	contains(t, w.Run("read", "/f").OK(t), "one")
 }
+
+func TestForgetLeavesNothingInTheStateDirectory(t *testing.T) {
+	w := harness.New(t, "-r", "/repo/=overlay:repo", "--exec", "shell")
+	harness.Sh(t, w.Base, "mkdir repo").OK(t)
+	w.Start()
+	for _, path := range []string{"/results/key", "/repo/key"} {
+		w.Run("write", path, "hunter2").OK(t)
+		w.Run("checkpoint", "with"+path[1:4]).OK(t)
+		w.Run("exec", "cat ."+path).OK(t)
+		w.Run("delete", path).OK(t)
+	}
+	w.Run("forget", "/results/key").OK(t)
+	w.Run("forget", "/repo/key").OK(t)
+	equal(t, harness.Sh(t, w.State, "grep -rl hunter2 . || true").OK(t), "")
+}
