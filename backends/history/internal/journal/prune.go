@@ -276,21 +276,27 @@ type cut struct {
 }
 
 // cut takes the oldest steps until they add up to excess bytes and none began
-// before a time. It passes over the running ones, which are from firstStep on.
+// before a time. It passes over the running ones, which are from firstStep on, and
+// over those that ended after one that stays began: a long step is as new as its end.
 func (v *View) cut(excess, oldest int64, firstStep uint64) cut {
 	c := cut{horizon: v.state().horizon}
 	var anchors []uint64
+	spare := func(s *Step) {
+		if s.First < s.End && (!s.Done || v.Knows(s.First)) {
+			anchors = append(anchors, s.First, s.End)
+		}
+	}
+	var taken []Step
+	keptSince := int64(math.MaxInt64)
 	for s := range v.StepsAfter(0) {
 		if !s.Done && s.ID >= firstStep {
-			if s.First < s.End {
-				anchors = append(anchors, s.First, s.End)
-			}
+			spare(s)
 			continue
 		}
 		if excess <= 0 && s.Time >= oldest {
-			// A step that has ended since the last pruning can still be undone.
-			if s.First < c.horizon && s.First < s.End && v.Knows(s.First) {
-				anchors = append(anchors, s.First, s.End)
+			keptSince = min(keptSince, s.Time)
+			if s.First < c.horizon {
+				spare(s)
 			}
 			continue
 		}
@@ -304,7 +310,15 @@ func (v *View) cut(excess, oldest int64, firstStep uint64) cut {
 				excess -= block.Ref.diskSize()
 			}
 		}
-		c.steps, c.horizon = append(c.steps, s.ID), max(c.horizon, s.End)
+		taken = append(taken, Step{ID: s.ID, Time: s.Time, Duration: s.Duration, First: s.First, End: s.End, Done: true})
+		c.horizon = max(c.horizon, s.End)
+	}
+	for i, s := range taken {
+		if s.Time+s.Duration > keptSince {
+			spare(&taken[i])
+		} else {
+			c.steps = append(c.steps, s.ID)
+		}
 	}
 	c.anchors = slices.DeleteFunc(anchors, func(seq uint64) bool { return seq >= c.horizon })
 	return c
