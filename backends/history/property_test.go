@@ -222,6 +222,15 @@ func TestThePastHoldsStillWhileOthersWork(t *testing.T) {
 			x.expectTree("during the work", "/.deepmount/at/calm", want)
 		}
 		workers.Wait()
+		// A write that races a link or a rename of its file can break a chain of
+		// stamps. The restore must then refuse, and be exact when it is forced.
+		left := x.tree("")
+		if out := x.restore("calm", ""); len(out.Conflicts) > 0 {
+			x.expectTree("after the refusal", "", left)
+			_, err := x.h.Revert(x.ctx, x.top, history.Revert{To: "calm", Force: true})
+			equal(x.T, "the error of the forced restore", err, nil)
+		}
+		x.expectTree("after restoring calm", "", want)
 		x.restoreExactly("calm", want)
 	})
 }

@@ -124,8 +124,8 @@ func (r *recorder) watchDir(ctx context.Context, dir backends.ID, path string) *
 		return nil
 	}
 	attr, err := r.inner.Stat(ctx, dir)
-	if err != nil {
-		return nil
+	if err != nil || !attr.Mode.IsDir() || r.locator.Locate(dir).Unlinked {
+		return nil // the call is going to fail, and the path may be another node's by now
 	}
 	w := r.watch(ctx, path, attr, rt)
 	w.touch(ctx)
