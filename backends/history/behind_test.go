@@ -174,6 +174,7 @@ func TestAChangeBehindTheMountIsAStepThatCanBeUndone(t *testing.T) {
 			eventually(t, "the step", func() bool { return len(w.steps(history.Query{Kind: history.KindExternal})) > 0 })
 			step := w.steps(history.Query{Kind: history.KindExternal})[0].ID
 			eventually(t, "its diff", func() bool { return strings.HasSuffix(w.diff(history.DiffQuery{Step: step}), "-old\n+new\n") })
+			equal(t, "what the log calls lost", w.steps(history.Query{Kind: history.KindExternal})[0].Changes[0].Lost, "")
 			equal(t, "conflicts", w.undo(step).Conflicts, []history.Problem{})
 			w.expect("/disk/f", "old\n")
 		})

@@ -156,7 +156,7 @@ func (c *core) newFilter(v *journal.View, q Query) *filter {
 	if q.Path != "/" {
 		f.changed = map[uint64][]Change{}
 		for change := range lineOf(v, q.Path) {
-			if shown, ok := c.exportChange(&change); ok && len(f.changed[change.Step]) < listedChanges && !slices.Contains(f.changed[change.Step], shown) {
+			if shown, ok := c.exportLogged(v, &change); ok && len(f.changed[change.Step]) < listedChanges && !slices.Contains(f.changed[change.Step], shown) {
 				f.changed[change.Step] = append(f.changed[change.Step], shown)
 			}
 		}
@@ -238,7 +238,7 @@ func (c *core) changesOf(v *journal.View, s *journal.Step, offset, limit int) []
 		if change.Step != s.ID {
 			continue
 		}
-		if shown, ok := c.exportChange(&change); ok {
+		if shown, ok := c.exportLogged(v, &change); ok {
 			offset--
 			if offset < 0 {
 				changes = append(changes, shown)
@@ -348,4 +348,20 @@ func userName(uid uint32) string {
 		userNames.Store(uid, name)
 	}
 	return name
+}
+
+// exportLogged does not call a change behind the mount lost if a pin has what it overwrote.
+func (c *core) exportLogged(v *journal.View, change *journal.Change) (Change, bool) {
+	shown, ok := c.exportChange(change)
+	if !ok || !change.IsExternal() {
+		return shown, ok
+	}
+	pin := c.lastCopy(c.routeAt(change.Path, change.Mode.IsDir()), point{seq: change.Seq})
+	if pin == nil || c.isOutside(change.Path, pointOfPin(pin)) {
+		return shown, ok
+	}
+	if first, _ := c.nextChange(v, change.Path, pin.Seq); first.Step == change.Step {
+		shown.Lost = ""
+	}
+	return shown, ok
 }
