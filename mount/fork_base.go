@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -13,6 +14,7 @@ import (
 	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
+	"github.com/deepmount/deepmount/internal/tree/review"
 )
 
 // A path's merge base is the fork as it was at the last merge of that path which
@@ -25,6 +27,8 @@ type mergeBases struct {
 	merges []mergeBase // newest first
 	// changed has every path at which the fork may differ from its base.
 	changed []string
+	// excluded has the tops of its changes that the history excludes, and so no merge takes.
+	excluded []string
 }
 
 // mergeBase is the base of what lies within its paths, but not within takenBack.
@@ -85,7 +89,7 @@ func (f *fork) bases(ctx context.Context, w *Workspace) (*mergeBases, error) {
 			break
 		}
 	}
-	b.changed = w.recorded(changed)
+	b.changed, b.excluded = w.recorded(changed), w.excludedAmong(changed)
 	return b, nil
 }
 
@@ -101,10 +105,10 @@ func mapped(texts []string, f func(string) string) []string {
 // merge, or has undone an earlier one, on whose work this one's pin would rest.
 func (f *fork) takenBack(m state.ForkMerge) ([]string, error) {
 	h := f.parent.History()
-	if _, err := h.Step(m.Step, 0, 1); err != nil && m.Step != 0 {
-		return []string{"/"}, nil //nolint:nilerr // It has been dropped, and so may its undo have been.
-	}
 	var paths []string
+	if _, err := h.Step(m.Step, 0, 1); err != nil { // It has been dropped, and so may its undo have been.
+		paths = mapped(m.TakenBack, format.UnescapePath)
+	}
 	for _, kind := range []string{history.KindUndo, history.KindRestore} {
 		steps, _, err := h.Steps(history.Query{After: m.Step, Kind: kind, Limit: math.MaxInt})
 		if err != nil {
@@ -120,7 +124,38 @@ func (f *fork) takenBack(m state.ForkMerge) ([]string, error) {
 			}
 		}
 	}
-	return paths, nil
+	slices.Sort(paths)
+	return slices.Compact(paths), nil
+}
+
+// noteTakenBack follows an undo or a restore, whose step the history will not keep
+// for ever. It returns a warning for each fork whose record it could not change.
+func (fs *forks) noteTakenBack() (warnings []string) {
+	fs.merging.Lock()
+	defer fs.merging.Unlock()
+	for _, f := range fs.all() {
+		if err := f.noteTakenBack(); err != nil {
+			warnings = append(warnings, fmt.Sprintf("the record of the fork %s cannot be changed, so merge it soon if this took back its work: %v", f.name, err))
+		}
+	}
+	return warnings
+}
+
+func (f *fork) noteTakenBack() error {
+	record, differs := *f.record.Load(), false
+	record.Merges = slices.Clone(record.Merges)
+	for i, m := range record.Merges {
+		paths, err := f.takenBack(m)
+		if err != nil {
+			return err
+		}
+		record.Merges[i].TakenBack = mapped(paths, format.EscapePath)
+		differs = differs || !slices.Equal(m.TakenBack, record.Merges[i].TakenBack)
+	}
+	if !differs {
+		return nil
+	}
+	return f.save(record)
 }
 
 // goesBackPast reports whether an undo or a restore may take back what the fork had brought by a step.
@@ -143,19 +178,13 @@ func (f *fork) goesBackPast(revert history.Step, step uint64) bool {
 
 // countUnmerged counts the paths at which the fork differs both from its base and
 // from its parent. A git directory counts once, and not for its index, which git status rewrites.
-func (f *fork) countUnmerged(ctx context.Context, w *Workspace) (int, error) {
-	bases, err := f.bases(ctx, w)
-	if err != nil {
-		return 0, err
-	}
+func (f *fork) countUnmerged(ctx context.Context, w *Workspace, bases *mergeBases) (int, error) {
 	unmerged := map[string]bool{}
 	for _, path := range bases.changed {
-		counted, inGit, _ := strings.Cut(path, "/.git/")
-		if inGit == "index" {
+		if strings.HasSuffix(path, "/.git/index") {
 			continue
-		} else if inGit != "" {
-			counted += "/.git"
 		}
+		counted := cmp.Or(review.GitDir(path), path)
 		note := func(tree.Node, tree.Node) error { unmerged[counted] = true; return nil }
 		err := ifDifferent(ctx, bases.of(path), w.files(), path, func(tree.Node, tree.Node) error {
 			return ifDifferent(ctx, f.parent.files(), w.files(), path, note)

@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -119,11 +120,16 @@ func (f *fork) mergePinned(ctx context.Context, w *Workspace, pin string, r merg
 	}
 	r.Ours, r.Base, r.Changed, r.OurName, r.TheirName = parent.files(), bases.of, bases.changed, againstParent, f.name
 	r.OursChanged = func() ([]string, error) { return parent.History().ChangedSince(ctx, startPin(f.name)) }
+	if i := slices.IndexFunc(r.Paths, w.excludes); i >= 0 {
+		return Merged{}, backends.Errorf(syscall.EINVAL, "%s cannot be merged, since the history excludes it: copy it from %s", format.EscapePath(r.Paths[i]), w.config.Dir)
+	}
 	if err := errors.Join(checkKnown(ctx, r), parent.catchUp(ctx)); err != nil {
 		return Merged{}, err
 	}
 	planned, err := merge.Plan(ctx, r)
-	if err != nil {
+	if errors.Is(err, tree.ErrConflict) {
+		return Merged{}, fmt.Errorf("%w, so nothing was changed: merge again", err)
+	} else if err != nil {
 		return Merged{}, err
 	}
 	defer planned.Release()
@@ -142,7 +148,13 @@ func (f *fork) mergePinned(ctx context.Context, w *Workspace, pin string, r merg
 	}
 	apply := history.ApplyOptions{Name: strings.Join(words, " "), Plan: planned.Plan, Source: planned.Source, DryRun: dryRun}
 	merged.Outcome, err = parent.History().Apply(ctx, parent.backend, apply)
-	return merged, err
+	for _, top := range bases.excluded {
+		if len(r.Paths) == 0 || withinAny(top, r.Paths) {
+			merged.Warnings = append(merged.Warnings, format.EscapePath(top)+" is not merged, since the history excludes it")
+		}
+	}
+	// No strategy settles what stands in the way now, such as too little room to keep what is overwritten.
+	return merged, cmp.Or(err, merged.Err())
 }
 
 // checkKnown keeps a misspelt path from passing for one that has nothing to merge.
@@ -196,10 +208,9 @@ func (f *fork) noteMerge(w *Workspace, entry state.ForkMerge) error {
 	if surplus := len(record.Merges) - keptMerges; surplus > 0 && len(entry.Paths) == 0 {
 		dropped, record.Merges = record.Merges[:surplus], record.Merges[surplus:]
 	}
-	if err := f.records.Save(record); err != nil {
+	if err := f.save(record); err != nil {
 		return fmt.Errorf("merged, but the fork's record cannot be changed, so merge again: %w", err)
 	}
-	f.record.Store(&record)
 	for _, m := range dropped {
 		if err := unpin(w.History(), mergePin(m.Number)); err != nil {
 			return err

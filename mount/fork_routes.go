@@ -205,16 +205,27 @@ func (w *Workspace) changedSinceStart(ctx context.Context) ([]string, error) {
 			paths = append(paths, path.Join(topOf(r.match), c.Path))
 		}
 	}
-	return w.recorded(paths), nil
+	return paths, nil
 }
 
 // recorded sorts paths, and drops those that the history excludes and so no pin has.
 func (w *Workspace) recorded(paths []string) []string {
-	if w.history.exclude != nil {
-		paths = slices.DeleteFunc(paths, w.history.exclude)
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(paths))), w.excludes)
+}
+
+// excludedAmong sorts the others, and drops those that lie below another.
+func (w *Workspace) excludedAmong(paths []string) []string {
+	var tops []string
+	for _, at := range slices.Sorted(slices.Values(paths)) {
+		if w.excludes(at) && !withinAny(at, tops) {
+			tops = append(tops, at)
+		}
 	}
-	slices.Sort(paths)
-	return slices.Compact(paths)
+	return tops
+}
+
+func (w *Workspace) excludes(path string) bool {
+	return w.history.exclude != nil && w.history.exclude(path)
 }
 
 // files returns the workspace's routes as one tree, under no policy.

@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history"
+	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree/lazy"
 )
@@ -99,7 +101,7 @@ func (fs *forks) load() error {
 		w.warnings = append(w.warnings, damaged[file].Error())
 	}
 	for _, record := range records {
-		if !record.Deleting && !fs.isHalfMade(record.Name) {
+		if !record.Deleting && (fs.wasOpened(record.Name) || fs.hasStart(record.Name)) {
 			fs.show(record)
 		} else if err := fs.erase(record.Name); err != nil {
 			w.warnings = append(w.warnings, fmt.Sprintf("what is left of the fork %s cannot be removed: %v", record.Name, err))
@@ -108,12 +110,9 @@ func (fs *forks) load() error {
 	return nil
 }
 
-func (fs *forks) isHalfMade(name string) bool {
-	if fs.wasOpened(name) {
-		return false
-	}
+func (fs *forks) hasStart(name string) bool {
 	_, err := fs.parent.History().OpenPin(startPin(name), "/")
-	return errors.Is(err, syscall.ENOENT)
+	return !errors.Is(err, syscall.ENOENT)
 }
 
 func (fs *forks) wasOpened(name string) bool {
@@ -130,6 +129,14 @@ func (fs *forks) show(record state.Fork) *fork {
 	defer fs.mu.Unlock()
 	fs.byName[f.name] = f
 	return f
+}
+
+func (f *fork) save(record state.Fork) error {
+	if err := f.records.Save(record); err != nil {
+		return err
+	}
+	f.record.Store(&record)
+	return nil
 }
 
 // erase removes all that is stored of a fork that is not shown.
@@ -155,7 +162,10 @@ func (fs *forks) all() []*fork {
 	return slices.SortedFunc(maps.Values(fs.byName), func(a, b *fork) int { return strings.Compare(a.name, b.name) })
 }
 
-func errNoFork(name string) error {
+func (fs *forks) errNoFork(name string) error {
+	if w := fs.parent; w.fork != "" {
+		return fmt.Errorf("%w: the fork %s has none called %.80q; a fork is merged and deleted in its parent, with -C %s", ErrForkNotFound, w.fork, name, w.parent.config.Dir)
+	}
 	return fmt.Errorf("%w: %.80q; `deepmount fork` lists them", ErrForkNotFound, name)
 }
 
@@ -168,7 +178,7 @@ func (w *Workspace) findFork(name string) (*fork, error) {
 	if f := w.forks.byName[name]; f != nil {
 		return f, nil
 	}
-	return nil, errNoFork(name)
+	return nil, w.forks.errNoFork(name)
 }
 
 // checkForkable refuses a workspace of which no whole and separate copy can be made.
@@ -184,6 +194,27 @@ func (w *Workspace) checkForkable() error {
 	for _, r := range w.routes {
 		if _, runsCommands := backends.As[backends.Executor](r.store); runsCommands && r.store.Info().Remote {
 			return backends.Errorf(syscall.EINVAL, "route %s cannot be forked, since it is a remote sandbox, whose commands change it unseen: mount without it to use forks", r.match)
+		}
+	}
+	return nil
+}
+
+// checkForksKeepTheirStart refuses settings of the history under which the workspace's
+// changes would show in its forks, or take files from them.
+func (w *Workspace) checkForksKeepTheirStart() error {
+	records, _, err := state.ForksIn(w.config.State).Load()
+	if err != nil {
+		return fmt.Errorf("cannot read the forks' records: %w", err)
+	}
+	c := w.config.History
+	for _, record := range records {
+		switch {
+		case record.Deleting, c.Off && w.config.ReadOnly:
+		case c.Off:
+			return backends.Errorf(syscall.EBUSY, "the fork %s rests on the history: mount with the history on, and delete the forks before you turn it off", record.Name)
+		case !slices.Equal(slices.Sorted(slices.Values(c.Exclude)), slices.Sorted(slices.Values(record.Excluded))):
+			return backends.Errorf(syscall.EBUSY, "the fork %s rests on a history that excludes %s: mount with that, and delete the forks before you change --history-exclude",
+				record.Name, cmp.Or(strings.Join(record.Excluded, " and "), "nothing"))
 		}
 	}
 	return nil
@@ -212,10 +243,12 @@ func (fs *forks) create(ctx context.Context, opts ForkOptions) (Fork, error) {
 	if _, err := os.Lstat(fs.records.File(opts.Name)); err == nil {
 		return Fork{}, backends.Errorf(syscall.EEXIST, "fork %s exists: choose another name, or delete it first", opts.Name)
 	}
-	if err := fs.erase(opts.Name); err != nil { // what a record that was removed by hand has left
-		return Fork{}, err
+	if fs.wasOpened(opts.Name) || fs.hasStart(opts.Name) { // and its record was removed by hand
+		if err := fs.erase(opts.Name); err != nil {
+			return Fork{}, err
+		}
 	}
-	record := state.Fork{Name: opts.Name, Created: time.Now().UTC().Round(0), At: opts.At}
+	record := state.Fork{Name: opts.Name, Created: time.Now().UTC().Round(0), At: opts.At, Excluded: w.config.History.Exclude}
 	for _, r := range w.routes {
 		record.Routes = append(record.Routes, state.ForkRoute{Match: r.match, Store: storeID(r.spec)})
 	}
@@ -224,7 +257,7 @@ func (fs *forks) create(ctx context.Context, opts ForkOptions) (Fork, error) {
 	}
 	pinned, err := w.History().Pin(ctx, history.PinOptions{Name: startPin(opts.Name), Hidden: true, At: opts.At})
 	if err != nil {
-		return Fork{}, errors.Join(err, fs.erase(opts.Name))
+		return Fork{}, errors.Join(fmt.Errorf("cannot make the checkpoint that the fork starts from: %w", err), fs.erase(opts.Name))
 	}
 	w.retained.fork(opts.Name).notePin(startPin(opts.Name))
 	f := fs.show(record)
@@ -247,7 +280,7 @@ func (w *Workspace) OpenFork(ctx context.Context, name string) (fork *Workspace,
 func (f *fork) hold(ctx context.Context) (w *Workspace, release func(), err error) {
 	w, release, err = f.child.hold(ctx)
 	if errors.Is(err, lazy.ErrEnded) {
-		return nil, nil, errNoFork(f.name)
+		return nil, nil, f.errNoFork(f.name)
 	} else if err != nil {
 		return nil, nil, fmt.Errorf("the fork %s cannot be opened: %w", f.name, err)
 	}
@@ -302,12 +335,16 @@ func (f *fork) describe(ctx context.Context) Fork {
 	if !f.wasOpened(f.name) {
 		return d
 	}
-	err := f.with(ctx, func(w *Workspace) (err error) {
+	err := f.with(ctx, func(w *Workspace) error {
 		for _, r := range w.routes {
 			usage, _ := r.store.Usage(ctx, backends.Root) // a layer that fails, fails below
 			d.Bytes += usage.Used
 		}
-		d.Changes, err = f.countUnmerged(ctx, w)
+		bases, err := f.bases(ctx, w)
+		if err != nil {
+			return err
+		}
+		d.Changes, err = f.countUnmerged(ctx, w, bases)
 		return err
 	})
 	if err != nil {
@@ -357,9 +394,17 @@ func (f *fork) checkSpent(ctx context.Context, w *Workspace) error {
 	if nested := w.forks.all(); len(nested) > 0 {
 		return backends.Errorf(syscall.EBUSY, "fork %s has a fork of its own, %s", f.name, nested[0].name)
 	}
-	count, err := f.countUnmerged(ctx, w)
-	if err == nil && count > 0 {
-		return backends.Errorf(syscall.EBUSY, "fork %s has changes that are not merged: `deepmount merge %[1]s --dry-run` lists them", f.name)
+	bases, err := f.bases(ctx, w)
+	if err != nil {
+		return err
 	}
-	return err
+	switch count, err := f.countUnmerged(ctx, w, bases); {
+	case err != nil:
+		return err
+	case count > 0:
+		return backends.Errorf(syscall.EBUSY, "fork %s has changes that are not merged: `deepmount merge %[1]s --dry-run` lists them", f.name)
+	case len(bases.excluded) > 0:
+		return backends.Errorf(syscall.EBUSY, "fork %s has %s, which the history excludes and so no merge takes", f.name, format.EscapePath(bases.excluded[0]))
+	}
+	return nil
 }

@@ -82,6 +82,9 @@ func compileExcludes(texts []string) (func(path string) bool, error) {
 // wrapHistory puts the history around the router.
 func (w *Workspace) wrapHistory(_ context.Context, b backends.Backend) (backends.Backend, error) {
 	c, dir := w.config.History, filepath.Join(w.config.State, "history")
+	if err := w.checkForksKeepTheirStart(); err != nil {
+		return nil, err
+	}
 	if c.Off {
 		if err := history.Skip(dir); err != nil { // a full disk must not stop a mount
 			w.warnings = append(w.warnings, fmt.Sprintf("the earlier history will not show that it misses this mount's changes: %v", err))

@@ -47,7 +47,7 @@ type UndoOptions struct {
 // When it returns, its changes are durable and show in the mount.
 func (w *Workspace) Undo(ctx context.Context, opts UndoOptions) (history.Outcome, error) {
 	return withHistory(w, func(h *history.History) (history.Outcome, error) {
-		return h.Revert(ctx, w.backend, history.Revert{Step: opts.Step, Path: opts.Path, Force: opts.Force, DryRun: opts.DryRun})
+		return w.revert(ctx, h, history.Revert{Step: opts.Step, Path: opts.Path, Force: opts.Force, DryRun: opts.DryRun})
 	})
 }
 
@@ -81,8 +81,16 @@ func (w *Workspace) Restore(ctx context.Context, opts RestoreOptions) (history.O
 		if opts.OwnRoutes || opts.Path == "" {
 			r.Leave = slices.Concat(r.Leave, w.sharedMatches())
 		}
-		return h.Revert(ctx, w.backend, r)
+		return w.revert(ctx, h, r)
 	})
+}
+
+func (w *Workspace) revert(ctx context.Context, h *history.History, r history.Revert) (history.Outcome, error) {
+	out, err := h.Revert(ctx, w.backend, r)
+	if out.Step != 0 {
+		out.Warnings = append(out.Warnings, w.forks.noteTakenBack()...)
+	}
+	return out, err
 }
 
 // sharedMatches returns the MATCHes of the routes that other threads have too.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
+	"github.com/deepmount/deepmount/internal/format"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -70,15 +71,14 @@ func (e *eraser) add(path string) {
 func (e *eraser) prepare(ctx context.Context) error {
 	defer e.journal.Hold()()
 	isAll := e.paths[0] == "/"
-	isNeeded := func(pin *journal.Checkpoint) bool { return strings.HasPrefix(pin.Name, hiddenPrefix) }
-	if isAll && slices.ContainsFunc(e.pins.all(), isNeeded) {
-		return backends.Errorf(syscall.EBUSY, "the workspace's forks are built on its past: delete them first, or forget one path")
-	}
 	live, err := e.stateAt(ctx, e.paths[0], present, nil)
 	if err != nil {
 		return err
 	}
 	if err := e.journal.View(func(v *journal.View) { e.findRecords(v, &live) }); err != nil {
+		return err
+	}
+	if err := e.checkHiddenPins(ctx); err != nil {
 		return err
 	}
 	for _, old := range e.pins.all() {
@@ -96,6 +96,25 @@ func (e *eraser) prepare(ctx context.Context) error {
 		}
 		if !old.Hidden {
 			e.Checkpoints++
+		}
+	}
+	return nil
+}
+
+// checkHiddenPins refuses to take from a hidden pin, which is a fork's present or its merge base.
+func (e *eraser) checkHiddenPins(ctx context.Context) error {
+	for _, pin := range e.pins.all() {
+		name, isHidden := strings.CutPrefix(pin.Name, hiddenPrefix)
+		if !isHidden {
+			continue
+		}
+		for _, path := range e.paths {
+			held, err := e.stateAt(ctx, path, pointOfPin(pin), nil)
+			if err != nil {
+				return err
+			} else if held.exists() {
+				return backends.Errorf(syscall.EBUSY, "a fork needs the past of %s (for %q), so nothing was forgotten: delete that fork first", format.EscapePath(path), name)
+			}
 		}
 	}
 	return nil

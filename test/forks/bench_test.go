@@ -39,15 +39,19 @@ func TestBenchForks(t *testing.T) {
 			d := mountTree(t, kind, large)
 			first := timed(func() { d.fork("first") })
 			var forks, checkpoints, writes []time.Duration
-			for i := range 11 {
+			for i := range 7 {
 				forks = append(forks, timed(func() { d.fork(fmt.Sprint("timed-", i)) }))
 				checkpoints = append(checkpoints, timed(func() { d.call("", "/v1/history/checkpoints", fmt.Sprintf(`{"name":"c%d"}`, i)) }))
 				writes = append(writes, timed(func() { d.write(fmt.Sprint("timed-", i), "/new", "text") }))
 			}
 			merge := d.timeMerges()
-			unused, written := d.weighForks()
-			fmt.Printf("| %s | %s | %s | %s | %s | %d MB, %d MB | %s | %s |\n", kind, first, median(forks), median(checkpoints), median(writes),
-				unused, written, merge, mountTree(t, kind, small).timeMerges())
+			weight := "not measured"
+			if kind != "disk" { // where each of them would scan the tree
+				unused, written := d.weighForks()
+				weight = fmt.Sprintf("%d MB, %d MB", unused, written)
+			}
+			fmt.Printf("| %s | %s | %s | %s | %s | %s | %s | %s |\n", kind, first, median(forks), median(checkpoints), median(writes),
+				weight, merge, mountTree(t, kind, small).timeMerges())
 		})
 	}
 }
@@ -127,7 +131,7 @@ func (d daemon) write(fork, path, text string) {
 
 func (d daemon) timeMerges() time.Duration {
 	var times []time.Duration
-	for round := range 7 {
+	for round := range 5 {
 		name := fmt.Sprint("merged-", round)
 		d.fork(name)
 		for i := range 10 {

@@ -57,11 +57,9 @@ func (p place) in(fork string) place {
 	return place{p.t, filepath.Join(p.dir, ".deepmount/forks", fork)}
 }
 
-const gitIdentity = "export GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@example.com GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a@example.com\n"
-
 func (p place) sh(script string) string {
 	p.t.Helper()
-	return harness.Sh(p.t, p.dir, "set -e\n"+gitIdentity+script).OK(p.t)
+	return harness.Sh(p.t, p.dir, script).OK(p.t)
 }
 
 // prints checks a script's output, word by word.

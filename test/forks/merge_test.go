@@ -116,6 +116,18 @@ func TestMergeThatACrashCutShortIsFinishedByTheNext(t *testing.T) {
 	parent.ok("fork", "a", "--delete")
 }
 
+func TestMergeThatCouldNotBeUndoneIsRefused(t *testing.T) {
+	t.Parallel()
+	_, parent := mountKind(t, "bolt", "--history-max-size", "1MiB")
+	a := parent.fork("a")
+	a.sh("echo small >file")
+	parent.sh("head -c 3000000 /dev/urandom >file")
+	refusal := parent.run("merge", "a", "--theirs")
+	refusal.Fails(t, 1, "nothing was changed", "--history-max-size")
+	lacks(t, refusal.Stderr, "--ours")
+	parent.prints("wc -c <file", "3000000")
+}
+
 func TestGitStaysSound(t *testing.T) {
 	t.Parallel()
 	_, parent := mountKind(t, "disk")
@@ -123,7 +135,13 @@ func TestGitStaysSound(t *testing.T) {
 	parent.fork("a").sh("sed -i s/1/one/ file; git commit -qam by-a")
 	parent.fork("b").sh("sed -i s/9/nine/ file; git commit -qam by-b")
 
-	parent.ok("merge", "a")
+	parent.fork("reader").sh("git status")
+	parent.ok("fork", "reader", "--delete")
+	if changes := parent.forks()[0].Changes; changes != 2 {
+		t.Errorf("a file and a commit count as %d changes", changes)
+	}
+
+	contains(t, parent.ok("merge", "a"), "modified /.git/objects/\nmodified /.git/refs/heads/main\n")
 	parent.prints("git status -s; git log --format=%s", "by-a start")
 	saved := regexp.MustCompile(`refs/heads/main keeps its commit, and the fork's is (\S+)`).FindStringSubmatch(parent.ok("merge", "b"))
 	if saved == nil {

@@ -96,6 +96,7 @@ async function merge(
   const notes = merged.branches.map(
     (b) => `In ${b.repository}, ${b.ref} keeps its commit, and the subagent's is ${b.saved_as}.`,
   );
+  notes.push(...merged.warnings);
   const settled = merged.settled.map((c) => c.path).filter((path) => !path.startsWith(OFFLOADED));
   if (strategy === "markers" && settled.length) {
     notes.push(`Merged. Now edit out the conflict markers in ${settled.join(", ")}.`);

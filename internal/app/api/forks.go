@@ -10,7 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/deepmount/deepmount/backends/history"
 	"github.com/deepmount/deepmount/internal/format"
+	"github.com/deepmount/deepmount/internal/tree/review"
 	"github.com/deepmount/deepmount/mount"
 )
 
@@ -119,6 +121,20 @@ func mergeFork(c *call) (any, error) {
 	}
 	merged.Conflicts, merged.Skipped, merged.Settled = escapeProblems(merged.Conflicts), escapeProblems(merged.Skipped), escapeProblems(merged.Settled)
 	return merged, err
+}
+
+// WithoutGitObjects sums up a merge's new objects as one change of each repository, for a reader.
+func WithoutGitObjects(changes []history.Change) []history.Change {
+	var kept []history.Change
+	for _, c := range changes {
+		if dir := review.GitDir(c.Path); dir != "" && strings.HasPrefix(c.Path, dir+"/objects/") {
+			c = history.Change{Op: history.OpModified, Path: dir + "/objects", Type: "dir"}
+		}
+		if len(kept) == 0 || kept[len(kept)-1].Path != c.Path {
+			kept = append(kept, c)
+		}
+	}
+	return kept
 }
 
 // ForkPath returns the route of one fork.

@@ -74,7 +74,7 @@ func reportMerge(e *env, merged *mount.Merged, name string, asJSON bool) error {
 			name, listProblems(merged.Conflicts))
 	}
 	made := merged.Outcome
-	made.Skipped = nil
+	made.Changes, made.Skipped = api.WithoutGitObjects(made.Changes), nil
 	if err := reportOutcome(e, &made, "merge "+name, false); err != nil {
 		return err
 	}

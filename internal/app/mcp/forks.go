@@ -109,6 +109,7 @@ func mergeFork(ctx context.Context, client *api.Client, args mergeArgs) (string,
 	case len(merged.Skipped) > 0:
 		err = fmt.Errorf("it was merged only in part: %d paths were skipped, and merging again tries those", len(merged.Skipped))
 	}
+	merged.Changes = api.WithoutGitObjects(merged.Changes)
 	merged.Settled = merged.Settled[:min(len(merged.Settled), maxItems)]
 	note := abridge(&merged.Outcome)
 	return asJSON(merged) + note, err

@@ -16,6 +16,8 @@ type Fork struct {
 	At string `json:"at,omitempty"`
 	// Routes are those that the parent had then.
 	Routes []ForkRoute `json:"routes"`
+	// Excluded are the globs that the parent's history left out then.
+	Excluded []string `json:"excluded,omitempty"`
 	// Merges are oldest first.
 	Merges []ForkMerge `json:"merges,omitempty"`
 	// Deleting is as for a [Thread].
@@ -36,6 +38,8 @@ type ForkMerge struct {
 	Step uint64 `json:"step"`
 	// Paths are what it was limited to, if anything, escaped as in the API.
 	Paths []string `json:"paths,omitempty"`
+	// TakenBack are the paths, likewise, at which the parent has gone back to before it.
+	TakenBack []string `json:"taken_back,omitempty"`
 }
 
 // LastMerge returns the number of the latest merge, or 0.

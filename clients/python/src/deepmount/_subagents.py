@@ -115,6 +115,7 @@ class SubagentForkMiddleware(AgentMiddleware[Any, Any, Any]):
             f"{b['saved_as']}."
             for b in merged["branches"]
         ]
+        notes += merged["warnings"]
         settled = [c["path"] for c in merged["settled"] if not c["path"].startswith(_OFFLOADED)]
         if strategy == "markers" and settled:
             notes.append(f"Merged. Now edit out the conflict markers in {', '.join(settled)}.")
