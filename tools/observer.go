@@ -3,6 +3,8 @@ package tools
 import (
 	"context"
 	"strings"
+
+	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Observer is told of each tool call, as history is.
@@ -75,6 +77,9 @@ func invoke[R any](ctx context.Context, t *Toolbox, in invocation, tool func(con
 	call.Paths, err = t.cleanAll(in.paths, wantsPlainPaths(ctx) && in.tool != "execute")
 	if in.dialect != "" && in.dialect != Python && in.dialect != JavaScript {
 		err = fail(CodeInvalidArgument, "dialect is %q: use %q or %q", in.dialect, Python, JavaScript)
+	}
+	if !in.readOnly && len(call.Paths) > 0 {
+		ctx = tree.WithWrites(ctx, func(path string) bool { return in.tool != "copy" || !tree.Within(call.Paths[0], path) })
 	}
 	var step Step = unobserved{}
 	if t.opts.Observer != nil {

@@ -14,8 +14,9 @@ import (
 
 // Options configure the wrapper.
 type Options struct {
-	// Denied, if set, hears of each refused call, with its context. op is
-	// "read" or "write". It must not block or call the backend.
+	// Denied, if set, hears of each refused call, with its context. op is "read",
+	// "write", or "access" where the kernel looked a name up for either. It must
+	// not block or call the backend.
 	Denied func(ctx context.Context, op, path string)
 	// Alias, if set, returns the path whose rules decide on a given one. It
 	// lets a copy of the workspace that lies inside it obey the same rules.

@@ -20,13 +20,14 @@ func (g *guard) Lookup(ctx context.Context, dir backends.ID, name string) (backe
 		return g.Backend.Lookup(ctx, dir, name)
 	}
 	leads := g.leads(Read, path) || g.leads(Write, path)
-	for _, op := range []Op{Read, Write} {
+	g, purpose := g.forLookup(ctx, path)
+	for _, op := range []Op{purpose, (Read | Write) &^ purpose} {
 		if !leads && g.approvalOpens(op, path) {
 			return backends.Attr{}, g.ask(ctx, op, path)
 		}
 	}
 	if !leads && g.policy.decider(Read, g.opts.Alias(path)) != nil {
-		return backends.Attr{}, g.deny(ctx, Read, path)
+		return backends.Attr{}, g.deny(ctx, purpose, path)
 	}
 	// Programs probe their parent directories for configuration, and take
 	// "not found" better than "denied". So what is absent is said to be.
@@ -35,7 +36,21 @@ func (g *guard) Lookup(ctx context.Context, dir backends.ID, name string) (backe
 		return attr, err
 	}
 	g.Forget(attr.ID, 1)
-	return backends.Attr{}, g.deny(ctx, Read, path)
+	return backends.Attr{}, g.deny(ctx, purpose, path)
+}
+
+// forLookup returns what a lookup is for, and the guard to refuse it with. The
+// kernel does not say, so its refusal is reported as neither a read nor a write.
+func (g *guard) forLookup(ctx context.Context, path string) (*guard, Op) {
+	if tree.MeansToWrite(ctx, path) {
+		return g, Write
+	}
+	if _, fromKernel := backends.CallerOf(ctx); !fromKernel || g.opts.Denied == nil {
+		return g, Read
+	}
+	neutral := *g
+	neutral.opts.Denied = func(ctx context.Context, _, path string) { g.opts.Denied(ctx, "access", path) }
+	return &neutral, Read
 }
 
 // listing returns the path of a directory that may be listed.

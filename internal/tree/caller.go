@@ -35,3 +35,17 @@ func CallerOf(ctx context.Context) Caller {
 	c, _ := ctx.Value(callerKey{}).(Caller)
 	return c
 }
+
+type writesKey struct{}
+
+// WithWrites returns a context whose calls look up the paths for which writes holds
+// in order to change them, or something below them.
+func WithWrites(ctx context.Context, writes func(path string) bool) context.Context {
+	return context.WithValue(ctx, writesKey{}, writes)
+}
+
+// MeansToWrite reports whether a lookup is known to be on the way to a change.
+func MeansToWrite(ctx context.Context, path string) bool {
+	writes, ok := ctx.Value(writesKey{}).(func(string) bool)
+	return ok && writes(path)
+}

@@ -157,6 +157,30 @@ func TestHistoryObeysTheRules(t *testing.T) {
 	}
 }
 
+func TestADenialNamesWhatWasTried(t *testing.T) {
+	w := harness.Mount(t, "--deny", "read,write:/secrets/**")
+	w.Write("plain", "text")
+	for _, c := range []struct {
+		command []string
+		op      string
+	}{
+		{[]string{"write", "/secrets/key", "x"}, "write"},
+		{[]string{"read", "/secrets/key"}, "read"},
+		{[]string{"copy", "/secrets/key", "/copy"}, "read"},
+		{[]string{"copy", "/plain", "/secrets/key"}, "write"},
+	} {
+		w.Run(c.command...).Fails(t, 1, "permission denied for "+c.op)
+		if log := w.Run("log", "-n", "1").OK(t); !strings.Contains(log, "denied "+c.op+" /secrets") {
+			t.Errorf("%q is logged as:\n%s", c.command, log)
+		}
+	}
+	// The kernel looks the name up before it says what for.
+	refused(t, w.Dir, "echo x > secrets/key")
+	if log := w.Run("log", "-n", "1").OK(t); !strings.Contains(log, "denied access /secrets") {
+		t.Errorf("a shell's write is logged as:\n%s", log)
+	}
+}
+
 func TestOrdinaryWorkUnderDefaultDeny(t *testing.T) {
 	w := mountWith(t, "mkdir -p a/project a/other; echo "+canary+" >a/note",
 		"--default-policy", "deny", "--deny", "rw:**/.env", "--allow", "rw:/*/a/project/**", "--exec", "sandbox")
