@@ -142,7 +142,7 @@ type Entry struct {
 	// Mode holds the permission bits.
 	Mode uint32 `json:"mode"`
 	Size int64  `json:"size"`
-	// Route is the route that holds it now, if it still exists unchanged or changed in place.
+	// Route is the route that held it at that point.
 	Route string `json:"route,omitempty"`
 	// Lost says why its content at that point is not known.
 	Lost string `json:"lost,omitempty"`
@@ -172,7 +172,7 @@ func (h *History) Tree(ctx context.Context, path, point string) ([]Entry, error)
 		// Under a policy that denies by default, a directory may only lead to what is allowed.
 		if s := &states[i]; c.readable(s.path) || s.Mode.IsDir() && !c.readable(path) && c.leads(ctx, s) {
 			entries = append(entries, Entry{
-				Name: s.name(), Type: typeName(s.Mode), Mode: uint32(s.Mode.Perm()), Size: s.Size, Route: s.liveRoute(), Lost: s.lost,
+				Name: s.name(), Type: typeName(s.Mode), Mode: uint32(s.Mode.Perm()), Size: s.Size, Route: c.routeThen(s).Match, Lost: s.lost,
 			})
 		}
 	}
@@ -193,9 +193,10 @@ func (c *core) leads(ctx context.Context, dir *state) bool {
 	return false
 }
 
-func (s *state) liveRoute() string {
-	if s.live == "" && s.copied == nil {
-		return ""
+// routeThen returns the route that held a state's node, which may have left it since.
+func (c *core) routeThen(s *state) *route {
+	if s.live == s.path {
+		return s.route
 	}
-	return s.route.Match
+	return c.routeAt(s.path, s.Mode.IsDir())
 }
