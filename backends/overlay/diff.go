@@ -30,6 +30,12 @@ func (b *Backend) Diff(ctx context.Context, w io.Writer, c Change, name string, 
 	return patch.Write(w, name, before, after, patch.Options{BriefBinary: brief})
 }
 
+// Original returns what a pending change would replace: a file's bytes, or a symlink's target.
+func (b *Backend) Original(ctx context.Context, c Change) ([]byte, error) {
+	file, err := load(ctx, b.lower, c.Path, c.Old)
+	return file.Data, err
+}
+
 func load(ctx context.Context, store backends.Backend, at string, mode backends.Mode) (patch.File, error) {
 	if !mode.IsFile() && !mode.IsSymlink() {
 		return patch.File{Mode: mode}, nil

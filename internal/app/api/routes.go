@@ -39,7 +39,7 @@ type route struct {
 var noParameters = []string{}
 
 func (s *Server) routes() []route {
-	return slices.Concat(s.lifecycleRoutes(), s.threadRoutes(), s.toolRoutes(), execRoutes, jobRoutes, historyRoutes(), forkRoutes, overlayRoutes)
+	return slices.Concat(s.lifecycleRoutes(), s.threadRoutes(), s.toolRoutes(), execRoutes, jobRoutes, historyRoutes(), forkRoutes, overlayRoutes, reviewRoutes)
 }
 
 // call is one request, and the writer of its answer.
