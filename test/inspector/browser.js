@@ -1,110 +1,56 @@
-// Drives the inspector in headless Chromium: node browser.js SCENE URL MOUNTPOINT.
-// With SCREENSHOTS set to a directory, it saves what it sees there.
+// Plays scenes in a headless browser: node browser.js GROUP URL DIR.
+// GROUP is a file in scenes/, and DIR the workspace. These variables are optional:
+//   BROWSER      firefox, in place of Chromium
+//   SCENES       a regular expression that picks scenes by name
+//   SCREENSHOTS  a directory in which to save what it sees
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import fs from "node:fs";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
+import { stage } from "./stage.js";
 
-const [scene, url, mountpoint] = process.argv.slice(2);
-const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
-const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"] });
-const page = await browser.newPage({ viewport: { width: 1280, height: 760 }, colorScheme: "light" });
-page.setDefaultTimeout(60_000);
+const [group, url, dir] = process.argv.slice(2);
+const which = (program) => execFileSync("which", [program], { encoding: "utf8" }).trim();
 
-const faults = [];
-page.on("pageerror", (error) => faults.push(error.message));
-page.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`) && dialog.dismiss());
-page.on("request", (request) => request.url().startsWith(url) || faults.push(`it loaded ${request.url()}`));
+function launch() {
+  if (process.env.BROWSER === "firefox") {
+    // Like the rule for Chromium below, this keeps it from looking up any name.
+    return firefox.launch({ channel: "moz-firefox", executablePath: which("firefox-esr"), firefoxUserPrefs: { "network.dns.disabled": true } });
+  }
+  const args = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+  return chromium.launch({ executablePath: process.env.CHROMIUM ?? which("chromium"), args });
+}
 
-const sees = (where, text) => page.locator(where, { hasText: text }).first().waitFor();
-const press = async (...keys) => {
-  for (const key of keys) await page.keyboard.press(key);
-};
-const shoot = (name) => process.env.SCREENSHOTS && page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` });
-const open = (name) => page.locator("#files-pane button", { hasText: name }).first().click();
-const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+async function play(browser, name, scene) {
+  const context = await browser.newContext({ viewport: { width: 1280, height: 760 } });
+  context.setDefaultTimeout(Number(process.env.PATIENCE_MS ?? 60_000));
+  const faults = [];
+  context.on("weberror", (fault) => faults.push(fault.error().stack));
+  context.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`) && dialog.dismiss());
+  context.on("request", (request) => /^(http|ws):\/\/127\.0\.0\.1:\d+\/(\w{26}\/|favicon)/.test(request.url()) || faults.push(`it loaded ${request.url()}`));
+  const [page, began] = [await context.newPage(), Date.now()];
+  const props = stage(page, url, dir);
+  try {
+    await scene(props);
+    assert.deepEqual(faults, []);
+    console.log(`ok ${name} (${Date.now() - began} ms)`);
+  } catch (error) {
+    process.exitCode = 1;
+    const text = await page.evaluate(() => document.body?.innerText.slice(0, 1500)).catch(String);
+    console.error(`FAILED ${name} at ${page.url()}\n`, error, faults, text);
+    await props.shoot(`failed-${name}`);
+  } finally {
+    await context.close();
+  }
+}
 
-const scenes = {
-  async run() {
-    await sees(".row", "write_file");
-    await page.locator(".row", { hasText: "python3 /results/summarise.py" }).first().click();
-    await sees("main pre", "wrote 3 regions");
-    await sees("main .diff .plus", "| north | 1520 |");
-    await sees("main .diff .minus", "| north | 15.2 |");
-    await shoot("step");
-
-    // By keyboard alone: the step before is the edit, and the first run cannot be undone.
-    await press("ArrowDown");
-    await sees("main h2", "edit_file");
-    await press("/");
-    await page.keyboard.type("/results/report.md");
-    await page.waitForFunction(() => document.querySelectorAll(".row").length === 2);
-    await press("Enter", "End");
-    await sees("main .changes", "created");
-    await press("u");
-    await sees("dialog", "cannot be undone");
-    await press("Escape", "Home");
-    await sees("main .changes", "modified");
-    await press("u");
-    await sees("dialog button", "Undo it");
-    await shoot("undo");
-    await press("Tab", "Enter");
-    await sees("main h2", "undo");
-    assert.match(fs.readFileSync(`${mountpoint}/results/report.md`, "utf8"), /15\.2/);
-
-    await page.fill("[name=path]", "");
-    await sees(".row", "denied");
-    fs.writeFileSync(`${mountpoint}/tmp/by-a-person.txt`, "live\n");
-    await sees(".row", "/tmp/by-a-person.txt");
-
-    await page.click("#files-tab");
-    await sees("#files-pane button:has(.route)", "bolt");
-    await open("results");
-    await open("report.md");
-    await sees("main article td", "15.2");
-    await page.locator(".versions button", { hasText: "modified by execute" }).click();
-    await sees("main article td", "1520");
-    const light = await background();
-    await page.emulateMedia({ colorScheme: "dark" });
-    assert.notEqual(await background(), light);
-    await shoot("file");
-    await page.click("#theme");
-    assert.equal(await background(), light);
-  },
-
-  async hostile() {
-    await sees(".row", "<img src=x");
-    await sees("main", "\\u001b");
-    await press("f");
-    await open("page.html");
-    await sees("main pre", "<script>alert(1)</script>");
-    await open("notes.md");
-    await sees("main article pre", "<script>alert(1)</script>");
-    assert.equal(await page.locator("main a, main img, main script").count(), 0);
-    await open("picture.svg");
-    await page.waitForFunction(() => document.querySelector("main img")?.naturalWidth === 40);
-    await page.goto(await page.locator("main img").evaluate((img) => img.src));
-    assert.equal(await page.locator("svg").getAttribute("data-ran"), null);
-  },
-
-  async long() {
-    await sees(".row", "100000");
-    await press("End");
-    await sees("main h2", "Step 1 ·");
-    await page.locator("#timeline").evaluate((list) => (list.scrollTop = list.scrollHeight / 2));
-    await sees(".row .number", /^49995$/);
-    assert.ok((await page.locator(".row").count()) < 40, "only the rows in view exist");
-  },
-};
-
-try {
-  await page.goto(url);
-  await scenes[scene]();
-  assert.deepEqual(faults, []);
-} catch (error) {
-  console.error(faults, await page.evaluate(() => document.body?.innerText));
-  throw error;
-} finally {
-  await browser.close();
+const scenes = Object.entries((await import(`./scenes/${group}.js`)).default);
+const picked = scenes.filter(([name]) => new RegExp(process.env.SCENES ?? "").test(name));
+if (picked.length) {
+  const browser = await launch();
+  try {
+    for (const [name, scene] of picked) await play(browser, name, scene);
+  } finally {
+    await browser.close();
+  }
 }

@@ -2,6 +2,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
+  { ignores: ["internal/app/inspector/static/lib"] },
   js.configs.recommended,
   { files: ["internal/**"], languageOptions: { globals: globals.browser } },
   { files: ["test/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },

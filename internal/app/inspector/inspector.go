@@ -1,5 +1,5 @@
-// Package inspector is the web page for a workspace's history, and the server
-// that stands between it and the workspace's socket.
+// Package inspector is the web page for reviewing a workspace, and the server
+// that stands between it and the daemon.
 //
 // Everything that an agent wrote is untrusted. The page builds its elements from
 // text alone, and the headers set here would stop a script even if it did not.
@@ -9,10 +9,10 @@ import (
 	"crypto/rand"
 	"crypto/subtle"
 	"embed"
+	"errors"
 	"io/fs"
 	"net"
 	"net/http"
-	"net/http/httputil"
 	"slices"
 	"strings"
 
@@ -31,38 +31,46 @@ const (
 
 // forwarded are the API's routes that the page may use. The tools are not among
 // them, so the token never grants a shell.
-var forwarded = []string{"GET /v1/status", "GET /v1/history/", "POST /v1/history/undo"}
+var forwarded = []string{
+	"GET /v1/status", "GET /v1/history/", "POST /v1/history/undo", "POST /v1/history/restore", "POST /v1/history/forget",
+	"POST /v1/history/checkpoints", "DELETE /v1/history/checkpoints/{name}",
+	"GET /v1/overlay/", "POST /v1/overlay/apply",
+	"GET /v1/forks", "GET /v1/forks/", "POST /v1/forks", "POST /v1/forks/{name}/merge", "DELETE /v1/forks/{name}",
+}
+
+// pictured are those that give a file's bytes, and so can be asked for below /image.
+var pictured = []string{"/v1/history/content", "/v1/overlay/original", "/v1/forks/{name}/original"}
 
 // Inspector serves the page to whoever knows its address.
 type Inspector struct {
-	workspace *api.Client
+	// start is the workspace at which the page opens.
+	start *api.Client
+	runs  Runs // nil unless that is a run's
 	// token is the first part of every path. A cookie would go to every other
 	// server on this machine too.
 	token string
 	mux   *http.ServeMux
 }
 
-// New returns an inspector with a fresh token.
-func New(workspace *api.Client) *Inspector {
-	in := &Inspector{workspace: workspace, token: rand.Text(), mux: http.NewServeMux()}
+// New returns an inspector with a fresh token. runs is nil outside the project of a run.
+func New(start *api.Client, runs Runs) *Inspector {
+	in := &Inspector{start: start, runs: runs, token: rand.Text(), mux: http.NewServeMux()}
 	files, _ := fs.Sub(static, "static") // the directory is embedded
 	in.mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", pagePolicy)
 		http.FileServerFS(files).ServeHTTP(w, r)
 	})
-	proxy := &httputil.ReverseProxy{
-		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "deepmount" },
-		Transport:     workspace,
-		FlushInterval: -1,
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
-			fail(w, http.StatusBadGateway, "the workspace at "+workspace.Name+" is not running")
-		},
-	}
 	for _, pattern := range forwarded {
-		in.mux.Handle(pattern, proxy)
+		in.mux.Handle(pattern, in.within(forward))
 	}
-	in.mux.HandleFunc("GET /preview/image", in.image)
-	in.mux.HandleFunc("GET /preview/markdown", in.markdown)
+	for _, route := range pictured {
+		in.mux.Handle("GET /image"+route, http.StripPrefix("/image", in.within(image)))
+	}
+	in.mux.Handle("GET /v1/threads", in.within(in.listThreads))
+	in.mux.Handle("GET /follow", in.within(follow))
+	in.mux.Handle("GET /runs/diff", in.within(in.diffRuns))
+	in.mux.HandleFunc("GET /origin", in.origin)
+	in.mux.HandleFunc("POST /markdown", markdown)
 	return in
 }
 
@@ -85,12 +93,25 @@ func (in *Inspector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	token, _, complete := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 	switch {
 	case !slices.Contains([]string{"127.0.0.1", "localhost", "::1"}, host):
-		fail(w, http.StatusForbidden, "the inspector answers only as 127.0.0.1 or localhost")
+		refuse(w, http.StatusForbidden, "the inspector answers only as 127.0.0.1 or localhost")
 	case origin != "" && origin != "http://"+r.Host:
-		fail(w, http.StatusForbidden, "the inspector answers only its own page")
+		refuse(w, http.StatusForbidden, "the inspector answers only its own page")
 	case subtle.ConstantTimeCompare([]byte(token), []byte(in.token)) != 1 || !complete:
-		fail(w, http.StatusUnauthorized, "open the whole address that `deepmount ui` printed, with its final slash")
+		refuse(w, http.StatusUnauthorized, "open the whole address that `deepmount ui` printed, with its final slash")
 	default:
 		http.StripPrefix("/"+in.token, in.mux).ServeHTTP(w, r)
 	}
+}
+
+func refuse(w http.ResponseWriter, status int, message string) {
+	api.WriteJSON(w, status, api.Error{Message: message})
+}
+
+// fail passes on the daemon's refusal. Any other error means that it gave none.
+func fail(w http.ResponseWriter, err error) {
+	status := http.StatusBadGateway
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		status = refusal.Status
+	}
+	refuse(w, status, err.Error())
 }

@@ -1,75 +1,49 @@
 // @ts-check
-// The workspace's API, as far as the page uses it.
+// Calls to a workspace, by way of `deepmount ui`.
 
 /**
- * @typedef {{op: string, path: string, to?: string, type: string, lost?: string}} Change
- * @typedef {{path: string, reason: string}} Problem
- * @typedef {{name: string, type: string, size: number, route?: string, lost?: string}} Entry
- * @typedef {{match: string, backend: string, persistent: boolean}} Route
- * @typedef {{step?: number, changes: Change[], conflicts: Problem[], skipped: Problem[], warnings: string[]}} Outcome
- * @typedef {Record<string, string | number>} Query
- * @typedef {{
- *   id: number, kind: string, time: string, duration_ms: number, running?: boolean,
- *   tool?: string, thread?: string, call_id?: string, name?: string, undoes?: number, undone_by?: number,
- *   process?: {pid: number, name: string, uid: number, user?: string},
- *   command?: string, exit_code?: number, failed?: boolean, error?: string,
- *   arguments?: unknown, result?: unknown, output?: string, withheld?: string,
- *   paths?: string[], denied?: {op: string, path: string}[], change_count: number, changes?: Change[],
- * }} Step
+ * @import {Checkpoint, Fork, Origin, Status, Step} from "./model.js"
+ * @typedef {Record<string, string | number | boolean | undefined>} Query
  */
 
-/**
- * @param {string} route
- * @param {Query} query
- */
-export function address(route, query) {
-  return `${route}?${new URLSearchParams(Object.entries(query).map(([key, value]) => [key, String(value)]))}`;
+export class Refusal extends Error {
+  /**
+   * @param {string} message
+   * @param {number} status Zero if nothing answered.
+   */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
 }
 
 /**
- * @param {string} route
- * @param {Query} query
+ * @param {unknown} error
+ * @param {number[]} statuses
+ */
+export function hasStatus(error, ...statuses) {
+  return error instanceof Refusal && statuses.includes(error.status);
+}
+
+/**
+ * @param {string} url
  * @param {RequestInit} [init]
  */
-async function request(route, query, init) {
-  const response = await fetch(address(route, query), init);
-  if (!response.ok) {
-    throw new Error((await response.json().catch(() => ({}))).error ?? response.statusText);
-  }
+export async function request(url, init) {
+  const response = await fetch(url, init).catch(() => {
+    throw new Refusal("`deepmount ui` has stopped. Run it again, and open the address that it prints.", 0);
+  });
+  if (!response.ok) throw new Refusal((await response.json().catch(() => ({}))).error ?? response.statusText, response.status);
   return response;
 }
 
 /**
- * @param {string} route
- * @param {Query} [query]
- */
-export async function get(route, query = {}) {
-  return (await request(route, query)).json();
-}
-
-/**
- * @param {number} step
- * @param {boolean} dryRun
- * @returns {Promise<Outcome>}
- */
-export async function undo(step, dryRun) {
-  const body = JSON.stringify({ step, dry_run: dryRun });
-  return (await request("v1/history/undo", {}, { method: "POST", body })).json();
-}
-
-/** @param {Response} response */
-function reader(response) {
-  return /** @type {ReadableStream<Uint8Array<ArrayBuffer>>} */ (response.body).getReader();
-}
-
-/**
  * Reads the start of an answer that may be huge.
- * @param {string} route
- * @param {Query} query
+ * @param {string} url
  * @param {number} limit
  */
-export async function opening(route, query, limit) {
-  const body = reader(await request(route, query));
+export async function opening(url, limit) {
+  const body = /** @type {ReadableStream<Uint8Array<ArrayBuffer>>} */ ((await request(url)).body).getReader();
   const parts = [];
   for (let length = 0; length <= limit; ) {
     const { value } = await body.read();
@@ -77,26 +51,103 @@ export async function opening(route, query, limit) {
     parts.push(value);
     length += value.length;
   }
-  void body.cancel();
+  body.cancel().catch(() => {}); // the rest is not wanted, however it ends
   const all = new Blob(parts);
-  return { bytes: new Uint8Array(await all.slice(0, limit).arrayBuffer()), cut: all.size > limit };
+  return { text: new TextDecoder("utf-8", { ignoreBOM: true }).decode(await all.arrayBuffer()), cut: all.size > limit };
 }
 
-/**
- * Passes on steps in batches as they happen, until the stream ends.
- * @param {Query} query
- * @param {AbortSignal} signal
- * @param {(steps: Step[]) => void} receive Called with none once connected.
- */
-export async function follow(query, signal, receive) {
-  const body = reader(await request("v1/history/follow", query, { signal }));
-  const decoder = new TextDecoder();
-  receive([]);
-  for (let rest = ""; ; ) {
-    const { value } = await body.read();
-    if (!value) return;
-    const lines = (rest + decoder.decode(value, { stream: true })).split("\n");
-    rest = lines.pop() ?? "";
-    receive(lines.map((line) => JSON.parse(line)));
+/** One workspace: the only one, a thread's or a fork's. What is done through it never reaches another. */
+export class Workspace {
+  /** @type {Status} As of the latest connection. */
+  status = { mountpoint: "", routes: [] };
+
+  /**
+   * @param {Origin} origin
+   * @param {string} thread
+   * @param {string} fork Its name, after those of the forks above it and slashes.
+   */
+  constructor(origin, thread, fork) {
+    this.origin = origin;
+    this.thread = thread;
+    this.fork = fork;
+  }
+
+  /** True of a daemon with a workspace for each thread, while none is chosen. */
+  get needsThread() {
+    return !this.thread && !!this.status.threads;
+  }
+
+  get forkName() {
+    return this.fork.slice(this.fork.lastIndexOf("/") + 1);
+  }
+
+  get parent() {
+    return new Workspace(this.origin, this.thread, this.fork.split("/").slice(0, -1).join("/"));
+  }
+
+  /** @param {string} name */
+  child(name) {
+    return new Workspace(this.origin, this.thread, [this.fork, name].filter(Boolean).join("/"));
+  }
+
+  /**
+   * @param {string} route
+   * @param {Query} [query]
+   */
+  url(route, query = {}) {
+    const given = Object.entries(query).flatMap(([key, value]) => (value === undefined ? [] : [[key, String(value)]]));
+    return `${route}?${new URLSearchParams([...given, ["in_thread", this.thread], ["in_fork", this.fork]])}`;
+  }
+
+  /**
+   * @param {string} route
+   * @param {Query} [query]
+   */
+  async get(route, query) {
+    return (await request(this.url(route, query))).json();
+  }
+
+  /**
+   * @param {string} route
+   * @param {object} body
+   */
+  async post(route, body) {
+    return (await request(this.url(route), { method: "POST", body: JSON.stringify(body) })).json();
+  }
+
+  /**
+   * @param {string} route
+   * @param {Query} [query]
+   */
+  async delete(route, query) {
+    await request(this.url(route, query), { method: "DELETE" });
+  }
+
+  /**
+   * Returns the address of a file's bytes.
+   * @param {string} path
+   * @param {string} at
+   */
+  content(path, at) {
+    return this.url("v1/history/content", { path, at });
+  }
+
+  /**
+   * @param {number} id
+   * @param {Query} [query]
+   * @returns {Promise<Step>}
+   */
+  step(id, query) {
+    return this.get(`v1/history/steps/${id}`, query);
+  }
+
+  /** @returns {Promise<Checkpoint[]>} Oldest first. */
+  async checkpoints() {
+    return (await this.get("v1/history/checkpoints")).checkpoints ?? [];
+  }
+
+  /** @returns {Promise<Fork[]>} */
+  async forks() {
+    return (await this.get("v1/forks")).forks ?? [];
   }
 }

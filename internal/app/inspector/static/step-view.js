@@ -1,50 +1,106 @@
 // @ts-check
 // One step: what was asked, what came of it, and the way back.
 
-import { get, undo } from "./api.js";
-import { diffView } from "./diff.js";
-import { button, byId, counted, fill, h, problem, visible } from "./dom.js";
-import { actor, changeList } from "./steps.js";
+import { link, to } from "./address.js";
+import { Changeset } from "./changeset.js";
+import { ofStep } from "./comparison.js";
+import { button, counted, date, fill, h, pathText, problem, update, visible } from "./dom.js";
+import { makeFork } from "./merge.js";
+import { restore, undo } from "./revert.js";
+import { actor, changeLine } from "./steps.js";
+import { codeBlock } from "./syntax.js";
+import { Pager } from "./widgets.js";
 
 /**
- * @import {Outcome, Step} from "./api.js"
- * @import {Places} from "./main.js"
+ * @import {Workspace} from "./api.js"
+ * @import {Step} from "./model.js"
+ * @import {View} from "./pane.js"
  */
 
+const changesPerPage = 100;
+
 /**
+ * @param {Workspace} w
  * @param {number} id
- * @param {Places} go
+ * @returns {View}
  */
-export async function stepView(id, go) {
-  /** @type {Step} */
-  const step = await get(`v1/history/steps/${id}`, { limit: 200 });
-  const changes = step.changes ?? [];
-  const undoButton = button("", () => void confirmUndo(id, go), "Undo ", h("kbd", "u"));
-  undoButton.id = "undo";
-  /** @type {Parameters<typeof changeList>[1]} */
-  const link = (path, change) =>
-    change.type === "dir"
-      ? h("span.path", `${visible(path)}/`)
-      : button("link", () => go.file(path, change.op === "removed" ? `${id}^` : String(id)), h("span.path", visible(path)));
+export function stepView(w, id) {
+  const [title, head, command, output, list, data, failure] = ["div.bar.title", "div", "div", "div", "ul.changes", "div", "div"].map((tag) => h(tag));
+  const summary = h("summary");
+  const pager = new Pager((page) => load(page).catch((error) => fill(list, problem(error))));
+  const changes = Object.assign(h("details", summary, pager.element, list), { hidden: true, open: false });
+  const changeset = new Changeset(ofStep(w, id), { actions: ({ path }) => [button("small", () => undo(w, id, path), "Undo this file")] });
+  /** @type {Step | undefined} */
+  let step;
+  /** Whether the files are shown as the step left them for good. */
+  let settled = false;
+
+  /** @param {number} page */
+  async function load(page) {
+    const loaded = await w.step(id, { offset: page * changesPerPage, limit: changesPerPage });
+    pager.set(page, changesPerPage, loaded.change_count);
+    draw(loaded);
+    step = loaded;
+    return loaded;
+  }
+
+  /** @param {Step} now */
+  function draw(now) {
+    const [listed, isChange] = [now.changes ?? [], now.change_count > 0];
+    update(title, [actor(now), isChange], () => [h("h2", `Step ${id} · ${actor(now)}`), ...actions(w, now)]);
+    update(head, { ...now, changes: 0, change_count: 0 }, () => verdicts(now));
+    update(command, now.command, () => (now.command ? [h("h3", "Command"), codeBlock(now.command, "bash")] : []));
+    update(output, now.output, () => (now.output ? [h("h3", "Output"), h("pre.output", visible(now.output))] : []));
+    update(summary, now.change_count, () => [counted(now.change_count, "change")]);
+    update(list, listed, () =>
+      listed.map((change) => h("li", ...changeLine(change, (path) => link("", to.file(path, change.op === "removed" ? `${id}^` : String(id)), pathText(path))))),
+    );
+    changes.hidden = !isChange;
+    // The diff says all there is to say of plain changes to files.
+    if (!step) changes.open = listed.length < 20 && listed.some((change) => change.to || change.lost || change.type !== "file");
+    update(data, [now.arguments, now.result], () => [!now.command && folded("Arguments", now.arguments, !isChange), folded("Result", now.result, !isChange && !now.command)]);
+  }
+
+  return {
+    element: h("div", title, head, command, output, changes, failure, changeset.element, data),
+    async refresh() {
+      const { running, change_count: count } = await load(pager.page);
+      if (settled || !count) return;
+      const error = await changeset.refresh().catch((error) => error);
+      update(failure, error?.message, () => [error && problem(error)]);
+      settled = !running && !error;
+    },
+    isLive: () => !!step?.running,
+    move: () => changeset.move(),
+    keys: changeset.keys,
+  };
+}
+
+/**
+ * @param {Workspace} w
+ * @param {Step} step
+ */
+function actions(w, step) {
   return [
-    h("div.bar", h("h2", `Step ${id} · ${actor(step)}`), button("", () => go.tree(String(id)), "Files at this step"), changes.length > 0 && undoButton),
-    h("p.facts", facts(step)),
-    step.error && problem(visible(step.error)),
-    ...(step.denied ?? []).map(({ op, path }) => problem(`Denied: ${op} ${visible(path)}`)),
-    step.withheld && h("p.faint", step.withheld),
-    ...block("Command", step.command),
-    ...block("Output", step.output),
-    ...(changes.length
-      ? [
-          h("h3", counted(step.change_count, "change")),
-          changeList(changes, link),
-          step.change_count > changes.length && h("p.faint", `and ${step.change_count - changes.length} more`),
-          h("h3", "Diff"),
-          await diffView({ step: id }).catch(problem),
-        ]
-      : []),
-    !step.command && folded("Arguments", step.arguments, !changes.length),
-    folded("Result", step.result, !changes.length),
+    link("button", { view: "files", at: String(step.id), of: "", part: "" }, "Files at this step"),
+    link("button", to.review({ compare: "points", from: String(step.id) }), "Changes since"),
+    !w.origin.project && button("", () => makeFork(w, String(step.id)), "Fork"),
+    Object.assign(button("", () => restore(w, String(step.id)), "Restore"), { title: "Make the workspace what this step left" }),
+    step.change_count > 0 && Object.assign(button("", () => undo(w, step.id), "Undo ", h("kbd", "u")), { id: "undo" }),
+  ];
+}
+
+/** @param {Step} step */
+function verdicts(step) {
+  const stepLink = (/** @type {number} */ id) => link("", to.step(id), `step ${id}`);
+  return [
+    h("p.facts", facts(step), ...(step.undoes ? [" · takes back ", stepLink(step.undoes)] : [])),
+    !!step.undone_by && h("p.warning", "This was undone by ", stepLink(step.undone_by), "."),
+    step.running && step.kind !== "process" && h("progress"),
+    step.error && problem(step.error),
+    ...(step.denied ?? []).map(({ op, path }) => problem(`Denied: ${op} ${path}`)),
+    step.shared && h("p.warning", `Some of these changes may be others': ${visible(step.shared)}.`),
+    step.withheld && h("p.faint", `Some of its text is not shown: ${visible(step.withheld)}.`),
   ];
 }
 
@@ -52,13 +108,11 @@ export async function stepView(id, go) {
 function facts(step) {
   const { process, duration_ms: ms } = step;
   const parts = [
-    new Date(step.time).toLocaleString(),
+    date(step.time),
     step.running ? "running" : ms < 1000 ? `${ms.toFixed(1)} ms` : `${(ms / 1000).toFixed(1)} s`,
     step.exit_code !== undefined && `exit ${step.exit_code}`,
     process && `pid ${process.pid}, user ${process.user ?? process.uid}`,
     step.name,
-    step.undoes && `takes back step ${step.undoes}`,
-    step.undone_by && `undone by step ${step.undone_by}`,
     step.thread && `thread ${step.thread}`,
     step.call_id && `call ${step.call_id}`,
   ];
@@ -67,54 +121,9 @@ function facts(step) {
 
 /**
  * @param {string} title
- * @param {string | undefined} text
- */
-function block(title, text) {
-  return text ? [h("h3", title), h("pre", visible(text))] : [];
-}
-
-/**
- * @param {string} title
  * @param {unknown} value
  * @param {boolean} open
  */
 function folded(title, value, open) {
-  return !!value && Object.assign(h("details", h("summary", title), h("pre", visible(JSON.stringify(value, null, 2)))), { open });
-}
-
-/**
- * Shows what an undo would do, and does it on a second word.
- * @param {number} id
- * @param {Places} go
- */
-async function confirmUndo(id, go) {
-  const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
-  const attempt = async (/** @type {boolean} */ dryRun) => {
-    const close = button("", () => dialog.close(), "Close");
-    const title = Object.assign(h("h2", `Undo step ${id}`), { id: "dialog-title" });
-    try {
-      const outcome = await undo(id, dryRun);
-      if (outcome.step) go.step(outcome.step);
-      if (outcome.step && !outcome.skipped.length) return dialog.close();
-      const possible = dryRun && !outcome.conflicts.length && outcome.changes.length > 0;
-      fill(dialog, title, ...account(outcome), h("div.bar", close, possible && button("danger", () => void attempt(false), "Undo it")));
-    } catch (error) {
-      fill(dialog, title, problem(error), h("div.bar", close));
-    }
-    if (!dialog.open) dialog.showModal();
-    close.focus();
-  };
-  await attempt(true);
-}
-
-/** @param {Outcome} outcome */
-function account({ changes, conflicts, skipped, warnings }) {
-  const reasons = (/** @type {Outcome["skipped"]} */ problems) => problem(problems.map((p) => visible(`${p.path}: ${p.reason}`)).join("\n"));
-  if (conflicts.length) return [h("p", "It cannot be undone, because of these files:"), reasons(conflicts)];
-  return [
-    changes.length ? changeList(changes.slice(0, 200), (path) => h("span.path", visible(path))) : h("p", "There is nothing to change."),
-    changes.length > 200 && h("p.faint", `and ${changes.length - 200} more`),
-    ...(skipped.length ? [h("p", "These cannot be restored:"), reasons(skipped)] : []),
-    ...warnings.map((warning) => h("p.faint", warning)),
-  ];
+  return !!value && Object.assign(h("details", h("summary", title), codeBlock(JSON.stringify(value, null, 2), "json")), { open });
 }

@@ -1,9 +1,9 @@
 // @ts-check
-// How steps and their changes are put into words.
+// How steps, points and changes are put into words.
 
-import { counted, h, visible } from "./dom.js";
+import { counted, h, pathText, visible } from "./dom.js";
 
-/** @import {Change, Step} from "./api.js" */
+/** @import {Change, Step} from "./model.js" */
 
 /** @param {Step} step */
 export function actor(step) {
@@ -19,7 +19,7 @@ export function subject(step) {
 
 /** @param {Step} step */
 export function verdict(step) {
-  if (step.running) return h("span.faint", "running");
+  if (step.running) return h("span.modified", "running");
   if (step.undone_by) return h("span.faint", "undone");
   if (step.denied?.length) return h("span.failed", "denied");
   if (step.exit_code) return h("span.failed", `exit ${step.exit_code}`);
@@ -29,21 +29,34 @@ export function verdict(step) {
 
 /** @param {Step} step */
 export function clock(step) {
-  return new Date(step.time).toLocaleTimeString([], { hour12: false });
+  return new Date(step.time).toLocaleTimeString([], { hourCycle: "h23" });
 }
 
 /**
- * @param {Change[]} changes
- * @param {(path: string, change: Change) => Node} showPath
+ * Returns the words for a point, such as "after step 4".
+ * @param {string} point
  */
-export function changeList(changes, showPath) {
-  const item = (/** @type {Change} */ change) =>
-    h(
-      "li",
-      h(`span.op.${change.op}`, change.op),
-      change.to && h("span.path", `${visible(change.path)} → `),
-      showPath(change.to ?? change.path, change),
-      change.lost && h("span.failed", ` cannot be restored: ${change.lost}`),
-    );
-  return h("ul.changes", ...changes.map(item));
+export function when(point) {
+  const [, id, before] = /^(\d+)(\^?)$/.exec(point) ?? [];
+  if (id) return `${before ? "before" : "after"} step ${id}`;
+  return point === "now" ? "now" : `at checkpoint ${visible(point)}`;
+}
+
+/** @param {string} text */
+export function capital(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+/**
+ * @param {Change} change
+ * @param {(path: string) => Node} [showFile]
+ */
+export function changeLine(change, showFile = pathText) {
+  const path = change.to ?? change.path;
+  return [
+    h(`span.op.${change.op}`, change.op),
+    change.to && pathText(`${change.path} → `),
+    change.type === "dir" ? pathText(`${path.replace(/\/$/, "")}/`) : showFile(path),
+    change.lost && h("span.failed", ` cannot be restored: ${visible(change.lost)}`),
+  ];
 }

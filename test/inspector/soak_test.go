@@ -1,0 +1,20 @@
+//go:build linux && soak
+
+package inspector_test
+
+import "testing"
+
+func TestSoakOtherRoutes(t *testing.T) {
+	onRoutes(t, "everywhere", "bolt")
+	onRoutes(t, "large", "overlay")
+}
+
+func TestSoakFirefox(t *testing.T) {
+	t.Setenv("BROWSER", "firefox")
+	t.Run("scenes", func(t *testing.T) { onRoutes(t, "everywhere", "bolt") })
+	t.Run("large", TestALargeStep)
+	t.Run("debugging", TestDebuggingARun)
+	t.Run("project", TestReviewingARunInAProject)
+	t.Run("threads", TestThreadsOverTCP)
+	t.Run("stopping", TestStopping)
+}

@@ -1,0 +1,26 @@
+"""A shopping cart."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Item:
+    name: str
+    price: float
+    count: int = 1
+
+
+@dataclass
+class Cart:
+    items: list[Item] = field(default_factory=list)
+
+    def add(self, item: Item) -> None:
+        self.items.append(item)
+
+    def is_empty(self) -> bool:
+        return not self.items
+
+    def total(self) -> float:
+        # Rounded once, at the end.
+        amounts = [i.price * i.count for i in self.items]
+        return round(sum(amounts), 2)
