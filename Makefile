@@ -46,7 +46,8 @@ bench: setup binary
 	$(GO_TEST) -p 1 -timeout 2h -tags bench -run '^TestBench' -v ./test/...
 	$(MAKE) -C clients/python bench
 
-soak: setup binary
+soak: binary
+	test/setup.sh firefox-esr
 	$(GO_TEST) -p 1 -timeout 4h -tags soak -run '^TestSoak' -v ./test/... ./backends/bolt
 
 docs:

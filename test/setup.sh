@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the tests and benchmarks need, on Debian or Ubuntu. It expects
 # Go, Python 3.11+ and Node.js 20+, and does nothing where all is there.
+# Its arguments are more packages to install.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,7 +10,7 @@ packages=(
   openssl pgbouncer postgresql python3 rclone ripgrep sqlite3 stress-ng util-linux vim zsh
 )
 missing=()
-for package in "${packages[@]}"; do
+for package in "${packages[@]}" "$@"; do
   [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
 done
 if ((${#missing[@]})); then

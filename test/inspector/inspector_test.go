@@ -69,7 +69,7 @@ func onRoutes(t *testing.T, group string, kinds ...string) {
 	}
 }
 
-func TestScenes(t *testing.T) { onRoutes(t, "everywhere", "disk", "overlay") }
+func TestScenes(t *testing.T) { onRoutes(t, "everywhere", "disk") }
 
 func TestALargeStep(t *testing.T) { onRoutes(t, "large", "disk") }
 

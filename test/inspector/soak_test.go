@@ -5,8 +5,8 @@ package inspector_test
 import "testing"
 
 func TestSoakOtherRoutes(t *testing.T) {
-	onRoutes(t, "everywhere", "bolt")
-	onRoutes(t, "large", "overlay")
+	t.Run("scenes", func(t *testing.T) { onRoutes(t, "everywhere", "overlay", "bolt") })
+	t.Run("large", func(t *testing.T) { onRoutes(t, "large", "overlay") })
 }
 
 func TestSoakFirefox(t *testing.T) {

@@ -37,7 +37,7 @@ export default {
     const third = await exec("cd later; echo 3 > c");
     await open({ step: id });
     await click("#undo");
-    await sees(".obstacles li", new RegExp(`Step ${second} changed it.*2 files`));
+    await sees(".obstacles li", new RegExp(`Step ${second} changed them.*2 files`));
     await shoot("obstacles");
     await click("dialog button", `Undo step ${third} first`);
     await confirm("Undo it");

@@ -41,7 +41,11 @@ export class CardList {
    * @returns {Promise<FileStat[]>}
    */
   async stat(path, all) {
-    return (await (await request(this.comparison.diff({ path, all, stat: true, binary: "brief" }))).json()).files;
+    /** @type {{files: FileStat[]}} */
+    const { files } = await (await request(this.comparison.diff({ path, all, stat: true, binary: "brief" }))).json();
+    // A directory's own files stay together, before those of its subdirectories.
+    const key = (/** @type {FileStat} */ file) => file.path.replace(/\/(?=[^/]*$)/, "\0").replaceAll("/", "\x01");
+    return files.sort((a, b) => (key(a) < key(b) ? -1 : 1));
   }
 
   /** @param {FileStat[]} files */

@@ -49,7 +49,7 @@ class PlanDialog {
     element.append(Object.assign(h("h2", visible(action.title)), { id: "dialog-title" }), this.body, this.footer);
     element.setAttribute("aria-labelledby", "dialog-title");
     element.addEventListener("close", () => element.open || element.remove());
-    element.addEventListener("click", ({ target }) => target instanceof Element && target.closest("a") && element.close());
+    element.addEventListener("click", (event) => event.defaultPrevented && element.close()); // a link was followed in this tab
     element.addEventListener("keydown", ({ key, target }) => {
       if (key === "Enter" && target instanceof HTMLInputElement) /** @type {HTMLElement | null} */ (element.querySelector("#confirm"))?.click();
     });
@@ -160,7 +160,7 @@ export function propose(action) {
  */
 export function problemList(heading, problems) {
   if (!problems?.length) return [];
-  return [h("p.warning", heading), pagedList(problems, ({ path, reason }) => [pathText(path), h("span.faint", ` ${visible(reason)}`)])];
+  return [h("div.warning", heading, pagedList(problems, ({ path, reason }) => [h("b", pathText(path)), ` ${visible(reason)}`]))];
 }
 
 /**

@@ -76,7 +76,7 @@ function obstacles(w, conflicts) {
   const stepIn = (/** @type {string} */ reason) => Number(/\bstep (\d+)/.exec(reason)?.[1] ?? 0);
   const group = (/** @type {[string, string[]]} */ [reason, paths]) => {
     const id = stepIn(reason);
-    const words = capital(visible(reason)).split(/(\bstep \d+)/i).map((text, i) => (i % 2 ? link("", to.step(parseInt(text.slice(5))), text) : text));
+    const words = capital(visible(paths.length > 1 ? reason.replace(/changed it\b/, "changed them") : reason)).split(/(\bstep \d+)/i).map((text, i) => (i % 2 ? link("", to.step(parseInt(text.slice(5))), text) : text));
     const first = id > 0 && button("small", () => undo(w, id), `Undo step ${id} first`);
     const files = Object.assign(h("details", h("summary", counted(paths.length, "file")), pagedList(paths, (path) => [pathText(path)])), { open: paths.length <= 5 });
     return [h("div.bar", h("span.grow", ...words), first), files];

@@ -25,7 +25,7 @@ const entities = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#x27
  * @param {string} [firstLine]
  */
 export function languageOf(path, firstLine = "") {
-  const ending = path.split(/[/.]/).at(-1);
+  const ending = /(?:\.([^./]+)|\/(dockerfile|makefile))$/i.exec(path)?.slice(1).find(Boolean);
   const interpreter = /^#!\S*\/(?:env +)?([a-z]+)/.exec(firstLine)?.[1].replace("node", "js");
   return [ending, interpreter].find((name) => name && hljs.getLanguage(name)) ?? "";
 }
