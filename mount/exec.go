@@ -158,6 +158,9 @@ func (w *Workspace) wrapExec(ctx context.Context, b backends.Backend) (_ backend
 		w.exec.local, err = w.keepSandbox()
 	}
 	w.exec.executor = w.exec.local
+	if err == nil {
+		err = w.showDirect()
+	}
 	return w.exec.local, err
 }
 

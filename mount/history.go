@@ -97,7 +97,8 @@ func (w *Workspace) wrapHistory(_ context.Context, b backends.Backend) (backends
 		AllPersistent: !slices.ContainsFunc(w.routes, func(r route) bool { return !r.store.Info().Persistent }),
 	}
 	for _, r := range w.routes {
-		opts.Stores[r.match] = history.Store{ID: storeID(r.spec), Shared: r.shared}
+		_, direct := w.directStore(r.match)
+		opts.Stores[r.match] = history.Store{ID: storeID(r.spec), Shared: r.shared, Direct: direct && !r.store.Info().ReadOnly}
 	}
 	if w.policy != nil {
 		opts.PolicyID = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %t", w.config.Policy.Rules, w.config.Policy.Default == "deny")))

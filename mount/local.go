@@ -17,7 +17,7 @@ import (
 func localKinds() []kind {
 	return []kind{
 		{name: "memory", example: "memory?max-size=1G", options: []string{"max-size"}, open: openMemory},
-		{name: "disk", example: "disk:./results", target: pathTarget, open: openDisk},
+		{name: "disk", example: "disk:./results", target: pathTarget, options: []string{"direct"}, open: openDisk},
 		{name: "bolt", example: "bolt:results.db", target: pathTarget, options: []string{"max-size"}, open: openBolt},
 	}
 }
@@ -31,6 +31,9 @@ func openMemory(_ context.Context, s spec.Spec, _ site) (backends.Backend, error
 }
 
 func openDisk(_ context.Context, s spec.Spec, at site) (backends.Backend, error) {
+	if _, err := s.Bool("direct"); err != nil {
+		return nil, err
+	}
 	if err := prepare(s.Target, s.Target, at); err != nil {
 		return nil, err
 	}

@@ -69,7 +69,7 @@ func (w *Workspace) start(ctx context.Context, assemble func(context.Context) er
 		return err
 	}
 	defer release()
-	for _, check := range []func() error{w.checkPolicy, w.checkExec, w.checkHistory, w.checkMountpoint} {
+	for _, check := range []func() error{w.checkPolicy, w.checkExec, w.checkDirect, w.checkHistory, w.checkMountpoint} {
 		if err := check(); err != nil {
 			return err
 		}

@@ -100,7 +100,7 @@ func (s *store) attrOf(n *node, st status) backends.Attr {
 	}
 	attr.Version = max(attr.Version, backends.AnyVersion+1)
 	if !s.watched(n, st) {
-		attr.TTL = unwatchedTTL
+		attr.TTL, s.lastUnwatched = unwatchedTTL, time.Now()
 	}
 	return attr
 }

@@ -63,6 +63,7 @@ type store struct {
 	counted        struct{ cached, orphans int } // its part of inUse
 	idleTimer      *time.Timer
 	latest         latest
+	lastUnwatched  time.Time // when attributes last went out with a TTL
 	ownChanges     []*ownChange
 	listeners      []func(backends.Change)
 	work           workDir
@@ -179,6 +180,9 @@ func (s *store) Close() error {
 	for _, n := range s.byID.All() {
 		s.closeHandle(n)
 		s.unpark(n)
+	}
+	if s.work.reserved {
+		s.releaseWork()
 	}
 	s.unlock()
 	if s.queue != nil {

@@ -141,13 +141,17 @@ func (s *store) trim(cache *list.List) {
 	}
 }
 
-func (s *store) closeIdle() {
-	var writable []*node
+func (s *store) openForWriting() (writable []*node) {
 	for e := s.files.Front(); e != nil; e = e.Next() {
 		if n := e.Value.(*node); n.handle.writable { //nolint:forcetypeassert // the caches hold nodes
 			writable = append(writable, n)
 		}
 	}
+	return writable
+}
+
+func (s *store) closeIdle() {
+	writable := s.openForWriting()
 	for _, n := range writable {
 		if h := n.handle; h.recent || h.users > 0 || h.cached == nil {
 			h.recent = false

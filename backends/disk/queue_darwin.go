@@ -11,6 +11,7 @@ func (*queue) start(func())                        {}
 func (*queue) stop()                               {}
 func (*queue) close()                              {}
 func (*queue) add(int) (int32, bool)               { return 0, false }
+func (*queue) addPath(string) (int32, bool)        { return 0, false }
 func (*queue) addAbove(string, bool) (int32, bool) { return 0, false }
 func (*queue) remove(int32)                        {}
 func (*queue) read() []event                       { return nil }

@@ -102,6 +102,12 @@ func (q *queue) add(dir int) (int32, bool) {
 	return int32(id), err == nil
 }
 
+// addPath is add for a directory that is not open.
+func (q *queue) addPath(path string) (int32, bool) {
+	id, err := unix.InotifyAddWatch(q.fd, path, watchMask|unix.IN_DONT_FOLLOW)
+	return int32(id), err == nil
+}
+
 // addAbove watches for the move of a directory above the root. The root's parent
 // also tells of entries that go: an open directory raises no event of its own removal.
 func (q *queue) addAbove(path string, isParent bool) (int32, bool) {

@@ -19,6 +19,8 @@ const workName = backends.TempPrefix + "work"
 type workDir struct {
 	fd    int
 	users int
+	// reserved is true if one of the users is there for as long as the store.
+	reserved bool
 }
 
 func (s *store) holdWork() error {

@@ -181,26 +181,6 @@ func TestAChangeBehindTheMountIsAStepThatCanBeUndone(t *testing.T) {
 	}
 }
 
-func TestAScanGivesAStepWhatItDidBehindTheMount(t *testing.T) {
-	w := newWorkspace(t, unwatched)
-	w.behind("disk/edited", "old")
-	w.behind("disk/removed", "old")
-	w.must(w.h.Scan(w.ctx, "/disk"))
-	before := w.tree("")
-	step := w.step(func() {
-		w.behind("disk/edited", "new")
-		w.must(errors.Join(os.Remove(w.dir+"/disk/removed"), os.Mkdir(w.dir+"/disk/d", 0o755)))
-		w.behind("disk/d/added", "new")
-		w.must(w.h.Scan(w.ctx, "/disk"))
-	})
-	equal(t, "changes", w.steps(history.Query{Limit: 1})[0].ChangeCount, 4)
-	equal(t, "conflicts", w.undo(step).Conflicts, []history.Problem{})
-	w.expectTree("after the undo", "", before)
-	if err := w.h.Scan(w.ctx, "/bolt"); !errors.Is(err, syscall.EINVAL) {
-		t.Errorf("scanning a route that needs none gave %v", err)
-	}
-}
-
 func TestThePastBelongsToTheStore(t *testing.T) {
 	w := newWorkspace(t, func(w *workspace) { w.opts.AllPersistent = true })
 	wrote := w.call(history.Call{Paths: []string{"/bolt/note"}, Arguments: []byte(`"private"`)}, history.Result{}, func() { w.write("/bolt/note", "private") })

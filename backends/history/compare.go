@@ -99,7 +99,9 @@ func (m *comparison) findInCopies(ctx context.Context, first, last point) error 
 		var all []difference
 		err := m.differences(&all, "/", &first.pin.Root, &last.pin.Root)
 		for _, d := range all {
-			m.addInScope(d.path, false)
+			if !d.restamped {
+				m.addInScope(d.path, false)
+			}
 		}
 		return err
 	}

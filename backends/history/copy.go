@@ -61,12 +61,15 @@ func (s *scanner) findRoom() (err error) {
 	s.totalFiles.Store(files)
 	s.totalBytes.Store(onDisk + inRAM)
 	usedOnDisk, usedInRAM := s.journal.Size()
+	if s.direct != nil { // which cannot afford to measure the copies for each command
+		usedOnDisk = min(usedOnDisk, s.direct.direct.copiedSize)
+	}
 	if onDisk > 0 && usedOnDisk+onDisk > s.opts.MaxSize || inRAM > 0 && usedInRAM+inRAM > s.opts.MaxMemory {
 		usedOnDisk, usedInRAM, err = s.journal.CopiedSize()
 	}
 	s.roomOnDisk, s.roomInRAM, s.roomNow = s.opts.MaxSize-usedOnDisk, s.opts.MaxMemory-usedInRAM, s.journal.Room()
 	s.neededOnDisk, s.neededInRAM = onDisk, inRAM
-	if err != nil || usedOnDisk > 0 {
+	if err != nil || usedOnDisk > 0 || s.direct != nil {
 		return err
 	}
 	return s.checkRoom(onDisk/2, inRAM/2) // it may hold much twice
@@ -102,8 +105,14 @@ func (s *scanner) copyFiles(ctx context.Context, d *draft) error {
 	buf, _ := blockPool.Get().(*[blockSize]byte)
 	defer blockPool.Put(buf)
 	for _, f := range d.stale {
+		if s.direct != nil && s.checkRoom(s.addedOnDisk.Load()+f.used, 0) != nil {
+			s.direct.noteOverfull(f.entry)
+			continue
+		}
 		err := s.copyFile(ctx, dir, f, buf)
-		if errors.Is(err, syscall.EACCES) || errors.Is(err, ErrLost) {
+		if s.direct != nil && errors.Is(err, syscall.ENOSPC) {
+			s.direct.noteOverfull(f.entry)
+		} else if errors.Is(err, syscall.EACCES) || errors.Is(err, ErrLost) {
 			s.noteMissing(tree.Join(d.path, f.entry.Name), f.entry, err)
 		} else if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err

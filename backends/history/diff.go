@@ -37,6 +37,7 @@ func (h *History) Diff(ctx context.Context, w io.Writer, q DiffQuery) error {
 	defer out.leave()
 	ctx, release := h.gate.bind(ctx)
 	defer release()
+	h.catchUpDirect(ctx)
 	c := h.core
 	scope, err := cleanPath(q.Path)
 	if err != nil {

@@ -36,6 +36,8 @@ func (h *History) Erase(ctx context.Context, path string) (Forgotten, error) {
 	if err != nil {
 		return Forgotten{}, err
 	}
+	h.catchUpDirect(ctx)
+	defer h.catchUpDirect(ctx) // a running command needs a whole copy again
 	h.restoring.Lock()
 	defer h.restoring.Unlock()
 	h.pinning.Lock()

@@ -31,6 +31,8 @@ func eachPair(old, now []journal.Entry, f func(name string, old, now *journal.En
 type difference struct {
 	path     string
 	old, now *journal.Entry
+	// restamped is true if the node holds the same, and only its stamp tells of a change.
+	restamped bool
 }
 
 // differences adds those at and below a path, in an order in which they could have come about.
@@ -44,13 +46,15 @@ func (c *core) differences(all *[]difference, path string, old, now *journal.Ent
 	both := old != nil && now != nil
 	sameBlocks := both && slices.Equal(old.Blocks, now.Blocks) && old.Size == now.Size && old.Loss == now.Loss
 	if now != nil && (!both || !old.Resembles(now.Stamp) || !now.Mode.IsDir() && !sameBlocks) {
-		*all = append(*all, difference{path, old, now})
+		*all = append(*all, difference{path: path, old: old, now: now})
+	} else if both && (old.Stamp != now.Stamp || old.Loss != now.Loss) {
+		*all = append(*all, difference{path, old, now, true})
 	}
 	if !sameBlocks {
 		oldEntries, oldErr := c.journal.ReadDir(old)
 		nowEntries, nowErr := c.journal.ReadDir(now)
 		if oldErr != nil || nowErr != nil {
-			*all = append(*all, difference{path, old, now})
+			*all = append(*all, difference{path: path, old: old, now: now})
 			return nil
 		}
 		err := eachPair(oldEntries, nowEntries, func(name string, old, now *journal.Entry) error {
@@ -61,17 +65,17 @@ func (c *core) differences(all *[]difference, path string, old, now *journal.Ent
 		}
 	}
 	if now == nil && old != nil {
-		*all = append(*all, difference{path, old, nil})
+		*all = append(*all, difference{path: path, old: old})
 	}
 	return nil
 }
 
 // recordScan records how a new copy differs from the last of each route, where no record tells of it yet.
-func (c *core) recordScan(s *scanner, pin *journal.Checkpoint, by *step) error {
+func (c *core) recordScan(s *scanner, pin *journal.Checkpoint) error {
 	var unrecorded []difference
 	for _, rt := range c.routes {
 		last := c.lastCopy(rt, present)
-		if last == nil || !s.copies(rt) || rt.match.IsRule() {
+		if last == nil || !s.copies(rt) || rt.match.IsRule() || rt.direct != nil {
 			continue
 		}
 		old, oldExact, _ := c.journal.EntryAt(&last.Root, rt.dir())
@@ -84,7 +88,7 @@ func (c *core) recordScan(s *scanner, pin *journal.Checkpoint, by *step) error {
 			err = c.journal.View(func(v *journal.View) {
 				unrecorded = append(unrecorded, slices.DeleteFunc(all, func(d difference) bool {
 					isOutside := c.routeAt(d.path, false) != rt || c.isOutside(d.path, pointOfPin(last)) || s.isSkipped(d.path)
-					return isOutside || len(d.path) > journal.MaxPath || c.isRecorded(v, d.path, last.Seq, by == nil)
+					return isOutside || d.restamped || len(d.path) > journal.MaxPath || c.isRecorded(v, d.path, last.Seq)
 				})...)
 			})
 		}
@@ -93,35 +97,46 @@ func (c *core) recordScan(s *scanner, pin *journal.Checkpoint, by *step) error {
 		}
 	}
 	if len(unrecorded) > 0 {
-		c.rec.addDifferences(unrecorded, by)
+		c.rec.addDifferences(unrecorded, nil, true)
 	}
 	return nil
 }
 
 // isRecorded reports whether a change to a path since a point has a record, or maybe only a report.
-func (c *core) isRecorded(v *journal.View, path string, from uint64, reportsCount bool) bool {
+func (c *core) isRecorded(v *journal.View, path string, from uint64) bool {
 	for {
 		change, at := c.nextChange(v, path, from)
 		switch {
 		case at == "":
 			return false
-		case change.IsExternal() && reportsCount && at == path, !change.IsExternal() && change.Op != journal.Touch:
+		case change.IsExternal() && at == path, !change.IsExternal() && change.Op != journal.Touch:
 			return true
 		}
 		from = change.Seq + 1
 	}
 }
 
-func (r *recorder) addDifferences(all []difference, by *step) {
+// addDifferences records them as a step's changes, or if that is nil, as an external
+// one's. foreign is true if they may be a person's work.
+func (r *recorder) addDifferences(all []difference, by *step, foreign bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	flags := journal.Stamped
-	if by == nil {
+	if foreign {
+		flags |= journal.Foreign
+	}
+	if by == nil && slices.ContainsFunc(all, func(d difference) bool { return !d.restamped }) {
 		r.endBursts(everyBurst)
-		by, flags = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID}, nil), flags|journal.Foreign
+		by = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID}, nil)
 		defer r.endBurst(by)
 	}
 	for _, d := range all {
+		if d.restamped {
+			if len(d.path) <= journal.MaxPath {
+				r.journal.Add(&journal.Change{Op: journal.Touch, Flags: journal.Stamped, Path: d.path, Mode: d.old.Mode, Ino: d.old.Ino, Before: d.old.Stamp, After: d.now.Stamp})
+			}
+			continue
+		}
 		c, e := journal.Change{Op: journal.Replace, Flags: flags, Path: d.path}, d.old
 		switch {
 		case d.old == nil:
@@ -149,5 +164,7 @@ func (r *recorder) addDifferences(all []difference, by *step) {
 			r.journal.AddBlocks(c.Seq, e.Blocks)
 		}
 	}
-	by.active = time.Now()
+	if by != nil {
+		by.active = time.Now()
+	}
 }

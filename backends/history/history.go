@@ -61,10 +61,11 @@ type Options struct {
 type History struct {
 	backends.Backend
 
-	rec  *recorder
-	gate gate
-	core *core
-	past pastDir
+	rec    *recorder
+	gate   gate
+	core   *core
+	past   pastDir
+	direct directRoutes
 	// restoring lets one undo or restore run at a time, and pinning one change to the pins. They rank in that order.
 	restoring, pinning sync.Mutex
 	// notes are what Open had to say.
@@ -143,7 +144,9 @@ func (h *History) load() error {
 	}
 	for _, pin := range j.Pins {
 		c.pins.set(&pin)
-		c.rec.settled = map[uint64]bool{}
+		if !pin.IsScan() {
+			c.rec.settled = map[uint64]bool{}
+		}
 	}
 	c.attempts.load(j)
 	if j.Crashed {
@@ -167,6 +170,7 @@ func (h *History) load() error {
 		}
 	}
 	h.migratePins()
+	h.loadDirect()
 	return nil
 }
 
@@ -208,6 +212,7 @@ func (h *History) Unwrap() backends.Backend { return h.Backend }
 // undo or a restore that has begun to change files.
 func (h *History) Close() error {
 	h.gate.close()
+	h.closeDirect()
 	if emptied := h.rec.stop(); len(emptied) > 0 {
 		gap := "unmounting emptied the memory routes " + strings.Join(slices.Sorted(maps.Keys(emptied)), ", ")
 		if h.suspended.Load() {
@@ -221,7 +226,7 @@ func (h *History) Close() error {
 
 // Warnings says what is wrong with the history, if anything.
 func (h *History) Warnings() []string {
-	warnings := slices.Clone(h.notes)
+	warnings := slices.Concat(h.notes, h.directWarnings())
 	if left, ok := h.core.attempts.unfinished(); ok {
 		warnings = append(warnings, fmt.Sprintf("step %d was cut short, and left its files half way: finish it with `%s`", left.Steps[len(left.Steps)-1], left.Command))
 	}

@@ -266,7 +266,7 @@ func (c *core) export(l *listed, full bool) Step {
 	out := Step{
 		ID: s.ID, Kind: s.Kind, Time: time.Unix(0, s.Time), DurationMS: float64(s.Duration/1e3) / 1e3, Running: c.running(s),
 		Tool: s.Tool, Thread: s.Thread, CallID: s.CallID, Name: s.Name, Undoes: s.Undoes, UndoneBy: s.UndoneBy, Failed: s.Failed,
-		Paths: s.Paths, ChangeCount: s.Changes, Changes: l.changes,
+		Paths: s.Paths, ChangeCount: s.Changes, Changes: l.changes, Direct: s.Direct, Shared: s.Shared,
 	}
 	switch s.Kind {
 	case KindProcess:

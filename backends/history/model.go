@@ -58,6 +58,12 @@ type Step struct {
 	// Withheld says why some of the command, error, arguments, result and output are missing.
 	Withheld string `json:"withheld,omitempty"`
 
+	// Direct is true if changes of its were found by comparing a direct route before and
+	// after it. They include whatever anyone else wrote in that directory meanwhile.
+	Direct bool `json:"direct,omitempty"`
+	// Shared says why some of those are likely to be another's. Undoing it then takes force.
+	Shared string `json:"shared,omitempty"`
+
 	// Paths are those that the call named.
 	Paths  []string `json:"paths,omitempty"`
 	Denied []Denial `json:"denied,omitempty"`

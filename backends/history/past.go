@@ -56,6 +56,7 @@ var losses = map[journal.Loss]string{
 	journal.LossUnreadable: "its old content could not be read",
 	journal.LossForgotten:  lostForgotten,
 	journal.LossUnknown:    "its old content was no longer known when the checkpoint got its copy",
+	journal.LossUncopied:   "it changed again before the history had a copy of it",
 }
 
 var errDropped = backends.Errorf(syscall.ENOENT, "that point has been dropped from the history")

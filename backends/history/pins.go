@@ -12,7 +12,6 @@ import (
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/history/internal/journal"
-	"github.com/deepmount/deepmount/internal/tree"
 )
 
 // Checkpoint is a named point, which outlives the limits on size and age.
@@ -153,6 +152,7 @@ func (h *History) Pin(ctx context.Context, opts PinOptions) (Pinned, error) {
 	if err != nil {
 		return Pinned{}, err
 	}
+	h.catchUpDirect(ctx)
 	h.pinning.Lock()
 	defer h.pinning.Unlock()
 	if c.pins.get(name) != nil {
@@ -167,7 +167,7 @@ func (h *History) Pin(ctx context.Context, opts PinOptions) (Pinned, error) {
 	s := c.newScanner(at, "/", left)
 	stop := s.report(opts.Progress)
 	if at == present {
-		err = c.pinPresent(ctx, s, pin, nil)
+		err = c.pinPresent(ctx, s, pin)
 	} else {
 		err = c.pinPast(ctx, s, pin)
 	}
@@ -197,8 +197,8 @@ func (s *scanner) report(progress func(Progress)) (stop func()) {
 	return func() { close(done); reporting.Wait() }
 }
 
-// pinPresent records what the scan finds as the changes of a step, or if that is nil, of an external one.
-func (c *core) pinPresent(ctx context.Context, s *scanner, pin *journal.Checkpoint, by *step) error {
+// pinPresent records what the scan finds as the changes of an external step.
+func (c *core) pinPresent(ctx context.Context, s *scanner, pin *journal.Checkpoint) error {
 	r := c.rec
 	if err := c.catchUp(ctx, s.scope, s.left); err != nil {
 		return err
@@ -214,7 +214,7 @@ func (c *core) pinPresent(ctx context.Context, s *scanner, pin *journal.Checkpoi
 			return err
 		}
 	}
-	if err := c.recordScan(s, pin, by); err != nil {
+	if err := c.recordScan(s, pin); err != nil {
 		return err
 	}
 	r.seal(func() { r.place(pin, present) })
@@ -243,7 +243,7 @@ func (c *core) pinPast(ctx context.Context, s *scanner, pin *journal.Checkpoint)
 
 // place gives a pin its point and its step. It needs r.mu held.
 func (r *recorder) place(pin *journal.Checkpoint, at point) {
-	pin.Seq, pin.Time, pin.Step = r.journal.NextSeq(), time.Now().UnixNano(), max(r.journal.LastStep(), r.presentLayout().Step)
+	r.placeNow(pin)
 	if !pin.Hidden {
 		pin.Step = r.open(journal.Step{Kind: KindCheckpoint, Name: pin.Name, Done: true}, nil).ID
 	}
@@ -251,6 +251,10 @@ func (r *recorder) place(pin *journal.Checkpoint, at point) {
 		pin.Seq, pin.Time, pin.Step = at.seq, at.time, at.of
 	}
 	r.settled = map[uint64]bool{}
+}
+
+func (r *recorder) placeNow(pin *journal.Checkpoint) {
+	pin.Seq, pin.Time, pin.Step = r.journal.NextSeq(), time.Now().UnixNano(), max(r.journal.LastStep(), r.presentLayout().Step)
 }
 
 func (r *recorder) countSharedChanges() uint64 {
@@ -300,7 +304,7 @@ func (h *History) unpin(name, shown string) error {
 		return errNoCheckpoint(shown)
 	}
 	err := h.core.storePin(&journal.Checkpoint{Name: name})
-	if len(h.core.pins.all()) == 0 {
+	if !slices.ContainsFunc(h.core.pins.all(), func(pin *journal.Checkpoint) bool { return !pin.IsScan() }) {
 		h.rec.mu.Lock()
 		defer h.rec.mu.Unlock()
 		h.rec.settled = nil
@@ -376,30 +380,3 @@ func (h *History) ChangedSince(ctx context.Context, name string) ([]string, erro
 	slices.Sort(paths)
 	return slices.Compact(paths), err
 }
-
-// Scan records what has changed in a route since the last pin or scan without
-// passing through the history, with all that it takes to undo that. The changes
-// belong to the step of ctx, or if it has none, to an external step. dir is the
-// top of a prefix route that others can change. A first scan only makes the copy.
-func (h *History) Scan(ctx context.Context, dir string) error {
-	ctx, leave, err := h.gate.enterWith(ctx)
-	if err != nil {
-		return err
-	}
-	defer leave()
-	c := h.core
-	rt := c.routeAt(tree.Join(dir, ""), true)
-	if clean, _ := cleanPath(dir); rt.dir() != clean || !rt.shared || !rt.covered {
-		return backends.Errorf(syscall.EINVAL, "%s is not the top of a route that can be scanned", dir)
-	}
-	h.pinning.Lock()
-	defer h.pinning.Unlock()
-	defer c.journal.Hold()()
-	s := c.newScanner(present, rt.dir(), nil)
-	s.copies = func(other *route) bool { return other == rt }
-	by, _ := ctx.Value(stepKey{}).(*step)
-	return c.pinPresent(ctx, s, &journal.Checkpoint{Name: scanPrefix + rt.Match, Hidden: true}, by)
-}
-
-// scanPrefix starts the names of the pins that hold the last scan of a route.
-const scanPrefix = "#"

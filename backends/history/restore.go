@@ -183,6 +183,7 @@ func (h *History) runJob(ctx context.Context, top backends.Backend, r Revert, pl
 	} else if j.excluded(j.Path) {
 		return Outcome{}, backends.Errorf(syscall.EINVAL, "%s is excluded from the history", j.Path)
 	}
+	h.catchUpDirect(ctx)
 	h.restoring.Lock()
 	defer h.restoring.Unlock()
 	defer j.journal.Hold()()

@@ -31,6 +31,7 @@ type scanner struct {
 	copies func(*route) bool
 	// onlyCompares is true if no copy follows, so that a new directory need not be entered.
 	onlyCompares bool
+	direct       *directScan // nil unless it keeps up the copy of a direct route
 
 	workers                        chan struct{}
 	files, bytes                   atomic.Int64 // done so far
@@ -183,6 +184,7 @@ func (s *scanner) isSkipped(path string) bool {
 
 // surveyDir fills in self, whose blocks wait until the draft is stored if it has changed.
 func (s *scanner) surveyDir(ctx context.Context, dir tree.Node, self, old *journal.Entry) error {
+	s.direct.follow(dir.Path)
 	all, err := s.list(ctx, dir, self.Passage)
 	if errors.Is(err, syscall.EACCES) {
 		s.noteMissing(dir.Path, self, err)
@@ -225,36 +227,51 @@ func (s *scanner) surveyDir(ctx context.Context, dir tree.Node, self, old *journ
 }
 
 func (s *scanner) surveySubdir(ctx context.Context, dir tree.Node, d *draft, f *found) error {
-	child, err := dir.Child(ctx, f.name)
-	defer child.Release()
-	if err != nil {
-		return err
+	path := tree.Join(dir.Path, f.name)
+	old, self := journal.FindEntry(d.old, f.name), journal.FindEntry(d.entries, f.name)
+	if f.route.dir() == path {
+		old = s.baseAt(f.route, path)
 	}
-	old := journal.FindEntry(d.old, f.name)
-	if f.route.dir() == child.Path {
-		old = s.baseAt(f.route, child.Path)
-	}
-	if s.onlyCompares && old == nil && !s.leadsTo(child.Path, s.copies) {
+	if s.onlyCompares && old == nil && !s.leadsTo(path, s.copies) {
 		return nil
 	}
-	return s.surveyDir(ctx, child, journal.FindEntry(d.entries, f.name), old)
+	if s.direct.trusts(path, old, self) {
+		*self = *old
+		return nil
+	}
+	child, err := dir.Child(ctx, f.name)
+	defer child.Release()
+	if errors.Is(err, syscall.EACCES) {
+		s.noteMissing(path, self, err)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return s.surveyDir(ctx, child, self, old)
 }
 
 // addFile relies on d.entries having room for all, so that pointers into it hold.
 func (s *scanner) addFile(d *draft, f *found) {
 	e := journal.Entry{Name: f.name, Stamp: f.route.stampOf(&f.attr), Rdev: f.attr.Rdev}
 	old := journal.FindEntry(d.old, f.name)
-	// What a copy held in RAM is gone after an unmount.
-	if old != nil && !old.Racy && old.Loss == 0 && isUnchanged(old.Stamp, e.Stamp) && (f.route.info.Persistent || s.isInRAM(old)) {
+	if old != nil && !old.Racy && old.Loss == 0 && isUnchanged(old.Stamp, e.Stamp) && s.hasContent(f.route, old) {
 		d.entries = append(d.entries, *old)
 		return
 	}
+	used := min(f.attr.Size, max(f.attr.Used, blockSize))
+	e.Loss = s.direct.leavesOut(d.path, old, used, s.opts.MaxSize)
 	d.entries = append(d.entries, e)
-	d.stale = append(d.stale, staleEntry{&d.entries[len(d.entries)-1], f.route, min(f.attr.Size, max(f.attr.Used, blockSize))})
+	if e.Loss == 0 {
+		d.stale = append(d.stale, staleEntry{&d.entries[len(d.entries)-1], f.route, used})
+	}
 }
 
-func (s *scanner) isInRAM(e *journal.Entry) bool {
-	if len(e.Blocks) == 0 {
+// hasContent reports whether what an entry refers to is still kept. What was in RAM is gone after an unmount.
+func (s *scanner) hasContent(rt *route, e *journal.Entry) bool {
+	if s.direct != nil && s.direct.checksBase {
+		return s.journal.HasIndexed(e.Blocks)
+	}
+	if rt.info.Persistent || len(e.Blocks) == 0 {
 		return true
 	}
 	_, err := s.journal.Read(e.Blocks[0].Ref)

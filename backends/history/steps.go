@@ -41,6 +41,8 @@ type step struct {
 	// the process's descendants, and no pause ends it.
 	lasts  bool
 	behind string // as in Call
+	// besideJobs is as in [History.BeginDirect].
+	besideJobs func() bool
 	// seen holds the latest external change to each path.
 	seen map[string]journal.Op
 
@@ -267,7 +269,7 @@ var externalOps = map[backends.ChangeOp]journal.Op{
 // noteExternal records a change that a route reports.
 func (r *recorder) noteExternal(c backends.Change) {
 	switch {
-	case !c.External:
+	case !c.External, c.Path != "" && r.routeAt(c.Path, c.IsDir).direct != nil: // a scan finds those
 	case c.Op == backends.Unknown:
 		r.mu.Lock()
 		defer r.mu.Unlock()

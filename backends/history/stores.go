@@ -22,6 +22,10 @@ type Store struct {
 	ID string
 	// Shared says that others write to the store, and Private that no one does.
 	Shared, Private bool
+	// Direct says that commands change it behind the history. See [History.BeginDirect].
+	//
+	// Deprecated: exported only for wiring. mount.Mount sets it for disk:DIR?direct.
+	Direct bool
 }
 
 // route is a route of the router below.
@@ -32,6 +36,7 @@ type route struct {
 	// shared is true if others can change it, and covered unless pins cannot copy it.
 	shared, covered bool
 	commits         *commits // nil unless it is exclusive and transactional
+	direct          *direct  // nil unless it is a direct route
 }
 
 // dir returns the top of a prefix route.
@@ -128,6 +133,9 @@ func newRoute(match spec.Match, store backends.Backend, given Store) *route {
 	_, runsCommands := backends.As[backends.Executor](store)
 	rt.shared = given.Shared || !given.Private && (hasFeed || rt.info.Remote)
 	rt.covered = !runsCommands || !rt.info.Remote
+	if _, ok := backends.As[tree.Direct](store); ok && given.Direct {
+		rt.direct = new(direct)
+	}
 	if store, ok := backends.As[tree.Transactional](store); ok {
 		rt.Identity, _ = store.Generation()
 	}

@@ -65,6 +65,9 @@ func (r *recorder) watch(ctx context.Context, path string, attr backends.Attr, r
 	if !rt.shared || rt.info.ReadOnly || r.excluded(path) {
 		return nil
 	}
+	if rt.direct != nil {
+		rt.direct.calls.Add(1)
+	}
 	for {
 		r.mu.Lock()
 		w, old := r.resumeTrack(&attr), r.tracks[attr.Ino]

@@ -22,6 +22,9 @@ func (j *job) planUndo(ctx context.Context) error {
 		return backends.Errorf(syscall.EBUSY, "step %d is still running: wait for it to end", s.ID)
 	}
 	j.describe(journal.Step{Kind: KindUndo, Undoes: s.ID}, "undo", fmt.Sprint(s.ID))
+	if s.Shared != "" {
+		j.conflict(j.Path, fmt.Sprintf("step %d may have others' changes too: %s", s.ID, s.Shared))
+	}
 	m := j.newComparison(j.startOf(&s), present, j.Path)
 	m.left = j.left
 	if err := m.findPathsOf(ctx, &s); err != nil {

@@ -34,7 +34,8 @@ type instance struct {
 	*leader
 	gateway *gateway
 	// shown is the view of the host with which it started.
-	shown []string
+	shown  []string
+	direct *directView
 	// life is over from the moment that it is to end.
 	life context.Context
 	end  func()
@@ -68,6 +69,9 @@ func (k *kept) instance(ctx context.Context, b *batch, stderr io.Writer) (*insta
 	if err != nil {
 		return nil, err
 	}
+	if in := k.latest.Load(); in != nil {
+		in.endIfOutdated(stderr)
+	}
 	if in := k.latest.Load(); in != nil && in.life.Err() == nil {
 		if !slices.ContainsFunc(shown, func(option string) bool { return !slices.Contains(in.shown, option) }) {
 			return in, nil
@@ -85,18 +89,34 @@ func (k *kept) instance(ctx context.Context, b *batch, stderr io.Writer) (*insta
 	return in, nil
 }
 
+// endIfOutdated ends an instance whose direct routes are no longer as it shows them.
+func (in *instance) endIfOutdated(stderr io.Writer) {
+	if err := in.direct.check(); err != nil {
+		in.end()
+		awaitKilled(in.exited)
+		note(stderr, err.Error())
+	}
+}
+
 func (k *kept) startInstance(ctx context.Context, b *batch) (*instance, error) {
 	g, err := k.openGateway(context.Background())
 	if err != nil {
 		return nil, err
 	}
-	l, first, err := k.launchKeeper(ctx, b, g)
+	var l *leader
+	var first *os.Process
+	direct, err := k.openDirect()
+	if err == nil {
+		l, first, err = k.launchKeeper(ctx, b, g, direct)
+	}
 	if err != nil {
+		direct.close()
 		g.close(nil)
 		return nil, err
 	}
-	in := &instance{leader: l, gateway: g}
+	in := &instance{leader: l, gateway: g, direct: direct}
 	in.life, in.end = context.WithCancel(b.stopping)
+	direct.guard(in.life, func(error) { in.end() })
 	go func() {
 		select {
 		case <-l.exited:
@@ -105,13 +125,14 @@ func (k *kept) startInstance(ctx context.Context, b *batch) (*instance, error) {
 		in.end()
 		_ = first.Kill() // fails if it has ended
 		_, _ = first.Release(), l.control.Close()
+		direct.close()
 		g.close(nil)
 	}()
 	return in, nil
 }
 
 // launchKeeper returns once the sandbox takes requests, with its process 1.
-func (k *kept) launchKeeper(ctx context.Context, b *batch, g *gateway) (*leader, *os.Process, error) {
+func (k *kept) launchKeeper(ctx context.Context, b *batch, g *gateway, direct *directView) (*leader, *os.Process, error) {
 	program, err := sealedProgram()
 	if err != nil {
 		return nil, nil, fmt.Errorf("the sandbox cannot start: %w", err)
@@ -124,7 +145,7 @@ func (k *kept) launchKeeper(ctx context.Context, b *batch, g *gateway) (*leader,
 	defer st.close()
 	files := []*os.File{nil, nil, program}
 	copy(files, g.files)
-	l, err := k.launch(ctx, b, none, st, g.script+keeperScript, files)
+	l, err := k.launch(ctx, b, none, st, direct, g.script+keeperScript, files)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -46,6 +46,7 @@ type sandbox struct {
 	devices devices
 	user    identity
 	hosts   proxy.Rules
+	binds   []Bind // of the direct routes
 	// borrowed is true if the scratch directory is another sandbox's.
 	borrowed bool
 }
@@ -126,7 +127,7 @@ func (s *sandbox) prepare(inner backends.Backend) (err error) {
 // one's view of the host, and so must be closed first.
 func (s *sandbox) Another(inner backends.Backend, mountpoint string) (Backend, error) {
 	other := *s
-	other.runner, other.opts.Mountpoint, other.borrowed = newRunner(), mountpoint, true
+	other.runner, other.opts.Mountpoint, other.borrowed, other.binds = newRunner(), mountpoint, true, nil
 	var err error
 	other.placeholders, err = newPlaceholders(inner, s.view.points())
 	if err != nil {
@@ -178,7 +179,15 @@ func (s *sandbox) Execute(ctx context.Context, c backends.Command) (int, error) 
 }
 
 func (s *sandbox) run(ctx context.Context, b *batch, c backends.Command, st *streams, g *gateway) (int, error) {
-	l, err := s.launch(ctx, b, c, st, g.script+initScript, g.files)
+	direct, err := s.openDirect()
+	defer direct.close()
+	if err != nil {
+		return 0, err
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	direct.guard(ctx, end)
+	l, err := s.launch(ctx, b, c, st, direct, g.script+initScript, g.files)
 	if err != nil {
 		return 0, err
 	}
@@ -219,11 +228,12 @@ func awaitStatus(l *leader) int {
 }
 
 // launch starts a sandbox whose process 1 runs script, with files as its descriptors from 6 on.
-func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *streams, script string, files []*os.File) (*leader, error) {
+func (s *sandbox) launch(ctx context.Context, b *batch, c backends.Command, st *streams, direct *directView, script string, files []*os.File) (*leader, error) {
 	options, err := s.options(ctx, c)
 	if err != nil {
 		return nil, err
 	}
+	options = append(options, direct.options()...)
 	// The options hold the environment, which is to show neither in ps nor to
 	// the dynamic loader that starts bubblewrap on the host.
 	args, err := memoryFile([]byte(strings.Join(options, "\x00") + "\x00"))

@@ -17,7 +17,7 @@ import (
 	"github.com/deepmount/deepmount/test/internal/postgres"
 )
 
-var modelKinds = []string{"memory", "bolt", "disk", "overlay", "postgres"}
+var modelKinds = []string{"memory", "bolt", "disk", "direct", "overlay", "postgres"}
 
 // snapshot has the mode and content of each path, or [refused].
 type snapshot map[string]string
@@ -43,13 +43,17 @@ type subject struct {
 	kind string
 	// behind is where a second writer reaches the route's store, if one can.
 	behind string
-	trace  []string
+	// flags is a directory by which a command is paused, and flagsSeen its path for the command.
+	flags, flagsSeen string
+	paused           bool
+	trace            []string
 }
 
 // newSubject keeps the store and the history in dir.
 func newSubject(t *testing.T, kind, dir string) *subject {
-	s := &subject{t: t, kind: kind}
-	spec := kind
+	s := &subject{t: t, kind: kind, flags: harness.TempDir(t)}
+	s.flagsSeen = s.flags
+	spec, execFlags := kind, []string{"--exec", "shell"}
 	switch kind {
 	case "bolt":
 		spec += ":" + dir + "/store.db"
@@ -57,12 +61,16 @@ func newSubject(t *testing.T, kind, dir string) *subject {
 		s.behind = dir + "/files"
 		harness.Check(t, os.Mkdir(s.behind, 0o755))
 		spec += ":" + s.behind
+	case "direct":
+		s.behind, s.flagsSeen = dir+"/files", "/flags"
+		harness.Check(t, os.Mkdir(s.behind, 0o755))
+		spec, execFlags = "disk:"+s.behind+"?direct", []string{"--exec", "sandbox", "-r", "/flags/=disk:" + s.flags, "--history-exclude", "/flags"}
 	case "postgres":
 		spec = postgres.Start(t).Database(t) + "&namespace=model"
 		s.behind = harness.Mount(t, "-r", "/="+spec, "--no-history").Dir
 	}
-	s.w = harness.New(t, "-r", "/r/="+spec, "--exec", "shell", "--history-max-size", "4M", "--history-max-memory", "4M", "--history-exclude", "fence")
-	s.w.State = dir + "/state"
+	s.w = harness.New(t, "-r", "/r/="+spec, "--history-max-size", "4M", "--history-max-memory", "4M", "--history-exclude", "fence")
+	s.w.State, s.w.Args = dir+"/state", append(s.w.Args, execFlags...)
 	s.w.Start()
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -82,9 +90,18 @@ func (s *subject) run(args ...string) harness.Result {
 	return result
 }
 
+// writesInMount reports whether the second writer must go through the mount. What it
+// wrote in a direct route's directory during a command would be that command's.
+func (s *subject) writesInMount() bool { return s.kind == "direct" && s.paused }
+
 // writeBehind returns when the store has the script's changes.
 func (s *subject) writeBehind(script string) {
 	if s.behind == "" {
+		return
+	}
+	if s.writesInMount() {
+		s.note("in the mount:", script)
+		harness.Sh(s.t, s.w.Path("r"), "set +e; "+script).OK(s.t)
 		return
 	}
 	s.note("behind the mount:", script)
@@ -98,7 +115,7 @@ func (s *subject) writeBehind(script string) {
 // since reading a directory there has it watched.
 func (s *subject) now() (now snapshot) {
 	switch s.kind {
-	case "disk":
+	case "disk", "direct":
 		return s.read(s.behind)
 	case "overlay":
 		// Changes are reported in order, so all earlier ones show once this does.

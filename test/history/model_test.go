@@ -137,7 +137,7 @@ func (m *model) otherWrites() {
 	before := m.now()
 	m.writeBehind(m.script("."))
 	for path, state := range m.now() {
-		if strings.HasPrefix(state, "-") && !slices.ContainsFunc(slices.Collect(maps.Values(before)), sameContent(state)) {
+		if strings.HasPrefix(state, "-") && !m.writesInMount() && !slices.ContainsFunc(slices.Collect(maps.Values(before)), sameContent(state)) {
 			m.theirs[path] = state
 		}
 	}
@@ -150,16 +150,19 @@ func sameContent(state string) func(string) bool {
 
 // pausedCommand runs one script, waits for meanwhile, and runs another, as one step.
 func (m *model) pausedCommand(first string, meanwhile func(), second string) {
-	flags := harness.TempDir(m.t)
-	script := fmt.Sprintf("%s; touch %s/paused; for i in $(seq 6000); do [ -e %[2]s/go ] && break; sleep 0.02; done; %s", first, flags, second)
+	flags, err := os.MkdirTemp(m.flags, "")
+	harness.Check(m.t, err)
+	script := fmt.Sprintf("%s; touch %s/paused; for i in $(seq 6000); do [ -e %[2]s/go ] && break; sleep 0.02; done; %s", first, filepath.Join(m.flagsSeen, filepath.Base(flags)), second)
 	m.note("exec", script)
 	cmd := exec.Command(harness.Binary(), "-C", m.w.Dir, "exec", "--cwd", "/r", "--timeout", "600s", script)
 	harness.Check(m.t, cmd.Start())
 	defer func() {
 		harness.Check(m.t, os.WriteFile(flags+"/go", nil, 0o644))
 		_ = cmd.Wait() // the daemon may have been killed
+		m.paused = false
 	}()
 	harness.Eventually(m.t, "the command has paused", func() bool { _, err := os.Stat(flags + "/paused"); return err == nil })
+	m.paused = true
 	meanwhile()
 }
 

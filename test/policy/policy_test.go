@@ -181,6 +181,10 @@ func TestADenialNamesWhatWasTried(t *testing.T) {
 	}
 }
 
+const gitWork = `git init -q repo; cd repo; mkdir -p src/deep; echo one >src/deep/f; ln -s src link; git add .
+git -c user.name=Test -c user.email=test@example.com commit -qm one; sed -i s/one/two/ src/deep/f; git mv src lib
+git -c user.name=Test -c user.email=test@example.com commit -qam two; git gc -q; git fsck; cat lib/deep/f; cd ..; rm -rf repo`
+
 func TestOrdinaryWorkUnderDefaultDeny(t *testing.T) {
 	w := mountWith(t, "mkdir -p a/project a/other; echo "+canary+" >a/note",
 		"--default-policy", "deny", "--deny", "rw:**/.env", "--allow", "rw:/*/a/project/**", "--exec", "sandbox")
@@ -188,10 +192,7 @@ func TestOrdinaryWorkUnderDefaultDeny(t *testing.T) {
 		t.Errorf("the way there lists:\n%s", got)
 	}
 	refused(t, w.Dir, "cat bolt/a/note", "ls bolt/a/other", "touch new", "touch bolt/a/new", "mv bolt/a/project bolt/a/x", "touch disk/a/project/.env")
-	const work = `git init -q repo; cd repo; mkdir -p src/deep; echo one >src/deep/f; ln -s src link; git add .
-git -c user.name=Test -c user.email=test@example.com commit -qm one; sed -i s/one/two/ src/deep/f; git mv src lib
-git -c user.name=Test -c user.email=test@example.com commit -qam two; git gc -q; git fsck; cat lib/deep/f; cd ..; rm -rf repo`
-	for _, r := range []harness.Result{harness.Sh(t, w.Path("disk/a/project"), work), w.Run("exec", "--cwd", "/bolt/a/project", "set -e; "+work)} {
+	for _, r := range []harness.Result{harness.Sh(t, w.Path("disk/a/project"), gitWork), w.Run("exec", "--cwd", "/bolt/a/project", "set -e; "+gitWork)} {
 		if r.OK(t) != "two\n" || r.Stderr != "" {
 			t.Errorf("git said:\n%s%s", r.Stdout, r.Stderr)
 		}

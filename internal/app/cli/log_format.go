@@ -63,6 +63,9 @@ func formatStep(s *history.Step, countRest bool) string {
 	if s.Error != "" {
 		fmt.Fprintf(&out, "%serror: %s\n", stepIndent, oneLine(s.Error))
 	}
+	if s.Shared != "" {
+		fmt.Fprintf(&out, "%sits changes may be shared: %s\n", stepIndent, s.Shared)
+	}
 	for _, d := range s.Denied {
 		fmt.Fprintf(&out, "%sdenied %s %s\n", stepIndent, d.Op, showPath(d.Path))
 	}
@@ -116,6 +119,9 @@ func stepFacts(s *history.Step) []string {
 	if s.DurationMS >= 100 {
 		facts = append(facts, fmt.Sprintf("%.1fs", s.DurationMS/1000))
 	}
+	if s.Direct {
+		facts = append(facts, "direct")
+	}
 	if s.UndoneBy != 0 {
 		facts = append(facts, fmt.Sprint("undone by ", s.UndoneBy))
 	}
@@ -148,10 +154,14 @@ func formatDetails(s *history.Step) string {
 	if s.Command != "" {
 		arguments = ""
 	}
+	var direct string
+	if s.Direct {
+		direct = "Its changes were found by comparing, so they may be shared with anyone who wrote in the route's directory meanwhile."
+	}
 	var out strings.Builder
 	for _, part := range [][2]string{
 		{"Call", s.CallID}, {"Command", s.Command}, {"Arguments", arguments}, {"Result", indented(s.Result)},
-		{"Error", s.Error}, {"Output", s.Output}, {"Not shown", s.Withheld},
+		{"Error", s.Error}, {"Output", s.Output}, {"Not shown", s.Withheld}, {"Direct", direct},
 	} {
 		if text := strings.TrimRight(part[1], "\n"); text != "" {
 			fmt.Fprintf(&out, "\n%s:\n  %s\n", part[0], strings.ReplaceAll(patch.Printable(text), "\n", "\n  "))

@@ -59,6 +59,7 @@ func compile(pattern string, hideDots bool) (*Pattern, error) {
 				if err != nil {
 					return nil, fmt.Errorf("invalid glob %q: %w", pattern, err)
 				}
+				seg.literal = literalOf(part)
 				segments[part] = seg
 				size += len(seg.pattern.String())
 			}

@@ -14,7 +14,8 @@ import (
 // separators nor braces, since either can take it exponential time.
 type segment struct {
 	globstar bool
-	hideDots bool // a name with a leading dot does not match
+	hideDots bool   // a name with a leading dot does not match
+	literal  string // the one name that it matches, if so
 	pattern  *glob.Pattern
 	alphabet alphabet // nil if the pattern is for names as they are
 }

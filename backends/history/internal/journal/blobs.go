@@ -1,9 +1,11 @@
 package journal
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 	"go.etcd.io/bbolt"
@@ -84,6 +86,9 @@ func (j *Journal) Read(ref Ref) ([]byte, error) {
 		return j.ram.get(ref)
 	}
 	if _, ok := j.indexedAt(ref.Hash); !ok { // it may be new
+		if data, ok := j.readRecent(ref.Hash); ok {
+			return data, nil
+		}
 		if err := j.fold(); err != nil {
 			return nil, err
 		}
@@ -104,6 +109,30 @@ func (j *Journal) Read(ref Ref) ([]byte, error) {
 		}
 		last = at
 	}
+}
+
+// readRecent spares the reader of a new blob a fold, which would sync the log.
+func (j *Journal) readRecent(hash [hashSize]byte) ([]byte, bool) {
+	j.mu.Lock()
+	at, ok := j.recent[hash]
+	if ok && at.segment == j.log.at.segment && at.offset >= j.log.at.offset {
+		defer j.mu.Unlock()
+		return bytes.Clone(j.log.codec.buf[at.offset-j.log.at.offset:][:at.size]), true
+	}
+	j.mu.Unlock()
+	if !ok {
+		return nil, false
+	}
+	data, err := j.readAt(hash, at)
+	return data, err == nil
+}
+
+// HasIndexed reports whether the index has all of some blocks, which so have survived any crash.
+func (j *Journal) HasIndexed(blocks []Block) bool {
+	return !slices.ContainsFunc(blocks, func(b Block) bool {
+		_, ok := j.indexedAt(b.Ref.Hash)
+		return !ok
+	})
 }
 
 // isDamage tells content that is gone for good from a failure that may pass.

@@ -202,6 +202,10 @@ func (r *Step) layout(c *codec) {
 	if !c.atEnd() {
 		number(c, &r.UndoneBy)
 	}
+	if !c.atEnd() {
+		c.flag(&r.Direct)
+		c.text(&r.Shared)
+	}
 	c.require(len(r.Denied)%2 == 0)
 }
 

@@ -255,7 +255,9 @@ func (v *View) referenced() hashes {
 func (j *Journal) boundaries(v *View) []boundary {
 	var all []boundary
 	for _, pin := range v.Checkpoints() {
-		all = append(all, boundary{seq: pin.Seq, isPin: true})
+		if !pin.IsScan() {
+			all = append(all, boundary{seq: pin.Seq, isPin: true})
+		}
 	}
 	for _, seq := range v.state().anchors {
 		all = append(all, boundary{seq: seq, isAnchor: true})

@@ -1,6 +1,10 @@
 package journal
 
-import "github.com/deepmount/deepmount/backends"
+import (
+	"strings"
+
+	"github.com/deepmount/deepmount/backends"
+)
 
 // BlockSize is the unit in which content is saved and deduplicated.
 const BlockSize = 64 << 10
@@ -30,6 +34,7 @@ const (
 	LossUnreadable                 // the route failed to give the old content
 	LossForgotten                  // the user had it removed
 	LossUnknown                    // it was not known when the pin was made
+	LossUncopied                   // it was new on a direct route, and not yet read
 )
 
 // Flags are facts about a change.
@@ -183,6 +188,10 @@ type Step struct {
 	Secret bool
 	Rules  string
 	Texts  [Texts]Ref
+	// Direct is true if a scan of a direct route found changes of its, and Shared
+	// says why some of those may be another's.
+	Direct bool
+	Shared string
 
 	// The journal keeps the rest. The step's changes lie in [First, End), and
 	// the workspace as the step left it is the past at End.
@@ -206,3 +215,9 @@ type Checkpoint struct {
 	// Legacy is true if format 1 stored it. It has no copy.
 	Legacy bool
 }
+
+// ScanPrefix starts the name of a pin that holds the last scan of a direct route.
+const ScanPrefix = "#"
+
+// IsScan reports whether the pin is only a direct route's copy, and needs no record to be kept.
+func (c *Checkpoint) IsScan() bool { return strings.HasPrefix(c.Name, ScanPrefix) }
