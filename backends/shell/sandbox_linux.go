@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -49,6 +50,8 @@ type sandbox struct {
 	binds   []Bind // of the direct routes
 	// borrowed is true if the scratch directory is another sandbox's.
 	borrowed bool
+	// hasRun is true once a command has started.
+	hasRun *atomic.Bool
 }
 
 // NewSandbox returns inner with an executor that runs each command under
@@ -59,7 +62,7 @@ type sandbox struct {
 // [backends.Locator]. If a sandbox cannot start here, the error says why.
 func NewSandbox(inner backends.Backend, opts SandboxOptions) (Backend, error) {
 	opts.Network = opts.Network && len(opts.AllowHosts) == 0
-	s := &sandbox{runner: newRunner(), opts: opts, user: sandboxUser()}
+	s := &sandbox{runner: newRunner(), opts: opts, user: sandboxUser(), hasRun: new(atomic.Bool)}
 	if err := s.prepare(inner); err != nil {
 		return nil, fmt.Errorf("the sandbox cannot start: %w", errors.Join(err, s.clean()))
 	}
@@ -187,7 +190,8 @@ func (s *sandbox) run(ctx context.Context, b *batch, c backends.Command, st *str
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	direct.guard(ctx, end)
-	l, err := s.launch(ctx, b, c, st, direct, g.script+initScript, g.files)
+	script, files := s.firstProcess(c, g)
+	l, err := s.launch(ctx, b, c, st, direct, script, files)
 	if err != nil {
 		return 0, err
 	}

@@ -4,6 +4,9 @@ package run
 
 import (
 	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
 	"syscall"
 	"testing"
 
@@ -25,23 +28,27 @@ func TestStreamsArgumentsAndExitStatus(t *testing.T) {
 	})
 }
 
+// atTerminal starts a command on a terminal. typeIn sends it keys, and waits for a text to show.
+func atTerminal(t *testing.T, cmd *exec.Cmd) (terminal *os.File, typeIn func(keys, want string)) {
+	terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 30, Cols: 100})
+	harness.Check(t, err)
+	t.Cleanup(func() { _, _ = cmd.Process.Kill(), terminal.Close() })
+	screen := harness.NewScreen(terminal)
+	return terminal, func(keys, want string) {
+		t.Helper()
+		_, err := terminal.WriteString(keys)
+		harness.Check(t, err)
+		screen.Await(t, want)
+	}
+}
+
 func TestTerminal(t *testing.T) {
 	asPerson(t, func(p *person) {
 		p.env = append(p.env, "TERM=vt100")
 		cmd := p.command("bash", "-c", `before=$(stty -g)
 			"$DEEPMOUNT" run -- bash --norc; echo "status $?"; [ "$(stty -g)" = "$before" ] && echo restored
 			"$DEEPMOUNT" run -- wc -c | sed 's/^/piped /'`)
-		terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 30, Cols: 100})
-		harness.Check(t, err)
-		defer terminal.Close()
-		defer func() { _ = cmd.Process.Kill() }()
-		screen := harness.NewScreen(terminal)
-		typeIn := func(keys, want string) {
-			t.Helper()
-			_, err := terminal.WriteString(keys)
-			harness.Check(t, err)
-			screen.Await(t, want)
-		}
+		terminal, typeIn := atTerminal(t, cmd)
 		typeIn("", "bash-")
 		typeIn("echo $TERM $(stty size)\r", "vt100 30 100")
 		typeIn("sh -c 'echo step $((40 + 2)); exec sleep 600'\r", "step 42")
@@ -51,6 +58,32 @@ func TestTerminal(t *testing.T) {
 		typeIn("", "restored")
 		typeIn("", "piped 0")
 		harness.Check(t, cmd.Wait())
+	})
+}
+
+func TestCtrlZReturnsToTheShell(t *testing.T) {
+	asPerson(t, func(p *person) {
+		const agent = `#!/bin/bash
+trap 'echo continued' CONT
+echo ready $(ls /proc/$$/fd | grep -cx 8)
+while read -r line; do echo "heard $line $(stty size)"; done
+exit 9`
+		harness.Check(t, os.WriteFile(p.home+"/.local/bin/aider", []byte(agent), 0o755))
+		p.env = append(p.env, "TERM=vt100", "PS1=mine>", "HISTFILE=")
+		cmd := p.command("bash", "--norc", "-i")
+		terminal, typeIn := atTerminal(t, cmd)
+		typeIn("", "mine>")
+		typeIn("$DEEPMOUNT run --exec-allow-host 127.0.0.1:9 aider\r", "ready 0")
+		for _, rows := range []uint16{40, 50} {
+			typeIn("\x1a", "Stopped")
+			typeIn("echo back $((40 + 2))\r", "back 42")
+			harness.Check(t, pty.Setsize(terminal, &pty.Winsize{Rows: rows, Cols: 100}))
+			typeIn("fg\r", "continued")
+			typeIn("hello\r", fmt.Sprint("heard hello ", rows, " 100"))
+		}
+		typeIn("\x04", "nothing has changed")
+		typeIn("", "mine>")
+		typeIn("echo status $?\r", "status 9")
 	})
 }
 

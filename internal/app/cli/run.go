@@ -6,19 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
-	"os/signal"
-	"slices"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/deepmount/deepmount/internal/app/api"
 	"github.com/deepmount/deepmount/internal/format"
-	"github.com/deepmount/deepmount/internal/host/process"
 	"github.com/deepmount/deepmount/internal/host/project"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
@@ -124,49 +118,6 @@ func agentScript(command []string) string {
 		words = append(words, format.ShellWord(word))
 	}
 	return strings.Join(words, " ")
-}
-
-// attend runs the agent with this process's terminal or streams, and its signals.
-func attend(ctx context.Context, e *env, c *api.Client, start api.ExecRequest) (int, error) {
-	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2)
-	defer signal.Stop(signals)
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	tty, typed := asTerminal(e.stdin)
-	// In a pipeline, what is typed belongs to the pager, and an agent would wait for the end of it.
-	start.ReportPID, start.Stdin = true, !typed && !isNull(e.stdin)
-	streams := api.Streams{Stdin: e.stdin, Stdout: e.stdout, Stderr: e.stderr, Started: func(pid int) { go passSignals(ctx, signals, pid) }}
-	if _, shown := asTerminal(e.stdout); typed && shown {
-		restore, err := attachTerminal(ctx, tty, &start, &streams)
-		if err != nil {
-			return exitFailed, err
-		}
-		defer restore()
-	}
-	return c.Exec(ctx, start, streams)
-}
-
-// passSignals sends each signal to the agent, which is the child of its sandbox's
-// first process. Those that a terminal sends go to its commands too.
-func passSignals(ctx context.Context, signals <-chan os.Signal, sandbox int) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case received := <-signals:
-			pids, _ := process.Descendants(sandbox)
-			for len(pids) < 2 && ctx.Err() == nil { // the agent is about to start
-				time.Sleep(time.Millisecond)
-				pids, _ = process.Descendants(sandbox)
-			}
-			for i, pid := range pids {
-				if i == 1 || i > 1 && slices.Contains([]os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT}, received) {
-					_ = syscall.Kill(pid, received.(syscall.Signal)) // it may have ended
-				}
-			}
-		}
-	}
 }
 
 // makeWayFor ends a daemon that only serves a review of the run. No other starts

@@ -1,9 +1,6 @@
 package project
 
-import (
-	"path/filepath"
-	"strings"
-)
+import "strings"
 
 // agent is what a known coding agent needs of the user's own.
 type agent struct {
@@ -20,8 +17,6 @@ var agents = map[string]agent{
 	"gemini":   {[]string{".gemini/"}, []string{"GEMINI_"}},
 	"opencode": {[]string{".config/opencode/", ".local/share/opencode/"}, []string{"ANTHROPIC_", "OPENAI_", "OPENCODE_"}},
 }
-
-func agentOf(program string) agent { return agents[filepath.Base(program)] }
 
 func (a agent) takes(variable string) bool {
 	for _, prefix := range a.variables {

@@ -17,6 +17,8 @@ import (
 type View struct {
 	Run
 	Home string
+	// KnownAgent is true if the program is a coding agent that is known by name.
+	KnownAgent bool
 	// ReadOnly and Writable are host paths that show as they are.
 	ReadOnly, Writable []string
 	// Caches are host directories that show through the workspace at [CacheMountpoint],
@@ -30,7 +32,8 @@ type View struct {
 func (r Run) View(program string, writable []string) (*View, error) {
 	gitConfig, gitFiles := gitSettings(r.Dir)
 	v := &View{Run: r, Home: home(), GitConfig: gitConfig, Env: []string{"DEEPMOUNT_PROJECT=" + r.Dir}}
-	agent := agentOf(program)
+	agent, known := agents[filepath.Base(program)]
+	v.KnownAgent = known
 	for _, path := range agent.settings {
 		if strings.HasSuffix(path, "/") {
 			_ = os.MkdirAll(from(v.Home, path), 0o700) // else they stay in the run's own home
