@@ -51,6 +51,9 @@ type Change struct {
 	// Path is the workspace path, if known. The router sets it. A store may name
 	// an entry that is not referenced by this alone, as a path from its own root.
 	Path string
+	// Renewed marks an Unknown by which a store gives its nodes new numbers and times,
+	// as an overlay does at an apply. What else it has changed, it reports as usual.
+	Renewed bool
 	// External marks a change reported by a store. The router sets it.
 	External bool
 	// Cookie, if not zero, is shared by the changes of one rename: the old name's

@@ -67,7 +67,7 @@ func (r *router) relay(rt *route, c backends.Change) {
 	if !ok {
 		return
 	}
-	out.External, out.IsDir = true, out.IsDir || c.IsDir
+	out.External, out.IsDir, out.Renewed = true, out.IsDir || c.IsDir, c.Renewed
 	for _, listener := range listeners {
 		listener(out)
 		if rt.IsRule() && out.IsDir && out.Op == backends.Created {

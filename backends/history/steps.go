@@ -269,7 +269,7 @@ var externalOps = map[backends.ChangeOp]journal.Op{
 // noteExternal records a change that a route reports.
 func (r *recorder) noteExternal(c backends.Change) {
 	switch {
-	case !c.External, c.Path != "" && r.routeAt(c.Path, c.IsDir).direct != nil: // a scan finds those
+	case !c.External, c.Renewed, c.Path != "" && r.routeAt(c.Path, c.IsDir).direct != nil: // a scan finds those
 	case c.Op == backends.Unknown:
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -92,7 +92,7 @@ func (b *Backend) catchUp(ctx context.Context, r *repository) error {
 		return err
 	}
 	err = b.dropSnapshot(ctx, r, d)
-	b.emit(backends.Change{Op: backends.Unknown})
+	b.emit(backends.Change{Op: backends.Unknown, Renewed: true})
 	b.announce(news)
 	if err != nil {
 		return err

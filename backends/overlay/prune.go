@@ -16,7 +16,7 @@ func (p *plan) prune(ctx context.Context, choice Choice) error {
 	if b.root.upper == 0 || choice.covers("") && !p.leavesAny(func(string) bool { return true }) {
 		return b.reset(ctx)
 	}
-	defer b.emit(backends.Change{Op: backends.Unknown})
+	defer b.emit(backends.Change{Op: backends.Unknown, Renewed: true})
 	if err := b.forgetMoves(ctx); err != nil {
 		return err
 	}

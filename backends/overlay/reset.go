@@ -12,7 +12,10 @@ import (
 func (b *Backend) Discard(ctx context.Context) error {
 	b.pause()
 	defer b.mu.Unlock()
-	p, _ := b.plan(ctx, reverting) // a layer too damaged to list can still be dropped
+	p, unlisted := b.plan(ctx, reverting)
+	if unlisted != nil { // a layer too damaged to list can still be dropped
+		defer b.emit(backends.Change{Op: backends.Unknown})
+	}
 	var copies []*node
 	for _, n := range b.byUpper {
 		copies = append(copies, n)
@@ -77,7 +80,7 @@ func (b *Backend) reset(ctx context.Context) error {
 	clear(b.repositories)
 	clear(b.snapshotted)
 	b.rebase(ctx, b.root, "", backends.Root, map[*node]bool{})
-	b.emit(backends.Change{Op: backends.Unknown})
+	b.emit(backends.Change{Op: backends.Unknown, Renewed: true})
 	return errors.Join(tree.RemoveAll(ctx, b.upper, backends.Root, trashName), b.upper.Sync(ctx, backends.All))
 }
 

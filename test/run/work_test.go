@@ -22,6 +22,7 @@ func TestWorkIsStagedAndContinued(t *testing.T) {
 		deep.try(`dm diff`).Fails(t, 0, "+first", "+++ b/src/deep/here")
 		deep.prints(`dm undo >/dev/null; dm apply >/dev/null; cd ../..; git status -s -uall`, "M a D b ?? src/mine")
 		p.sees(`cat a`, "a first").Fails(t, 0, "nothing has changed")
+		p.prints(`dm log | grep -c gap || true`, "0")
 	})
 }
 
