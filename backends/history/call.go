@@ -72,6 +72,9 @@ func (r *recorder) begin(ctx context.Context, record journal.Step, c Call) (cont
 			record.Paths = append(record.Paths, clip(path, maxBrief))
 		}
 	}
+	if r.opts.Run { // which has the agent take its shell's place
+		c.Command = strings.TrimPrefix(c.Command, "exec ")
+	}
 	texts := commandText(c.Command)
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -34,7 +34,7 @@ func CommandOf(descent []uint32) uint32 {
 func CommandLine(pid uint32) string {
 	args := argv(process.Args(pid))
 	if script, ok := args.script(); ok {
-		return script
+		return unwrap(script)
 	}
 	for i, arg := range args {
 		args[i] = format.ShellWord(arg)
@@ -96,4 +96,15 @@ func (a argv) carriesOn(parent argv) bool {
 		return !slices.ContainsFunc(args, isOperand)
 	}
 	return name != "" && slices.Equal(args, parentArgs) && (name == parentName || len(args) > 0)
+}
+
+// claudeScript matches the end of the script, kilobytes long, that Claude Code puts a command in.
+var claudeScript = regexp.MustCompile(`&& eval '((?:[^']|'"'"'|'\\'')*)'(?: \\?< /dev/null)? && pwd -P >\| \S+$`)
+
+// unwrap returns the command that the model asked for, if a script is only there to run it.
+func unwrap(script string) string {
+	if match := claudeScript.FindStringSubmatch(script); match != nil {
+		return strings.NewReplacer(`'"'"'`, "'", `'\''`, "'").Replace(match[1])
+	}
+	return script
 }
