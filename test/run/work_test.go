@@ -53,6 +53,7 @@ func TestInPlace(t *testing.T) {
 	asPerson(t, func(p *person) {
 		p.sees(`sed -i s/a/changed/ a; rm b; true`, "", "--in-place").Fails(t, 0, "straight through", "deepmount undo")
 		p.prints(`cat *; dm undo >/dev/null; cat *; dm undo >/dev/null; cat *`, "changed changed b a b")
+		p.try(`dm apply a`).Fails(t, 1, "was --in-place")
 		p.run("--in-place", "--fork", "x", "true").Fails(t, 2, "drop one")
 	})
 }
@@ -71,6 +72,35 @@ func TestForks(t *testing.T) {
 		p.try(`dm diff --fork two`).Fails(t, 1, "but has: one")
 		p.sees(`ls`, "a b", "--fork", "two")
 		p.sees(`cat a`, "a main")
+	})
+}
+
+func TestTheForkCommandInAProject(t *testing.T) {
+	asPerson(t, func(p *person) {
+		p.sees(`echo one > c`, "", "--fork", "one")
+		p.sees(`true`, "", "--fork", "idle")
+		p.prints(`dm fork | sed 's/last run .* ago//'`, "idle 0 changes to apply one 1 change to apply")
+		p.try(`dm fork --json`).Fails(t, 0, `"name":"one"`, `"changes":1`)
+		p.try(`dm diff`).Fails(t, 2, "--fork with one of idle, one")
+		p.try(`dm diff --fork one --against idle`).Fails(t, 2, "drop --against")
+		p.try(`dm fork new`).Fails(t, 2, "deepmount run --fork new")
+		p.try(`dm merge one`).Fails(t, 2, "deepmount apply --fork one")
+		p.try(`dm fork one --delete`).Fails(t, 1, "1 change to apply", "--force")
+		p.prints(`dm fork idle --delete >&2; dm fork one --delete --force >&2; ls`, "a b")
+		p.sees(`ls`, "a b", "--fork", "one")
+	})
+}
+
+func TestMistakesInAProject(t *testing.T) {
+	asPerson(t, func(p *person) {
+		p.sh("mkdir sub")
+		p.in(".").prints(`"$DEEPMOUNT" -C project/sub run --history-exclude /b -- sh -c 'pwd; rm ../b'`, p.dir+"/sub")
+		p.run("-C", "a", "true").Fails(t, 2, "not a directory")
+		for _, command := range []string{"diff", "apply b", "apply --discard"} {
+			p.try("dm "+command+" typo").Fails(t, 1, "typo: there is no such file")
+		}
+		p.try("dm exec ls").Fails(t, 1, "deepmount run -- COMMAND")
+		p.prints("ls; dm apply a b >&2; ls", "a b sub a sub")
 	})
 }
 

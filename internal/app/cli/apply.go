@@ -46,6 +46,9 @@ PATH names it. If it is cut short, run it again to do the rest.
 					return err
 				}
 				paths, err := pathsToApply(ctx, c, args)
+				if err == nil && len(args) > 0 && !opts.DryRun {
+					err = checkPending(ctx, c, paths)
+				}
 				if err != nil {
 					return err
 				}
@@ -70,8 +73,9 @@ PATH names it. If it is cut short, run it again to do the rest.
 
 func pathsToApply(ctx context.Context, c *api.Client, args []string) ([]string, error) {
 	switch staged := stagedRoutes(ctx, c); {
-	case c.IsRun && staged == nil && len(args) == 0:
-		return nil, fmt.Errorf("the latest run in %s was --in-place, so nothing is staged: `deepmount undo` takes a change back", c.Mountpoint)
+	case c.IsRun && staged == nil && !slices.ContainsFunc(args, func(arg string) bool { return isOverlay(ctx, c, arg) }):
+		return nil, fmt.Errorf("the latest run in %s was --in-place, so its changes are there already: `deepmount undo` takes one back.\n"+
+			"To return to the staged work of an earlier run, use `deepmount run true`", c.Mountpoint)
 	case len(args) > 0:
 		return pendingPaths(c, args)
 	case staged != nil:

@@ -121,6 +121,9 @@ func diffRequests(ctx context.Context, c *api.Client, args []string, step uint64
 		return overlayDiffRoute, pathQueries(staged), nil
 	case !isPoint(ctx, c, args[0]):
 		paths, err := pendingPaths(c, args)
+		if err == nil {
+			err = checkPending(ctx, c, paths)
+		}
 		return overlayDiffRoute, pathQueries(tree.Outermost(paths)), err
 	}
 	if len(args) > 3 {

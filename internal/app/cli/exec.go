@@ -40,6 +40,9 @@ status is the command's, or 124 after a timeout. The workspace needs --exec.`,
 				if err != nil {
 					return err
 				}
+				if err := needsAgent(ctx, c); err != nil {
+					return err
+				}
 				if here, inMount := workspacePath(c, "."); *cwd == "" && inMount && here != "/" {
 					*cwd = "."
 				}

@@ -21,7 +21,8 @@ func forkCommand() command {
 		summary: "Make a separate copy of the workspace, at once",
 		about: `A fork has every route at the same paths, the same rules, and its own history and
 sandbox. It is at DIR/.deepmount/forks/NAME, which -C takes. Nothing that it does
-reaches the workspace before a merge. Without NAME, the forks are listed.`,
+reaches the workspace before a merge. Without NAME, the forks are listed. In the
+project of a run, it lists and deletes those that run --fork has started.`,
 		examples: `deepmount fork try-a
 deepmount exec -C workspace/.deepmount/forks/try-a -- make test
 deepmount fork old --at before-refactor
@@ -30,7 +31,9 @@ deepmount fork try-a --delete`,
 			at := flags.String("at", "", "start from an earlier `POINT`: a checkpoint, or a step's number")
 			remove := flags.BoolP("delete", "d", false, "delete the fork")
 			force := flags.Bool("force", false, "delete it even if it has work that is not merged")
-			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
+			where := addPlaceFlags(flags)
+			where.addForkFlag(flags)
+			asJSON := addJSONFlag(flags)
 			return func(ctx context.Context, e *env, args []string) error {
 				switch {
 				case *remove && (len(args) == 0 || flags.Changed("at")), *force && !*remove:
@@ -40,12 +43,15 @@ deepmount fork try-a --delete`,
 				case len(args) > 0 && args[0] == "":
 					return usagef("the fork's NAME is empty")
 				}
-				c, err := find()
+				if p, ok := findProject(where.dir); ok && len(args) == 0 {
+					return listRunForks(ctx, e, p, *asJSON)
+				} else if ok {
+					return forkInProject(ctx, e, p, args[0], *remove, *force)
+				}
+				c, err := where.workspace()
 				switch {
 				case err != nil:
 					return err
-				case c.IsRun:
-					return usagef("this project's work is staged by `deepmount run`: start separate work with `deepmount run --fork NAME`")
 				case len(args) == 0:
 					return listForks(ctx, e, c, *asJSON)
 				case *remove:
@@ -98,6 +104,9 @@ func listForks(ctx context.Context, e *env, c *api.Client, asJSON bool) error {
 func forkDiffRequests(fork *api.Client, against string) (*api.Client, func(context.Context, *api.Client, []string, uint64) (string, []url.Values, error)) {
 	parent, name := fork.Parent()
 	return parent, func(_ context.Context, _ *api.Client, args []string, step uint64) (string, []url.Values, error) {
+		if fork.IsRun {
+			return "", nil, usagef("a run's work is compared only with the project's directory: drop --against")
+		}
 		if name == "" || against == "" || step != 0 || len(args) > 1 {
 			return "", nil, usagef("usage: deepmount diff --fork NAME --against start|parent|FORK [PATH]")
 		}

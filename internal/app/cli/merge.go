@@ -27,7 +27,9 @@ which undo takes back. The fork can go on, and the next merge brings what is new
 				"theirs":  flags.Bool("theirs", false, "settle each conflict for the fork"),
 				"markers": flags.Bool("markers", false, "write both sides of a conflict in text between markers, as git does"),
 			}
-			find, asJSON := addWorkspaceFlag(flags), addJSONFlag(flags)
+			where := addPlaceFlags(flags)
+			where.addForkFlag(flags)
+			asJSON := addJSONFlag(flags)
 			return func(ctx context.Context, e *env, args []string) error {
 				for strategy, isGiven := range strategies {
 					if *isGiven && request.Strategy != "" {
@@ -36,12 +38,13 @@ which undo takes back. The fork can go on, and the next merge brings what is new
 						request.Strategy = strategy
 					}
 				}
-				c, err := find()
+				if _, ok := findProject(where.dir); ok {
+					return usagef("this project's work is staged by `deepmount run`: take it with `%s`", inFork(args[0], "apply"))
+				}
+				c, err := where.workspace()
 				switch {
 				case err != nil:
 					return err
-				case c.IsRun:
-					return usagef("this project's work is staged by `deepmount run`: take it with `deepmount apply --fork %s`", args[0])
 				case args[0] == "":
 					return usagef("the fork's NAME is empty")
 				}

@@ -53,11 +53,8 @@ func isURL(text string) bool { return strings.Contains(text, "://") }
 
 // workspace returns the workspace there, which may be a thread's or a fork's.
 func (p *place) workspace() (*api.Client, error) {
-	if !isURL(p.dir) {
-		c, err := findRun(p.dir, p.fork)
-		if c != nil || err != nil {
-			return c, err
-		}
+	if project, ok := findProject(p.dir); ok {
+		return findRun(project, p.fork)
 	}
 	c, err := p.daemon()
 	if errors.Is(err, api.ErrNotRunning) && p.fork != "" {

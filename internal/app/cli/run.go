@@ -77,7 +77,7 @@ func runAgent(ctx context.Context, e *env, l launch) error {
 	c := runClient(s.run, state.Running{Mountpoint: status.Mountpoint, Socket: status.Socket})
 	announceRun(e.stderr, s)
 	printProblems(e.stderr, status)
-	cwd, _ := tree.FromHost(s.run.Dir, l.Cwd)
+	cwd, _ := tree.FromHost(s.run.Dir, s.runDir)
 	code, runErr := attend(ctx, e, c, api.ExecRequest{Command: format.EscapePath(agentScript(s.command)), Cwd: nameText(cwd), Timeout: new(s.Exec.Timeout.Seconds())})
 	if runErr != nil {
 		fmt.Fprintln(e.stderr, "deepmount:", runErr)
@@ -118,6 +118,18 @@ func agentScript(command []string) string {
 		words = append(words, format.ShellWord(word))
 	}
 	return strings.Join(words, " ")
+}
+
+// needsAgent refuses to join a run at which no agent is at work.
+func needsAgent(ctx context.Context, c *api.Client) error {
+	if !c.IsRun {
+		return nil
+	}
+	status, err := fetchStatus(ctx, c)
+	if err == nil && !status.Mounted {
+		return fmt.Errorf("no agent is at work on %s: run a command on its work with `%s -- COMMAND`", c.Name, inFork(c.RunFork, runName))
+	}
+	return err
 }
 
 // makeWayFor ends a daemon that only serves a review of the run. No other starts

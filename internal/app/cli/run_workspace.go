@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,8 +36,11 @@ func (s *settings) addRunFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.Run.Fork, "fork", s.Run.Fork, "start or continue the separate staged work called `NAME`")
 	listFlag(flags, &s.Run.Writable, "writable", "let the command change the host's `PATH` for good (repeatable)")
 	flags.BoolVar(&s.deleteRun, "delete", false, "run nothing, and delete for good the run's staged work, history, home and caches")
+	flags.StringVarP(&s.runDir, "workspace", "C", "", "start in `DIR`, and work on the project around it")
 	all := newFlagSet(runName)
 	s.addFlags(all)
+	all.Lookup("exec-timeout").Usage = "end the command after `DURATION` (default: never)"
+	all.Lookup("exec-network").Usage = "give the command the host's network; it is on unless this is =false"
 	all.VisitAll(func(f *pflag.Flag) {
 		decided := []string{"state", "foreground", "allow-other", "exec", "exec-max-output", "exec-copy", "exec-keep", "exec-publish", "parent", "json", "per-thread", "listen", "token-file"}
 		if !slices.Contains(decided, f.Name) && !slices.ContainsFunc([]string{"threads-", "listen-", "tls-"}, func(p string) bool { return strings.HasPrefix(f.Name, p) }) {
@@ -50,7 +54,12 @@ func (s *settings) forRun(cwd string, command []string) error {
 	if err := s.clean(cwd); err != nil {
 		return usageError{err}
 	}
-	p, err := project.Find(cwd)
+	dir, err := state.Canonical(state.Resolve(cwd, cmp.Or(s.runDir, ".")))
+	if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() {
+		return usagef("-C %s is not a directory", s.runDir)
+	}
+	s.runDir = dir
+	p, err := project.Find(dir)
 	if err != nil {
 		return err
 	}
@@ -134,7 +143,7 @@ func serveRun(ctx context.Context, l launch, s *settings, started func(api.Statu
 	if err != nil {
 		program = s.command[0] // a script, or a program that is only staged
 	}
-	view, err := s.run.View(state.Resolve(l.Cwd, program), s.Run.Writable)
+	view, err := s.run.View(state.Resolve(s.runDir, program), s.Run.Writable)
 	if err != nil {
 		return err
 	}
@@ -188,31 +197,47 @@ func runClient(run project.Run, running state.Running) *api.Client {
 // reviewDaemons are called at this process's end. Each ends a daemon that serves only this command.
 var reviewDaemons []func() error
 
-// findRun returns the workspace of the run in the project around dir, or nil if
-// there has been none. Between runs, the commands share a daemon that ends with the last.
-func findRun(dir, fork string) (*api.Client, error) {
+// findProject returns the project around dir, if that has had a run and dir is in no
+// workspace. What is no such project is left to the search for a workspace.
+func findProject(dir string) (project.Project, bool) {
 	path, err := state.Canonical(dir)
-	if err != nil || len(state.List(func(mountpoint string) bool { return tree.Within(path, mountpoint) })) > 0 {
-		return nil, nil //nolint:nilerr // the search for a workspace says what is wrong
+	if isURL(dir) || err != nil || len(state.List(func(mountpoint string) bool { return tree.Within(path, mountpoint) })) > 0 {
+		return project.Project{}, false
 	}
 	p, err := project.Find(path)
+	return p, err == nil && p.HasRuns()
+}
+
+// findRun returns the workspace of a project's run.
+func findRun(p project.Project, fork string) (*api.Client, error) {
 	run, found := p.Latest(fork)
-	switch {
-	case err == nil && !found && fork != "" && len(p.Forks()) > 0:
-		return nil, fmt.Errorf("%s has no fork %q, but has: %s", p.Dir, fork, strings.Join(p.Forks(), ", "))
-	case err != nil, !found:
-		return nil, nil //nolint:nilerr // what is no project may still be a workspace
+	switch forks := strings.Join(p.Forks(), ", "); {
+	case found:
+	case fork == "":
+		return nil, usagef("all the work on %s is in forks: give --fork with one of %s", p.Dir, forks)
+	case forks == "":
+		return nil, fmt.Errorf("%s has no fork %q: start one with `deepmount run --fork NAME`", p.Dir, fork)
+	default:
+		return nil, fmt.Errorf("%s has no fork %q, but has: %s", p.Dir, fork, forks)
 	}
+	c, leave, err := joinReview(run)
+	if err == nil {
+		reviewDaemons = append(reviewDaemons, leave)
+	}
+	return c, err
+}
+
+// joinReview returns a run's workspace. Between runs, the commands share a daemon that
+// ends when the last one leaves.
+func joinReview(run project.Run) (c *api.Client, leave func() error, err error) {
 	users, err := run.Join()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer users.Started()
-	c, err := reviewClient(run)
-	if err != nil {
-		return nil, err
-	}
-	reviewDaemons = append(reviewDaemons, func() error {
+	c, err = reviewClient(run)
+	return c, func() error {
+		defer users.Leave()
 		if !users.Alone() {
 			return nil
 		}
@@ -222,8 +247,7 @@ func findRun(dir, fork string) (*api.Client, error) {
 			return nil //nolint:nilerr // nothing is left to end
 		}
 		return endRun(context.Background(), c, status)
-	})
-	return c, nil
+	}, err
 }
 
 // reviewClient returns the run's daemon, and starts one if there is none.

@@ -38,7 +38,8 @@ type settings struct {
 	Listen api.ListenConfig `toml:"listen"`
 	Run    runSettings      `toml:"run"`
 
-	// run, deleteRun and command are set for `deepmount run`.
+	// run, runDir, deleteRun and command are set for `deepmount run`.
+	runDir     string
 	deleteRun  bool
 	run        project.Run
 	command    []string

@@ -17,6 +17,7 @@ import (
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/internal/tree/review"
+	"github.com/deepmount/deepmount/mount"
 )
 
 // stagedRoutes returns the overlay routes of a run that stages its changes, and
@@ -55,6 +56,21 @@ func pendingPaths(c *api.Client, args []string) (paths []string, err error) {
 		paths = append(paths, path)
 	}
 	return paths, nil
+}
+
+// checkPending refuses a path that must be mistyped, as nothing is or has been there.
+func checkPending(ctx context.Context, c *api.Client, paths []string) error {
+	for _, path := range paths {
+		if !isOverlay(ctx, c, path) || isKnownPath(ctx, c, path) {
+			continue
+		}
+		// The history may have left it out. The request that follows says what else is wrong.
+		pending, err := apply(ctx, c, api.ApplyRequest{Path: path, ApplyOptions: mount.ApplyOptions{DryRun: true}})
+		if err == nil && len(pending.Changes) == 0 && review.GitDir(path) == "" {
+			return fmt.Errorf("%s: there is no such file, and no change to one is pending", pathShower(c)(path))
+		}
+	}
+	return nil
 }
 
 // pathShower returns how to print a workspace path: in a run, as it is to be typed here.

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -100,9 +99,13 @@ func (r *projectRuns) Open(name string) (*api.Client, error) {
 	if c := r.joined[name]; c != nil && answers(c.Socket) {
 		return c, nil
 	}
-	c, err := findRun(r.dir, name)
-	if c == nil {
-		return nil, cmp.Or(err, fmt.Errorf("%s has no such run", r.dir))
+	p, found := findProject(r.dir)
+	if !found {
+		return nil, fmt.Errorf("%s has no such run", r.dir)
+	}
+	c, err := findRun(p, name)
+	if err != nil {
+		return nil, err
 	}
 	r.joined[name] = c
 	return c, nil

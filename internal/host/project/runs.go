@@ -37,10 +37,16 @@ func (p Project) Run(fork string, inPlace bool) (Run, error) {
 // the in-place work was run last. It reports whether there is such a run.
 func (p Project) Latest(fork string) (Run, bool) {
 	run, err := p.Run(fork, false)
-	if inPlace := (Run{Project: p, InPlace: true}); fork == "" && inPlace.started().After(run.started()) {
+	if inPlace := (Run{Project: p, InPlace: true}); fork == "" && inPlace.Started().After(run.Started()) {
 		run = inPlace
 	}
 	return run, err == nil && run.Begun()
+}
+
+// HasRuns reports whether any line of work has begun.
+func (p Project) HasRuns() bool {
+	_, begun := p.Latest("")
+	return begun || len(p.Forks()) > 0
 }
 
 // Forks returns the names of the project's forks.
@@ -82,7 +88,7 @@ func (r Run) Begin(settings []byte) error {
 }
 
 // Begun reports whether the run has ever started.
-func (r Run) Begun() bool { return !r.started().IsZero() }
+func (r Run) Begun() bool { return !r.Started().IsZero() }
 
 // Delete removes all that the run has stored. No daemon may be serving it.
 func (r Run) Delete() error {
@@ -92,7 +98,8 @@ func (r Run) Delete() error {
 	return state.RemoveAll(r.State())
 }
 
-func (r Run) started() time.Time {
+// Started returns the time of its latest start, which is zero if it has not begun.
+func (r Run) Started() time.Time {
 	info, err := os.Stat(r.Record())
 	if err != nil {
 		return time.Time{}
