@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/backends/bolt"
@@ -45,6 +46,8 @@ func newWorkspace(t *testing.T, configure ...func(*workspace)) *workspace {
 	}
 	w.open()
 	t.Cleanup(w.close)
+	// What was made within a clock's tick of a point cannot be proved older than it.
+	time.Sleep(20 * time.Millisecond)
 	return w
 }
 
