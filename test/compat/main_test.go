@@ -39,11 +39,21 @@ func checkFacts(t *testing.T, file string, present []string) {
 		released, err := os.ReadFile(filepath.Join(fixtures, version, file))
 		harness.Check(t, err)
 		for _, fact := range lines(string(released)) {
-			if _, holds := slices.BinarySearch(present, fact); !holds {
+			if _, holds := slices.BinarySearch(present, fact); !holds && !requiresLess(present, fact) {
 				t.Errorf("released in %s, and gone or changed: %s", version, fact)
 			}
 		}
 	}
+}
+
+// requiresLess reports whether a released list of what callers must send has only become shorter.
+func requiresLess(present []string, fact string) bool {
+	subject, released, isList := strings.Cut(fact, " requires [")
+	words := func(list string) []string { return strings.Fields(strings.TrimSuffix(list, "]")) }
+	return isList && slices.ContainsFunc(present, func(other string) bool {
+		now, isSame := strings.CutPrefix(other, subject+" requires [")
+		return isSame && !slices.ContainsFunc(words(now), func(word string) bool { return !slices.Contains(words(released), word) })
+	})
 }
 
 func lines(text string) []string { return strings.Split(strings.TrimSpace(text), "\n") }

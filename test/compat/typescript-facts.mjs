@@ -22,8 +22,13 @@ const isPublic = (symbol) =>
     (d) => ts.getCombinedModifierFlags(d) & ts.ModifierFlags.NonPublicAccessibilityModifier,
   );
 
+/** The types being printed, since a method may take its own class. */
+const enclosing = new Set();
+
 /** Prints the members of a type that the client declares, and what each takes. */
 function members(name, type) {
+  if (enclosing.has(type)) return;
+  enclosing.add(type);
   for (const member of checker.getPropertiesOfType(checker.getNonNullableType(type))) {
     if (!declaredHere(member) || !isPublic(member)) continue;
     // A well-known symbol's name ends in a number that differs from run to run.
@@ -31,6 +36,7 @@ function members(name, type) {
     console.log(path);
     parameters(path, checker.getTypeOfSymbol(member));
   }
+  enclosing.delete(type);
 }
 
 function parameters(name, type) {
