@@ -137,7 +137,7 @@ func (r *recorder) edit(ctx context.Context, id backends.ID, d damage) (edit, er
 		r.noteUnrecorded(s, n.place)
 		return e, nil
 	}
-	if err := e.record(context.WithoutCancel(ctx), path, n, d); err != nil {
+	if err := e.record(ctx, path, n, d); err != nil {
 		e.finish(ctx, false, effect{})
 		return edit{}, err
 	}
@@ -149,6 +149,8 @@ func (e *edit) record(ctx context.Context, path string, n *node, d damage) error
 	var err error
 	n.Attr, err = r.inner.Stat(ctx, e.id)
 	switch {
+	case err != nil && ctx.Err() != nil:
+		return err
 	case err != nil:
 		n.Attr = backends.Attr{Mode: backends.TypeFile, Nlink: 1}
 	case n.Nlink == 0:

@@ -250,7 +250,7 @@ func (d *departure) begin(ctx context.Context, how journal.Change) error {
 		return nil
 	}
 	defer r.writeAhead(d.step)
-	err := r.save(context.WithoutCancel(ctx), d.saved, d.path, d.node, truncation(0))
+	err := r.save(ctx, d.saved, d.path, d.node, truncation(0))
 	if err != nil {
 		d.finish(false)
 	}

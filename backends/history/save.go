@@ -95,7 +95,8 @@ var blockPool = sync.Pool{New: func() any { return new([blockSize]byte) }}
 const pinReserve = 4 << 20
 
 // save adds to a record what a damage is about to destroy. If it cannot, it notes
-// that in the record, and fails only if a pin or a restore needs the content.
+// that in the record, and fails only if a pin or a restore needs the content, or if
+// the caller has stopped waiting for it.
 func (r *recorder) save(ctx context.Context, t *openRecord, path string, n *node, d damage) error {
 	// On a shared route a small file is saved whole, so that it rests on nothing.
 	if n.Mode.IsSymlink() || n.route.shared && d.changesContent() && (n.Size <= blockSize || isGitIndex(path)) {
@@ -121,6 +122,8 @@ func (r *recorder) save(ctx context.Context, t *openRecord, path string, n *node
 		loss = r.saveBlocks(ctx, t, n, lost, keep, how)
 	}
 	switch {
+	case loss == journal.LossUnreadable && ctx.Err() != nil:
+		return tree.Interrupted(ctx)
 	case d.truncates():
 		keep = d.from
 	case loss != 0:
