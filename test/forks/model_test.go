@@ -3,6 +3,7 @@
 package forks_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"io/fs"
@@ -53,6 +54,9 @@ func snapshot(t *testing.T, top string) map[string]file {
 type side struct {
 	place
 	name, plain string
+	// behind is where a second writer makes every other round of changes, if anywhere.
+	behind string
+	rounds int
 	// base is what a fork held at its start or its last merge.
 	base map[string]file
 	made int
@@ -63,20 +67,31 @@ const linesEach = 30
 // change edits the files that all sides share, and does anything to the side's own.
 func (s *side) change(r *rand.Rand) {
 	var script []string
-	for range 8 {
+	for range 10 {
 		s.made++
 		own := fmt.Sprintf("d%d/%s-%d", r.IntN(2), s.name, r.IntN(4))
 		line := fmt.Sprintf("%d", 1+r.IntN(linesEach/2))
 		text := fmt.Sprintf("%s-%d", s.name, s.made)
 		shared := fmt.Sprintf("d%d/shared-%d", r.IntN(2), r.IntN(2))
+		dir := fmt.Sprintf("d%d/%s-dir%d", r.IntN(2), s.name, r.IntN(2))
+		fill := "mkdir -p " + dir + "/sub; echo " + text + " | tee -a " + dir + "/f " + dir + "/sub/f; "
 		choices := []string{
+			fill, fill + "rm -rf " + dir + "-moved; mv " + dir + " " + dir + "-moved", "rm -rf " + dir, fill + "rm -r " + dir + "/sub",
+			fill + "printf " + text + " | dd of=" + dir + "/f bs=1 seek=3 conv=notrunc status=none; truncate -s 2 " + dir + "/sub/f",
+			"sed -i '" + line + "i " + text + "' " + shared, "sed -i '" + line + "s/$/ " + text + "/' " + shared,
 			"sed -i '" + line + "c " + text + "' " + shared, "sed -i '" + line + "a " + text + "' " + shared, "sed -i " + line + "d " + shared,
 			"rm -f " + own + "; echo " + text + " >" + own, "echo " + text + " >>" + own, "rm -f " + own,
 			"touch " + own + "; chmod 755 " + own, "ln -sf " + text + " " + own + "-link", "echo " + text + " >>" + own + "; mv " + own + " " + own + "-moved",
 		}
 		script = append(script, choices[r.IntN(len(choices))])
 	}
-	s.do(strings.Join(script, "\n"))
+	s.rounds++
+	if s.behind == "" || s.rounds%2 == 1 {
+		s.do(strings.Join(script, "\n"))
+		return
+	}
+	place{s.t, s.behind}.sh(strings.Join(script, "\n"))
+	place{s.t, s.plain}.sh(strings.Join(script, "\n"))
 }
 
 func (s *side) do(script string) {
@@ -86,7 +101,7 @@ func (s *side) do(script string) {
 
 func (s *side) check() {
 	s.t.Helper()
-	got, want := snapshot(s.t, s.dir), snapshot(s.t, s.plain)
+	got, want := snapshot(s.t, cmp.Or(s.behind, s.dir)), snapshot(s.t, s.plain)
 	for _, path := range slices.Concat(slices.Collect(maps.Keys(got)), slices.Collect(maps.Keys(want))) {
 		if got[path] != want[path] {
 			s.t.Fatalf("%s has %v at %s, and its plain copy %v", s.name, got[path], path, want[path])
@@ -139,6 +154,7 @@ func (s *side) merge(fork *side) (clean, conflicts int) {
 	}
 	for path, f := range wanted {
 		harness.Check(s.t, os.RemoveAll(s.plain+path))
+		harness.Check(s.t, os.MkdirAll(filepath.Dir(s.plain+path), 0o755))
 		if f.mode == fs.ModeSymlink {
 			harness.Check(s.t, os.Symlink(f.text, s.plain+path))
 		} else if f.mode != 0 {
@@ -157,6 +173,9 @@ func TestForksEqualPlainCopiesAndMergeAsGitDoes(t *testing.T) {
 			r := rand.New(rand.NewPCG(*seed, uint64(i)))
 			w, top := mountKind(t, kind)
 			parent := &side{place: top, name: "parent", plain: t.TempDir()}
+			if kind == "disk" {
+				parent.behind = filepath.Join(w.Base, "store")
+			}
 			parent.do(fmt.Sprintf("mkdir d0 d1; for f in d0/shared-0 d0/shared-1 d1/shared-0 d1/shared-1; do seq %d >$f; done", linesEach))
 			sides := []*side{parent}
 			for _, name := range []string{"a", "b", "c"} {
