@@ -120,6 +120,10 @@ func (f *fork) mergePinned(ctx context.Context, w *Workspace, pin string, r merg
 	}
 	r.Ours, r.Base, r.Changed, r.OurName, r.TheirName = parent.files(), bases.of, bases.changed, againstParent, f.name
 	r.OursChanged = func() ([]string, error) { return parent.History().ChangedSince(ctx, startPin(f.name)) }
+	r.EarlierTexts = map[string]bool{}
+	for _, sum := range f.record.Load().Texts {
+		r.EarlierTexts[sum] = true
+	}
 	if i := slices.IndexFunc(r.Paths, w.excludes); i >= 0 {
 		return Merged{}, backends.Errorf(syscall.EINVAL, "%s cannot be merged, since the history excludes it: copy it from %s", format.EscapePath(r.Paths[i]), w.config.Dir)
 	}
@@ -141,6 +145,11 @@ func (f *fork) mergePinned(ctx context.Context, w *Workspace, pin string, r merg
 	}
 	for _, b := range planned.Branches {
 		merged.Branches = append(merged.Branches, SavedBranch(b))
+	}
+	if !dryRun {
+		if err := f.noteTexts(planned.Texts); err != nil {
+			return Merged{}, err
+		}
 	}
 	words := append([]string{"merge", f.name}, mapped(r.Paths, format.EscapePath)...)
 	if r.Strategy != merge.Refuse {
@@ -192,6 +201,19 @@ func problemsOf(conflicts []merge.Conflict) []history.Problem {
 	return problems
 }
 
+// noteTexts comes before a merge writes them, so that after a crash the next one knows them.
+func (f *fork) noteTexts(sums []string) error {
+	if len(sums) == 0 {
+		return nil
+	}
+	record := *f.record.Load()
+	record.Texts = slices.Compact(slices.Sorted(slices.Values(slices.Concat(record.Texts, sums))))
+	if err := f.save(record); err != nil {
+		return fmt.Errorf("not merged, as the fork's record cannot be changed: %w", err)
+	}
+	return nil
+}
+
 // noteMerge adds a merge to the record. After a whole one, it lets go of the oldest.
 func (f *fork) noteMerge(w *Workspace, entry state.ForkMerge) error {
 	if entry.Step == 0 {
@@ -205,6 +227,9 @@ func (f *fork) noteMerge(w *Workspace, entry state.ForkMerge) error {
 	record := *f.record.Load()
 	var dropped []state.ForkMerge
 	record.Merges = append(slices.Clip(record.Merges), entry)
+	if len(entry.Paths) == 0 {
+		record.Texts = nil
+	}
 	if surplus := len(record.Merges) - keptMerges; surplus > 0 && len(entry.Paths) == 0 {
 		dropped, record.Merges = record.Merges[:surplus], record.Merges[surplus:]
 	}

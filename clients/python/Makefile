@@ -13,7 +13,7 @@ test: lint daemon test-oldest
 # The tests that run an agent, with the oldest deepagents that the package allows.
 test-oldest: $(OLDEST_DIR) daemon
 	PYTHONPATH=$(OLDEST_DIR) $(VENV)/bin/pytest -q \
-		-k 'test_agent or test_permissions or test_text or files_by_thread or branches'
+		-k 'test_agent or test_forks or test_permissions or test_text or files_by_thread or branches'
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check --config pyproject.toml $(SOURCES)

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/deepmount/deepmount/test/internal/harness"
+	"github.com/deepmount/deepmount/test/internal/postgres"
 )
 
 func TestForkIsApartUntilItIsMerged(t *testing.T) {
@@ -134,4 +135,24 @@ func TestForksNestUnderAThreadAndOutlastItsIdleness(t *testing.T) {
 	if left := (place{t, w.State}).sh("find threads -path '*t1*'"); strings.TrimSpace(left) != "" {
 		t.Errorf("the thread has left %s", left)
 	}
+}
+
+func TestOtherWritersOfASharedStoreNeverShowInAFork(t *testing.T) {
+	t.Parallel()
+	database := postgres.Start(t).Database(t) + "&namespace=shared"
+	w := harness.Mount(t, "--per-thread", "-r", "/=memory", "-r", "/bolt/=bolt:shared.db", "-r", "/disk/=disk:shared", "-r", "/store/="+database)
+	w.Run("threads", "--add", "t1").OK(t)
+	w.Run("threads", "--add", "t2").OK(t)
+	thread, other := place{t, w.Path("t1")}, place{t, w.Path("t2")}
+	client := place{t, harness.Mount(t, "-r", "/store/="+database).Dir}
+	thread.sh("seq 5 | tee bolt/f disk/f store/f; sync */f")
+	a := thread.fork("a")
+	other.sh("sed -i s/1/one/ bolt/f disk/f; touch bolt/new disk/new")
+	harness.Eventually(t, "the other client has the file", func() bool { return client.run("read", "/store/f").Status == 0 })
+	client.ok("edit", "/store/f", "1", "one")
+
+	a.prints("ls */*; head -qn1 */f; sed -i s/5/five/ */f", "bolt/f disk/f store/f 1 1 1")
+	other.prints("tail -qn1 */f", "5 5 5")
+	thread.ok("merge", "a")
+	other.prints("cat */f", "one 2 3 4 five one 2 3 4 five one 2 3 4 five")
 }

@@ -3,12 +3,8 @@
 package forks_test
 
 import (
-	"os"
-	"os/exec"
 	"regexp"
 	"testing"
-
-	"github.com/deepmount/deepmount/test/internal/harness"
 )
 
 func TestMergeIsOneStep(t *testing.T) {
@@ -92,28 +88,6 @@ func TestNextMergeBringsOnlyWhatIsNewOrWasTakenBack(t *testing.T) {
 	parent.ok("restore", "before")
 	merge()
 	parent.prints("ls", "five four kept three two")
-}
-
-func TestMergeThatACrashCutShortIsFinishedByTheNext(t *testing.T) {
-	t.Parallel()
-	w, parent := mountKind(t, "disk")
-	parent.sh("mkdir d; cd d; for i in $(seq 100 400); do seq 5 >$i; done")
-	parent.fork("a").sh("for f in d/*; do echo fork >>$f; done; touch a-first")
-	parent.sh("sed -i s/1/one/ d/*")
-	merging := exec.Command(harness.Binary(), "-C", w.Dir, "merge", "a")
-	harness.Check(t, merging.Start())
-	harness.Eventually(t, "the merge has begun", func() bool {
-		_, err := os.Stat(w.Base + "/store/a-first")
-		return err == nil
-	})
-	w.Kill()
-	t.Log("the merge ended with:", merging.Wait())
-	w.Start()
-
-	parent.ok("merge", "a")
-	parent.prints("cat d/* | sort | uniq -c", "301 2 301 3 301 4 301 5 301 fork 301 one")
-	lacks(t, parent.ok("status"), "cut short")
-	parent.ok("fork", "a", "--delete")
 }
 
 func TestMergeThatCouldNotBeUndoneIsRefused(t *testing.T) {

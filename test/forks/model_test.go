@@ -56,7 +56,7 @@ type side struct {
 	name, plain string
 	// behind is where a second writer makes every other round of changes, if anywhere.
 	behind string
-	rounds int
+	turns  int
 	// base is what a fork held at its start or its last merge.
 	base map[string]file
 	made int
@@ -85,8 +85,8 @@ func (s *side) change(r *rand.Rand) {
 		}
 		script = append(script, choices[r.IntN(len(choices))])
 	}
-	s.rounds++
-	if s.behind == "" || s.rounds%2 == 1 {
+	s.turns++
+	if s.behind == "" || s.turns%2 == 1 {
 		s.do(strings.Join(script, "\n"))
 		return
 	}
@@ -167,10 +167,14 @@ func (s *side) merge(fork *side) (clean, conflicts int) {
 
 func TestForksEqualPlainCopiesAndMergeAsGitDoes(t *testing.T) {
 	t.Parallel()
+	runModel(t, *seed, *rounds)
+}
+
+func runModel(t *testing.T, seed uint64, rounds int) {
 	for i, kind := range kinds {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			r := rand.New(rand.NewPCG(*seed, uint64(i)))
+			r := rand.New(rand.NewPCG(seed, uint64(i)))
 			w, top := mountKind(t, kind)
 			parent := &side{place: top, name: "parent", plain: t.TempDir()}
 			if kind == "disk" {
@@ -185,7 +189,7 @@ func TestForksEqualPlainCopiesAndMergeAsGitDoes(t *testing.T) {
 				sides = append(sides, fork)
 			}
 			var clean, conflicts int
-			for round := range *rounds {
+			for round := range rounds {
 				for _, s := range sides {
 					s.change(r)
 				}

@@ -20,6 +20,8 @@ type Fork struct {
 	Excluded []string `json:"excluded,omitempty"`
 	// Merges are oldest first.
 	Merges []ForkMerge `json:"merges,omitempty"`
+	// Texts are the sums of the texts that merges since the last whole one have begun to write.
+	Texts []string `json:"texts,omitempty"`
 	// Deleting is as for a [Thread].
 	Deleting bool `json:"deleting,omitempty"`
 }

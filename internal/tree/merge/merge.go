@@ -44,6 +44,9 @@ type Request struct {
 	// there, to see whether it was renamed. If it is nil, none was.
 	OursChanged func() ([]string, error)
 
+	// EarlierTexts has the Texts of earlier results that may have been applied in part.
+	EarlierTexts map[string]bool
+
 	// Paths, if there are any, limit the merge to what is at and below them.
 	Paths []string
 	// Strategy settles every conflict but those at or below a path in Choices.
@@ -76,6 +79,9 @@ type Result struct {
 	// Conflicts are those that no strategy settled, and Settled the others.
 	Conflicts, Settled []Conflict
 	Branches           []Branch
+	// Texts has a sum of each text that was merged by lines, if its store is
+	// persistent. Merging into such a text again could repeat lines or markers.
+	Texts []string
 
 	held []tree.Node
 }

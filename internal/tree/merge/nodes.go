@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -98,8 +99,16 @@ func (m *merger) mergeContent(path string, base, ours, theirs tree.Node) entry {
 	case max(base.Size, ours.Size, theirs.Size) > patch.MaxSize:
 		reason = "both changed it, and it is too large to merge by lines"
 	default:
-		if text, isText := patch.Merge(m.read(base), m.read(ours), m.read(theirs)); isText {
-			return entryOf(ours).holding(m.settleLines(path, text))
+		ourText, theirText := m.read(ours), m.read(theirs)
+		if m.EarlierTexts[sumOfText(path, ourText, theirText)] {
+			return entryOf(ours)
+		}
+		if text, isText := patch.Merge(m.read(base), ourText, theirText); isText {
+			merged := m.settleLines(path, text)
+			if tree.StoreFor(m.Ours, ours.ID, "").Info().Persistent {
+				m.Texts = append(m.Texts, sumOfText(path, merged, theirText))
+			}
+			return entryOf(ours).holding(merged)
 		}
 	}
 	winner := m.settle(path, reason)
@@ -107,6 +116,11 @@ func (m *merger) mergeContent(path string, base, ours, theirs tree.Node) entry {
 		return entryOf(theirs)
 	}
 	return entryOf(ours)
+}
+
+// sumOfText stands for a path having a merged text, which has all of theirs.
+func sumOfText(path string, merged, theirs []byte) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%s %x %x", path, sha256.Sum256(merged), sha256.Sum256(theirs))))
 }
 
 func (m *merger) settleLines(path string, text patch.Merged) []byte {
