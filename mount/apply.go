@@ -54,6 +54,9 @@ type PendingChange struct {
 	// SetAside is for a new git ref. It names the one that has moved on both sides,
 	// and keeps its value in the directory, while this one gets the overlay's.
 	SetAside string `json:"set_aside"`
+	// Replaced is for a new git ref too. It names a branch that the overlay has rewritten
+	// or deleted, whose value in the directory this one keeps.
+	Replaced string `json:"replaced"`
 }
 
 // Apply writes an overlay route's pending changes at and below a path to its
@@ -189,7 +192,10 @@ func (w *Workspace) holder(ctx context.Context, v *overlayView, discarding bool)
 func (v *overlayView) describe(changes []overlay.Change, ignored *review.Ignored) (described []PendingChange) {
 	for _, c := range changes {
 		kind := tree.Change{Old: backends.Attr{Mode: c.Old}, New: backends.Attr{Mode: c.New}}.Kind()
-		out := PendingChange{Path: v.name(c.Path), Kind: kind, IsDir: c.Old.IsDir() || c.New.IsDir(), Conflict: c.Conflict, Merged: c.Merged, Held: c.Held, SetAside: c.SetAside}
+		out := PendingChange{
+			Path: v.name(c.Path), Kind: kind, IsDir: c.Old.IsDir() || c.New.IsDir(),
+			Conflict: c.Conflict, Merged: c.Merged, Held: c.Held, SetAside: c.SetAside, Replaced: c.Replaced,
+		}
 		out.Ignored = ignored.From(out.Path, out.IsDir) != ""
 		described = append(described, out)
 	}

@@ -187,6 +187,8 @@ func (w *Workspace) writePending(ctx context.Context, out *review.Filter, v *ove
 	noteRisk := func(shown backends.Backend, c overlay.Change) string {
 		if risk := risks.Of(ctx, shown, c.Path, c.Old, c.New); risk.Reason != "" {
 			reasons[c.Path] = risk.Reason
+		} else if c.Replaced != "" {
+			reasons[c.Path] = "it keeps what " + patch.Quote(c.Replaced) + " was, which is rewritten or deleted"
 		}
 		return ""
 	}

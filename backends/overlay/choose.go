@@ -104,7 +104,10 @@ func (p *plan) holdDependents() {
 }
 
 func (p *plan) describe(ctx context.Context, c tree.Change) (Change, error) {
-	out := Change{Path: c.Path, Old: c.Old.Mode, New: c.New.Mode, Conflict: c.IsConflict(), Merged: p.lined[c.Path], SetAside: p.setAside[c.Path]}
+	out := Change{
+		Path: c.Path, Old: c.Old.Mode, New: c.New.Mode, Conflict: c.IsConflict(),
+		Merged: p.lined[c.Path], SetAside: p.setAside[c.Path], Replaced: p.replaced[c.Path],
+	}
 	result := p.mergedBy[c.Path]
 	if r := p.b.ownerOf(c.Path); result == nil || !c.New.Mode.IsFile() || r != nil && !r.isState(c.Path) {
 		return out, nil

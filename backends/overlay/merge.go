@@ -58,6 +58,7 @@ func (p *plan) planMerge(ctx context.Context, base backends.Backend, top string,
 	result, err := merge.Plan(ctx, merge.Request{
 		Ours: p.b.lower, Theirs: locked{p.b}, Base: func(string) backends.Backend { return base },
 		Changed: changed, Paths: []string{"/" + top}, Strategy: p.strategy, OurName: "the directory", TheirName: "agent",
+		KeepReplaced: true, // no history can undo an apply
 	})
 	if err == nil {
 		p.merges = append(p.merges, result)
@@ -132,6 +133,9 @@ func (p *plan) mergeRepository(ctx context.Context, r *repository) error {
 	}
 	for _, branch := range result.Branches {
 		p.setAside[tree.Join(r.dir, branch.SavedAs)] = branch.Ref
+	}
+	for _, branch := range result.Replaced {
+		p.replaced[tree.Join(r.dir, branch.SavedAs)] = branch.Ref
 	}
 	return nil
 }

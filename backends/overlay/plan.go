@@ -28,6 +28,9 @@ type Change struct {
 	// SetAside is for a new git ref. It names the one that has moved on both sides,
 	// and keeps its value in the directory, while this one gets the overlay's.
 	SetAside string
+	// Replaced is for a new git ref too. It names a branch that the overlay has rewritten
+	// or deleted, whose value in the directory this one keeps.
+	Replaced string
 	// Held says why the change stays pending. See [Choice].
 	Held string
 
@@ -60,6 +63,7 @@ type plan struct {
 	mergedBy  map[string]*merge.Result
 	lined     map[string]bool   // the files that are merged by lines
 	setAside  map[string]string // see [Change]
+	replaced  map[string]string // likewise
 
 	// After choose, Changes are those to make, and listed has the held ones too.
 	// left counts the changes that stay pending at each path, and taken has the others' paths.
@@ -85,7 +89,7 @@ func (b *Backend) plan(ctx context.Context, why purpose) (*plan, error) {
 	p := &plan{
 		b: b, purpose: why, bases: map[string]tree.Stamp{}, moved: map[string]bool{}, cleared: map[string]bool{}, agreed: map[string]bool{},
 		revived: map[string]bool{}, mergedBy: map[string]*merge.Result{}, lined: map[string]bool{}, setAside: map[string]string{},
-		left: map[string]int{}, taken: map[string]bool{},
+		replaced: map[string]string{}, left: map[string]int{}, taken: map[string]bool{},
 	}
 	if b.root.upper == 0 {
 		return p, nil

@@ -88,6 +88,17 @@ func TestBothSidesCommitsSurvive(t *testing.T) {
 	}
 }
 
+func TestARewrittenBranchLosesNoCommit(t *testing.T) {
+	sh := staged(t, "main")
+	const kept = "git for-each-ref --format='%(refname) %(subject)' refs/deepmount"
+	sh(`git commit -q --allow-empty -m old; git branch feature/old; git reset -q HEAD~; git commit -q --allow-empty -m person; git branch merged
+deepmount run -- bash -ec 'git commit -q --allow-empty -m draft; git commit -q --allow-empty --amend -m agent; git branch -d merged'`).OK(t)
+	same(t, "after a branch has grown", sh("deepmount apply >&2; "+kept).OK(t), "")
+	sh(`git pack-refs --all; deepmount run -- bash -ec 'git reset -q HEAD~2; git branch -D feature/old'`).Fails(t, 0, "what refs/heads/main was", "what refs/heads/feature/old was")
+	sh("deepmount apply").Fails(t, 0, "rewritten or deleted main. What it was is kept as refs/deepmount/main.")
+	same(t, "the repository", sh(subjects+"; "+kept+"; "+sound).OK(t), "first\nrefs/deepmount/feature-old old\nrefs/deepmount/main agent\n")
+}
+
 func TestWhatThePersonStagedStays(t *testing.T) {
 	p := mountProject(t)
 	p.agent("echo agent >>README; git commit -qam agent")

@@ -164,11 +164,13 @@ func (r applyReport) list(changes []mount.PendingChange) {
 }
 
 func (r applyReport) explain(taken, held []mount.PendingChange) {
+	short := func(ref string) string { return patch.Quote(strings.TrimPrefix(ref, "refs/heads/")) }
 	for _, c := range taken {
+		saved := c.Path[strings.LastIndex(c.Path, "/refs/")+1:]
 		if c.SetAside != "" {
-			short := func(ref string) string { return patch.Quote(strings.TrimPrefix(ref, "refs/heads/")) }
-			saved := "refs/" + c.Path[strings.LastIndex(c.Path, "/refs/")+len("/refs/"):]
 			fmt.Fprintf(r, "Both sides have moved %s. Yours stays, and the agent's commits go to %s.\n", short(c.SetAside), short(saved))
+		} else if c.Replaced != "" {
+			fmt.Fprintf(r, "The agent has rewritten or deleted %s. What it was is kept as %s.\n", short(c.Replaced), short(saved))
 		}
 	}
 	r.explainHeld(held)

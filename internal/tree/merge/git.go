@@ -89,6 +89,9 @@ func (m *merger) mergeRepository(dir string) {
 		for _, checkout := range r.checkouts() {
 			r.mergeCheckout(checkout)
 		}
+		if m.KeepReplaced {
+			r.keepReplaced()
+		}
 		r.writeRefs()
 		r.joinObjects()
 	}

@@ -55,6 +55,8 @@ type Request struct {
 	// OurName and TheirName are for reasons and markers. TheirName also ends the
 	// name of a branch that is set aside.
 	OurName, TheirName string
+	// KeepReplaced adds a ref for what a git branch of ours was, if theirs has rewritten or deleted it.
+	KeepReplaced bool
 }
 
 // Conflict is a path that the two sides changed in ways that do not go together.
@@ -82,6 +84,8 @@ type Result struct {
 	// Texts has a sum of each text that was merged by lines, if its store is
 	// persistent. Merging into such a text again could repeat lines or markers.
 	Texts []string
+	// Replaced are the refs that KeepReplaced adds. Each has what our Ref was.
+	Replaced []Branch
 
 	held []tree.Node
 }
