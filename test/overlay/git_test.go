@@ -155,6 +155,15 @@ for f in .git/hooks/post-merge checks/pre-commit lint src/.envrc .vscode/tasks.j
 	same(t, "the agent's setting", p.agent("git config alias.st"), "!date\n")
 }
 
+func TestARebaseWithCommandsLeftIsAppliedOnlyByName(t *testing.T) {
+	p := mountProject(t)
+	p.agent("git commit -q --allow-empty -m agent; ! git rebase -q -x false -x date HEAD~")
+	p.Run("apply", "/repo/").Fails(t, 0, "git-rebase-todo: git rebase --continue runs")
+	same(t, "the repository", p.below(subjects+"; test ! -e .git/rebase-merge"), "first\n")
+	p.Run("apply", "/repo/.git").OK(t)
+	same(t, "the named rebase", p.below("cat .git/rebase-merge/git-rebase-todo"), "exec date\n")
+}
+
 func TestALinkedWorktreeOnAPlainMountIsPointedOut(t *testing.T) {
 	w := harness.New(t, "-r", "/repo/=disk:topic")
 	harness.Sh(t, w.Base, "git init -q main; cd main; git commit -q --allow-empty -m one; git worktree add -q ../topic").OK(t)

@@ -76,6 +76,9 @@ func runAgent(ctx context.Context, e *env, l launch) error {
 	}
 	c := runClient(s.run, state.Running{Mountpoint: status.Mountpoint, Socket: status.Socket})
 	announceRun(e.stderr, s)
+	for i := range status.Routes {
+		status.Routes[i].PendingFiles = 0 // a fresh snapshot of git, which is about to be stored
+	}
 	printProblems(e.stderr, status)
 	cwd, _ := tree.FromHost(s.run.Dir, s.runDir)
 	code, runErr := attend(ctx, e, c, api.ExecRequest{Command: format.EscapePath(agentScript(s.command)), Cwd: nameText(cwd), Timeout: new(s.Exec.Timeout.Seconds())})

@@ -89,6 +89,8 @@ func gitRisk(ctx context.Context, staged backends.Backend, dir, name string, bef
 	switch base := filepath.Base(name); {
 	case tree.Within(name, "hooks") && !strings.HasSuffix(name, ".sample"):
 		return Risk{tree.Join(dir, "hooks"), hookReason}
+	case base == "git-rebase-todo" && hasExecLine(ctx, staged, path):
+		return Risk{dir, "git rebase --continue runs what it says; it goes with the whole git directory, so name that"}
 	case name == "commondir", inWorktree && base == "commondir" && before != 0:
 		return Risk{path, "it tells git where its settings and hooks are"}
 	case name == "config", name == "config.worktree", inWorktree && base == "config.worktree":
@@ -114,6 +116,15 @@ func (r *Risks) isGitDir(ctx context.Context, staged backends.Backend, dir strin
 		r.gitDirs[dir] = strings.EqualFold(filepath.Base(dir), ".git") || holds("objects") && holds("refs")
 	}
 	return r.gitDirs[dir]
+}
+
+var execLine = regexp.MustCompile(`(?m)^\s*(x|exec)\s`)
+
+func hasExecLine(ctx context.Context, staged backends.Backend, path string) bool {
+	n, _ := tree.Open(ctx, staged, path) // then it is no file
+	defer n.Release()
+	text, err := n.Content(ctx, 1<<20)
+	return !n.Mode.IsFile() || err != nil || execLine.Match(text)
 }
 
 func isPlainConfig(ctx context.Context, staged backends.Backend, path string) bool {
