@@ -84,7 +84,9 @@ func flagsBut(flags, others *pflag.FlagSet) (rest []*pflag.Flag) {
 func printMountFlagsOf(w io.Writer, flags, mountFlags *pflag.FlagSet) {
 	var missing []string
 	for _, f := range flagsBut(mountFlags, flags) {
-		missing = append(missing, "`--"+f.Name+"`")
+		if flags.Lookup(f.Name) == nil {
+			missing = append(missing, "`--"+f.Name+"`")
+		}
 	}
 	fmt.Fprint(w, "\nIt takes [mount's flags](#mount)")
 	if len(missing) > 0 {
