@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 packages=(
   attr bubblewrap chromium curl fio fish fuse3 gcc git groff-base inotify-tools mergerfs
-  openssl pgbouncer postgresql python3 rclone ripgrep sqlite3 stress-ng util-linux vim zsh
+  openssl pgbouncer postgresql python3 python3-venv rclone ripgrep sqlite3 stress-ng util-linux vim zsh
 )
 missing=()
 for package in "${packages[@]}" "$@"; do

@@ -31,6 +31,14 @@ func rounds() int {
 	return 3
 }
 
+// corpusFiles is the size of the source tree that the workloads use.
+func corpusFiles() int {
+	if n, err := strconv.Atoi(os.Getenv("BENCH_FILES")); err == nil {
+		return n
+	}
+	return 5000
+}
+
 // wanted reports whether a comma-separated list in the environment, if there is
 // one, has the name.
 func wanted(variable, name string) bool {

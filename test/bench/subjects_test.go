@@ -19,11 +19,14 @@ type subject struct {
 	remount func()
 }
 
-var routes = map[string]string{"memory": "memory", "bolt": "bolt:bolt.db", "disk": "disk:disk"}
+var routes = map[string]string{"memory": "memory", "bolt": "bolt:bolt.db", "disk": "disk:disk", "deny rw": "disk:disk", "deny w": "disk:disk"}
+
+// rules are those of the subjects that have one, which is about other files than the workloads'.
+var rules = map[string][]string{"deny rw": {"--deny", "read,write:**/.env"}, "deny w": {"--deny", "write:**/.env"}}
 
 // route mounts a workspace with default settings and one route.
 func route(t *testing.T, name string) subject {
-	w := harness.Mount(t, "-r", "/work/="+routes[name])
+	w := harness.Mount(t, append([]string{"-r", "/work/=" + routes[name]}, rules[name]...)...)
 	s := subject{name: name, dir: w.Path("work")}
 	if name != "memory" {
 		s.remount = w.Remount
@@ -64,7 +67,7 @@ func subjects(t *testing.T, loopback string) []subject {
 			return []string{"mergerfs", "-f", "-o", mergerfsCaches, backing, dir}
 		}),
 	}
-	for _, name := range []string{"memory", "bolt", "disk"} {
+	for _, name := range []string{"memory", "bolt", "disk", "deny rw", "deny w"} {
 		if wanted("BENCH_SUBJECTS", name) {
 			all = append(all, route(t, name))
 		}

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -27,19 +28,19 @@ type target struct {
 }
 
 var targets = map[string]target{
-	"untar": {"mergerfs", 1 / 2.0, 1 / 1.3}, "git add": {"mergerfs", 1 / 2.0, 1 / 1.3}, "rm -rf": {"mergerfs", 1 / 2.0, 1 / 1.3},
+	"untar": {"mergerfs", 0.5, 0.75}, "git add": {"mergerfs", 0.5, 0.75}, "rm -rf": {"mergerfs", 0.5, 0.75},
 	"warm find": {"plain", 1.5, 1.5}, "warm rg": {"plain", 1.5, 1.5}, "warm git status": {"plain", 1.5, 1.5},
 	"fsync saves": {"plain", 2, 2}, "256 MiB write": {"plain", 2, 2},
 	"re-read": {"mergerfs", 1, 1}, "first rg": {"mergerfs", 1, 1},
 }
 
-// makeCorpus packs the first 5,000 Go files of Go's own source, and a fifth of
+// makeCorpus packs the first Go files of Go's own source, and a fifth of
 // them as an npm package.
 func makeCorpus(t *testing.T) string {
 	dir := harness.TempDir(t)
 	harness.Sh(t, dir, `
 		mkdir src package
-		(cd "$(go env GOROOT)/src"; find . -name '*.go' -size -256k | sort | sed -n 1,5000p | tar c -T -) | tar x -C src
+		(cd "$(go env GOROOT)/src"; find . -name '*.go' -size -256k | sort | sed -n 1,`+strconv.Itoa(corpusFiles())+`p | tar c -T -) | tar x -C src
 		(cd src; find . -type f | sort | sed -n 1,1000p | tar c -T -) | tar x -C package
 		echo '{"name": "corpus", "version": "1.0.0"}' > package/package.json
 		chmod -R u+w .; tar cf src.tar src; tar czf corpus.tgz package; rm -r src package`).OK(t)
@@ -199,7 +200,7 @@ func compare(t *testing.T, title string, all []subject) [][]string {
 			took := median(times[s.name][name])
 			cell := fmt.Sprintf("%.2f", ms(took)/ms(plain))
 			if goal, ok := targets[name]; ok && routes[s.name] != "" {
-				if s.name == "disk" {
+				if routes[s.name] == routes["disk"] {
 					goal.limit = goal.disk
 				}
 				if ms(took) > goal.limit*ms(median(times[goal.of][name])) {
