@@ -25,14 +25,15 @@ func TestBenchForks(t *testing.T) {
 	harness.Patience = time.Hour
 	files, err := strconv.Atoi(cmp.Or(os.Getenv("BENCH_FILES"), "100000"))
 	harness.Check(t, err)
-	large, small := makeTree(t, files), makeTree(t, max(files/100, 100))
+	few := max(files/100, 100)
+	large, small := makeTree(t, files), makeTree(t, few)
 	scratch := place{t, harness.TempDir(t)}
 	scratch.sh("git init -q repo; cd repo; git -c core.bigFileThreshold=1 --work-tree " + large + " add .; git -c gc.auto=0 -c maintenance.auto=false commit -qm all; sync")
 	fmt.Printf("\n%d files. `git worktree add` takes %s, and `cp -a` %s.\n\n", files,
 		timed(func() { scratch.sh("git -C repo worktree add -q ../worktree") }), timed(func() { scratch.sh("cp -a " + large + " copy") }))
 	scratch.sh("rm -r worktree copy; sync")
 
-	fmt.Println("| Route | First fork | Later fork | Checkpoint | A fork's first write | 100 forks: unused, written to | Merge of 10 files | The same in a hundredth of the tree |")
+	fmt.Println("| Route | Files | First fork | Later fork | Checkpoint | A fork's first write | 100 forks: unused, written to | Merge of 10 files |")
 	fmt.Println("|---|---|---|---|---|---|---|---|")
 	for _, kind := range []string{"memory", "bolt", "disk"} {
 		t.Run(kind, func(t *testing.T) {
@@ -47,11 +48,12 @@ func TestBenchForks(t *testing.T) {
 			merge := d.timeMerges()
 			weight := "not measured"
 			if kind != "disk" { // where each of them would scan the tree
-				unused, written := d.weighForks()
-				weight = fmt.Sprintf("%d MB, %d MB", unused, written)
+				weight = d.weighForks()
 			}
-			fmt.Printf("| %s | %s | %s | %s | %s | %s | %s | %s |\n", kind, first, median(forks), median(checkpoints), median(writes),
-				weight, merge, mountTree(t, kind, small).timeMerges())
+			fmt.Printf("| %s | %d | %s | %s | %s | %s | %s | %s |\n", kind, files, first, median(forks), median(checkpoints), median(writes), weight, merge)
+			// A small heap has no slack in which the forks' memory could hide.
+			weight = mountTree(t, kind, small).weighForks()
+			fmt.Printf("| %s | %d | | | | | %s | %s |\n", kind, few, weight, mountTree(t, kind, small).timeMerges())
 		})
 	}
 }
@@ -146,24 +148,24 @@ func (d daemon) timeMerges() time.Duration {
 }
 
 // weighForks returns how many MB the daemon grows by with 100 new forks, and once each has been written to.
-func (d daemon) weighForks() (unused, written int) {
-	resting := func() int {
-		time.Sleep(3 * time.Second) // for free memory to be given back
+func (d daemon) weighForks() string {
+	resident := func() int {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.PID()))
 		harness.Check(d.t, err)
 		kB, err := strconv.Atoi(string(regexp.MustCompile(`RssAnon:\s*(\d+)`).FindSubmatch(status)[1]))
 		harness.Check(d.t, err)
 		return kB >> 10
 	}
-	before := resting()
+	time.Sleep(2 * time.Second) // for free memory to be given back
+	before := resident()
 	for i := range 100 {
 		d.fork(fmt.Sprint("idle-", i))
 	}
-	unused = resting() - before
+	unused := resident() - before
 	for i := range 100 {
 		d.write(fmt.Sprint("idle-", i), "/new", "text")
 	}
-	return unused, resting() - before
+	return fmt.Sprintf("%d MB, %d MB", unused, resident()-before)
 }
 
 func timed(f func()) time.Duration {
