@@ -25,7 +25,8 @@ async function play(browser, name, scene) {
   const context = await browser.newContext({ viewport: { width: 1280, height: 760 } });
   context.setDefaultTimeout(Number(process.env.PATIENCE_MS ?? 60_000));
   const faults = [];
-  context.on("weberror", (fault) => faults.push(fault.error().stack));
+  // Firefox looks for an icon beside a picture that is opened alone, and reports that it may not.
+  context.on("weberror", (fault) => fault.error().message.includes("favicon.ico") || faults.push(fault.error().stack));
   context.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`) && dialog.dismiss());
   context.on("request", (request) => /^(http|ws):\/\/127\.0\.0\.1:\d+\/(\w{26}\/|favicon)/.test(request.url()) || faults.push(`it loaded ${request.url()}`));
   const [page, began] = [await context.newPage(), Date.now()];

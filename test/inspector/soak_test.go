@@ -2,7 +2,14 @@
 
 package inspector_test
 
-import "testing"
+import (
+	"testing"
+	"time"
+
+	"github.com/deepmount/deepmount/test/internal/harness"
+)
+
+func init() { harness.Patience = 15 * time.Minute }
 
 func TestSoakOtherRoutes(t *testing.T) {
 	t.Run("scenes", func(t *testing.T) { onRoutes(t, "everywhere", "overlay", "bolt") })

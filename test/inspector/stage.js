@@ -68,6 +68,6 @@ export function stage(page, url, dir) {
       await page.waitForFunction((element) => !element.isConnected, handle);
     },
     card: (name) => page.locator(".card", { has: page.locator(".name", { hasText: name }) }),
-    shoot: (name) => process.env.SCREENSHOTS && page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` }),
+    shoot: (name) => process.env.SCREENSHOTS && page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png`, caret: "initial" }),
   };
 }

@@ -92,7 +92,9 @@ export function pointField(w, label, value, choose) {
     fill(suggestions, new Option("", "now"), ...checkpoints.reverse().map(({ name, step }) => new Option(`step ${step}`, name)));
   });
   field.addEventListener("blur", () => (field.value ||= value));
-  field.addEventListener("change", () => field.value.trim() && choose(field.value.trim()));
+  const commit = () => field.value.trim() && choose(field.value.trim());
+  field.addEventListener("change", commit);
+  field.addEventListener("keyup", ({ key }) => key === "Enter" && commit()); // in Firefox, the first only closes the suggestions
   return h("label.field", label, field, suggestions);
 }
 
