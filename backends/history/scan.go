@@ -196,7 +196,7 @@ func (s *scanner) surveyDir(ctx context.Context, dir tree.Node, self, old *journ
 	d.old, _ = s.journal.ReadDir(old) // a damaged copy is made anew
 	filters := s.opts.Exclude != nil || len(s.left) > 0 || !tree.Within(dir.Path, s.scope)
 	self.Sum = emptySum
-	var subdirs []found
+	var subdirs []subdir
 	for _, f := range all {
 		self.Sum ^= s.nameSumIn(dir.Path, f.name)
 		if filters && s.isSkipped(tree.Join(dir.Path, f.name)) {
@@ -205,7 +205,7 @@ func (s *scanner) surveyDir(ctx context.Context, dir tree.Node, self, old *journ
 		copied := s.copies(f.route)
 		if f.attr.Mode.IsDir() && (copied || s.leadsTo(tree.Join(dir.Path, f.name), s.copies)) {
 			d.entries = append(d.entries, journal.Entry{Name: f.name, Stamp: f.route.stampOf(&f.attr), Passage: !copied})
-			subdirs = append(subdirs, f)
+			subdirs = append(subdirs, subdir{f, &d.entries[len(d.entries)-1]})
 		} else if copied {
 			s.addFile(d, &f)
 		}
@@ -226,9 +226,15 @@ func (s *scanner) surveyDir(ctx context.Context, dir tree.Node, self, old *journ
 	return nil
 }
 
-func (s *scanner) surveySubdir(ctx context.Context, dir tree.Node, d *draft, f *found) error {
+// subdir has its own entry at hand, since a search would read those that other goroutines fill in.
+type subdir struct {
+	found
+	entry *journal.Entry
+}
+
+func (s *scanner) surveySubdir(ctx context.Context, dir tree.Node, d *draft, f *subdir) error {
 	path := tree.Join(dir.Path, f.name)
-	old, self := journal.FindEntry(d.old, f.name), journal.FindEntry(d.entries, f.name)
+	old, self := journal.FindEntry(d.old, f.name), f.entry
 	if f.route.dir() == path {
 		old = s.baseAt(f.route, path)
 	}
