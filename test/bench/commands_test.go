@@ -89,7 +89,8 @@ func (times timings) runRow(p place, corpus string) string {
 		took := timed(func() { p.run("CORPUS=" + corpus + "; " + c.script) })
 		times[c.name] = append(times[c.name], took)
 		if p.settle != nil {
-			took += timed(p.settle) - timed(p.settle)
+			took += timed(p.settle)
+			took -= timed(p.settle) // what it takes with nothing left to do
 			times[c.name+settledSuffix] = append(times[c.name+settledSuffix], took)
 		}
 	}

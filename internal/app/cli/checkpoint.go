@@ -51,8 +51,8 @@ it cannot cover, it names. Without NAME, the checkpoints are listed.`,
 func makeCheckpoint(ctx context.Context, e *env, c *api.Client, opts mount.CheckpointOptions, asJSON bool) error {
 	m := newMeter(e.stderr)
 	opts.Progress = func(p history.Progress) {
-		m.total = int64(p.TotalFiles)
-		m.show(int64(p.Files), int64(p.Bytes))
+		m.total = p.TotalFiles
+		m.show(p.Files, p.Bytes)
 	}
 	made, err := c.Checkpoint(ctx, opts)
 	m.clear()
