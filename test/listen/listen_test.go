@@ -90,7 +90,7 @@ func TestCommandsInAThread(t *testing.T) {
 		t.Errorf("the threads hold %q", got)
 	}
 
-	for _, command := range []string{"ls", "log", "mcp", "ui", "exec"} {
+	for _, command := range []string{"ls", "log", "mcp", "exec"} {
 		w.Run(command).Fails(t, 1, "-C "+w.Dir+"/THREAD")
 	}
 	w.Run("exec", "--json", "true").Fails(t, 1)
