@@ -38,6 +38,9 @@ func (fs *filesystem) openFlags(id backends.ID) uint32 {
 
 func (fs *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
 	ctx, id := fs.begin(&in.InHeader)
+	if fs.isRemote(id) && in.Flags&syscall.O_DIRECT == 0 {
+		fs.loop.cancelIfOrphaned(in.Unique)
+	}
 	used := fs.cached(id, false).used
 	var n int
 	err := fs.onFile(ctx, id, othersRead, !used || in.Offset == 0, func(file backends.ID) (err error) {

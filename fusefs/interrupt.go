@@ -94,6 +94,20 @@ func (l *loop) interrupt(unique uint64) {
 	})
 }
 
+// cancelIfOrphaned watches a read for as long as it is in flight. The kernel never
+// interrupts one that reads ahead, and whoever wants those pages next would wait for it.
+func (l *loop) cancelIfOrphaned(unique uint64) {
+	time.AfterFunc(signalCheck, func() {
+		switch r := l.inFlight.get(unique); {
+		case r == nil:
+		case process.HasExited(r.header.Pid):
+			r.cancel()
+		default:
+			l.cancelIfOrphaned(unique)
+		}
+	})
+}
+
 func (l *loop) abandon(r *request) {
 	unanswered := l.inFlight.take(r.header.Unique)
 	if unanswered != nil {
