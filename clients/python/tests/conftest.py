@@ -14,6 +14,9 @@ import deepmount
 
 Mount = Callable[..., Any]
 
+# In a shell's background job, children would inherit it as ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def wait_until(condition: Callable[[], object], seconds: float = 60) -> None:
     deadline = time.monotonic() + seconds

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -44,6 +46,12 @@ func run(m *testing.M) (int, error) {
 	}
 	if err := os.Setenv("XDG_STATE_HOME", filepath.Join(scratch, "state")); err != nil {
 		return 0, err
+	}
+	// Under nohup or in the background, children would inherit these as ignored.
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
 	}
 	return m.Run(), nil
 }
