@@ -151,7 +151,7 @@ func TestHistoryObeysTheRules(t *testing.T) {
 			t.Errorf("the diff is:\n%s", diff)
 		}
 		refused(t, w.Dir, "cat bolt/p/drop/key")
-		if log := w.Run("log").OK(t); !strings.Contains(log, "denied read /bolt/p") {
+		if log := w.Run("log").OK(t); !strings.Contains(log, "denied access /bolt/p") {
 			t.Errorf("the log lacks the attempt:\n%s", log)
 		}
 	}
