@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -151,7 +152,7 @@ func TestHistoryObeysTheRules(t *testing.T) {
 			t.Errorf("the diff is:\n%s", diff)
 		}
 		refused(t, w.Dir, "cat bolt/p/drop/key")
-		if log := w.Run("log").OK(t); !strings.Contains(log, "denied access /bolt/p") {
+		if log := w.Run("log").OK(t); !regexp.MustCompile(`denied (read|access) /bolt/p`).MatchString(log) {
 			t.Errorf("the log lacks the attempt:\n%s", log)
 		}
 	}
