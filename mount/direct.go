@@ -14,6 +14,7 @@ import (
 	"github.com/deepmount/deepmount/backends/policy"
 	"github.com/deepmount/deepmount/backends/shell"
 	"github.com/deepmount/deepmount/internal/format/spec"
+	"github.com/deepmount/deepmount/internal/host/project"
 	"github.com/deepmount/deepmount/internal/host/state"
 	"github.com/deepmount/deepmount/internal/tree"
 )
@@ -53,12 +54,12 @@ func (w *Workspace) directRoutes() ([]*directRoute, error) {
 	var all []*directRoute
 	for _, r := range w.config.Routes {
 		s, asks := asksForDirect(r)
-		if !asks {
+		if !asks || w.config.Exec.Mode == "" { // as in the review of a run, where no command starts
 			continue
 		}
 		d, err := w.newDirectRoute(r.Match, s)
 		if err != nil {
-			return nil, fmt.Errorf("route %s cannot be direct, since %w, or drop ?direct", r.Match, err)
+			return nil, fmt.Errorf("route %s cannot be direct, since %w, or drop %s", r.Match, err, w.config.Exec.Project.DirectOption())
 		}
 		all = append(all, d)
 	}
@@ -127,6 +128,7 @@ func (w *Workspace) nestedIn(d *directRoute) (tops []string, err error) {
 		switch top := path.Clean(other.Match); {
 		case err != nil:
 			return nil, err
+		case w.config.Exec.Project != nil && top == project.GitRoute: // which shows at its own path
 		case m.IsRule() && (m.MayTakeBelow(d.top) || m.Takes(d.top, true)):
 			return nil, fmt.Errorf("the route %s takes files in it by a glob, which no mount can show: give that route a prefix", other.Match)
 		case !m.IsRule() && top != d.top && tree.Within(top, d.top):

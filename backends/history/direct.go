@@ -20,6 +20,10 @@ import (
 // command. What a scan finds between two copies, and no record tells of, belongs to
 // the command that ran meanwhile, or if none did, to an external step.
 //
+// Under [Options.Run] the command is an agent that lives long, and nothing tells
+// which of its processes wrote. So the route is scanned at each pause in the writing,
+// and what is found is a step of its own.
+//
 // The copy is no checkpoint: it leaves out what does not fit, is not synced, and
 // asks nothing of the other routes.
 
@@ -117,7 +121,9 @@ func (c *core) setScan(pin *journal.Checkpoint) {
 func (h *History) noteCommands() {
 	var ids []string
 	for _, s := range h.direct.commands {
-		ids = append(ids, fmt.Sprint(s.ID))
+		if !h.core.opts.Run { // whose last burst is then an external step
+			ids = append(ids, fmt.Sprint(s.ID))
+		}
 	}
 	h.core.journal.SetNote(commandsNote, "["+strings.Join(ids, ",")+"]")
 	h.core.journal.Flush()
@@ -177,7 +183,13 @@ func (h *History) endDirect(s *step) {
 	h.scanSoon()
 }
 
-func (h *History) scanSoon() { h.direct.timer.Reset(time.Duration(h.direct.pause.Load())) }
+func (h *History) scanSoon() {
+	pause := time.Duration(h.direct.pause.Load())
+	if h.core.opts.Run {
+		pause = max(pause, burstIdle)
+	}
+	h.direct.timer.Reset(pause)
+}
 
 // scanIfIdle takes a tenth of the time at most, however often others write.
 func (h *History) scanIfIdle() {
@@ -187,7 +199,7 @@ func (h *History) scanIfIdle() {
 	defer h.gate.leave()
 	h.pinning.Lock()
 	defer h.pinning.Unlock()
-	if len(h.direct.commands) == 0 || h.direct.interrupted {
+	if len(h.direct.commands) == 0 || h.direct.interrupted || h.core.opts.Run {
 		began := time.Now()
 		_ = h.scanAll(h.gate.closing, false) // the next command meets the failure again
 		h.direct.pause.Store(int64(min(max(scanPause, 10*time.Since(began)), 10*time.Second)))

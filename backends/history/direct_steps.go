@@ -96,7 +96,7 @@ func stampIn(e *journal.Entry) journal.Stamp {
 // holdsSame leaves a directory's entries to speak for themselves.
 func holdsSame(a, b journal.Stamp) bool { return a.Same(b) || a.Mode.IsDir() && a.Resembles(b) }
 
-// recordFound gives the findings to the command that is last in line.
+// recordFound gives the findings to the command that is last in line, or to a burst of a run.
 func (h *History) recordFound(rt *route, f *findings) {
 	r, ds := h.rec, &h.direct
 	for _, d := range f.all {
@@ -106,10 +106,13 @@ func (h *History) recordFound(rt *route, f *findings) {
 		}
 	}
 	var by *step
-	if len(ds.commands) > 0 {
+	switch {
+	case len(ds.commands) == 0:
+	case !f.mixed && !slices.ContainsFunc(f.all, difference.isChange):
+	case r.opts.Run:
+		by = r.openDirectBurst(f.mixed) // which the new copy ends
+	default:
 		by = ds.commands[len(ds.commands)-1]
-	}
-	if by != nil && (f.mixed || slices.ContainsFunc(f.all, func(d difference) bool { return !d.restamped })) {
 		for _, s := range ds.commands {
 			r.markDirect(s, ds.whyShared(s, f))
 		}
@@ -125,6 +128,18 @@ func (h *History) recordFound(rt *route, f *findings) {
 		}
 		r.noteReport(change)
 	}
+}
+
+// openDirectBurst starts a step for what a run has changed since its last pause.
+func (r *recorder) openDirectBurst(mixed bool) *step {
+	record := journal.Step{Kind: KindProcess, Name: "run", PID: self.PID, UID: self.UID, Direct: true}
+	if mixed {
+		record.Shared = sharedWithMount
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endBursts(everyBurst)
+	return r.openBurst(record, nil)
 }
 
 // keepWithinLimit gives up the old content that would make a step outgrow the

@@ -35,6 +35,8 @@ type difference struct {
 	restamped bool
 }
 
+func (d difference) isChange() bool { return !d.restamped }
+
 // differences adds those at and below a path, in an order in which they could have come about.
 func (c *core) differences(all *[]difference, path string, old, now *journal.Entry) error {
 	if old != nil && now != nil && old.Mode.IsDir() != now.Mode.IsDir() {
@@ -125,7 +127,7 @@ func (r *recorder) addDifferences(all []difference, by *step, foreign bool) {
 	if foreign {
 		flags |= journal.Foreign
 	}
-	if by == nil && slices.ContainsFunc(all, func(d difference) bool { return !d.restamped }) {
+	if by == nil && slices.ContainsFunc(all, difference.isChange) {
 		r.endBursts(everyBurst)
 		by = r.openBurst(journal.Step{Kind: KindExternal, PID: externalPID}, nil)
 		defer r.endBurst(by)

@@ -184,6 +184,7 @@ func (h *History) runJob(ctx context.Context, top backends.Backend, r Revert, pl
 		return Outcome{}, backends.Errorf(syscall.EINVAL, "%s is excluded from the history", j.Path)
 	}
 	h.catchUpDirect(ctx)
+	defer h.catchUpDirect(ctx) // so that what a running command changes next is not mixed up with this
 	h.restoring.Lock()
 	defer h.restoring.Unlock()
 	defer j.journal.Hold()()

@@ -70,10 +70,10 @@ func (s *sandbox) openDirect() (*directView, error) {
 			return !b.InMount && b.Source != "" && secret != b.Source && tree.Within(secret, b.Source)
 		}
 		if i := slices.IndexFunc(secrets, isInside); i >= 0 {
-			return d, backends.Errorf(syscall.EPERM, "%s holds %s, which is a workspace's own and no command may see: move it, or drop ?direct", b.Source, secrets[i])
+			return d, backends.Errorf(syscall.EPERM, "%s holds %s, which is a workspace's own and no command may see: move it, or drop %s", b.Source, secrets[i], s.opts.Project.DirectOption())
 		}
 		if err := d.add(b, path.Join(top, b.Path)); err != nil {
-			return d, err
+			return d, fmt.Errorf("%w; make it so, or drop %s", err, s.opts.Project.DirectOption())
 		}
 	}
 	return d, nil
@@ -87,7 +87,7 @@ func (d *directView) add(b Bind, at string) error {
 		}
 		info, err := d.hold(hostPath, b)
 		if err != nil {
-			return fmt.Errorf("%s needs a mount in a direct route, and so needs %s to be there, with no symlink on the way: %w; make it so, or drop ?direct", b.Cause, hostPath, err)
+			return fmt.Errorf("%s needs a mount in a direct route, and so needs %s to be there, with no symlink on the way: %w", b.Cause, hostPath, err)
 		}
 		isDir = info.IsDir()
 	}

@@ -44,7 +44,7 @@ func (v *view) projectOptions(p *project.View) (args []string) {
 	for _, link := range v.links {
 		args = append(args, "--symlink", link.target, link.path)
 	}
-	if p.GitDir != "" {
+	if p.GitDir != "" && !p.Direct {
 		// The repository shows at its own path. Here git would take it for new files.
 		args = append(args, "--tmpfs", p.Dir+project.GitRoute, "--remount-ro", p.Dir+project.GitRoute)
 	}

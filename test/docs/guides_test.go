@@ -24,7 +24,7 @@ func TestREADME(t *testing.T) {
 }
 
 func TestPages(t *testing.T) {
-	for _, page := range []string{"run", "mount", "threads", "debugging", "forks", "api", "execute", "maintenance", "overlay", "permissions", "python", "tools"} {
+	for _, page := range []string{"run", "mount", "threads", "debugging", "forks", "api", "disk", "execute", "maintenance", "overlay", "permissions", "python", "tools"} {
 		t.Run(page, func(t *testing.T) {
 			if reader := newReader(t); reader != nil {
 				reader.Follow(os.ExpandEnv("$SCRATCH/repository/docs/" + page + ".md"))

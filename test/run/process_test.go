@@ -99,6 +99,12 @@ func TestSignalsReachTheAgent(t *testing.T) {
 	})
 }
 
+func (p *person) daemonPID() int {
+	var status mount.Status
+	harness.Check(p.t, json.Unmarshal([]byte(p.sh("dm status --json")), &status))
+	return status.PID
+}
+
 func TestNothingOutlivesAKill(t *testing.T) {
 	for _, victims := range []string{"run", "daemon", "both"} {
 		t.Run(victims, func(t *testing.T) {
@@ -106,8 +112,7 @@ func TestNothingOutlivesAKill(t *testing.T) {
 				p.sh("mkdir -p ~/.cache/pip")
 				a := p.start()
 				a.do("echo work > c; sync c; setsid sleep 600 >/dev/null & true")
-				var status mount.Status
-				harness.Check(t, json.Unmarshal([]byte(p.sh("dm status --json")), &status))
+				daemon := p.daemonPID()
 				if mounted, _ := p.left(); len(mounted) != 2 {
 					t.Fatalf("mounted are %q", mounted)
 				}
@@ -115,7 +120,7 @@ func TestNothingOutlivesAKill(t *testing.T) {
 					harness.Check(t, a.cmd.Process.Signal(syscall.SIGSTOP))
 				}
 				if victims != "run" {
-					harness.Check(t, syscall.Kill(status.PID, syscall.SIGKILL))
+					harness.Check(t, syscall.Kill(daemon, syscall.SIGKILL))
 				}
 				if victims == "daemon" {
 					a.wait().Fails(t, 1, "the daemon died")

@@ -33,6 +33,7 @@ with apply. The next run continues them. Paths in flags such as --deny start at 
 top of the project.`,
 		examples: `deepmount run -- claude
 deepmount run --in-place -- codex
+deepmount run --direct -- npm install
 deepmount run --fork try-b --deny read:/.env -- bash
 deepmount run --fork try-b --delete`,
 		setup: func(flags *pflag.FlagSet) runFunc {

@@ -25,6 +25,7 @@ import (
 // runSettings is the table [run] of the config file.
 type runSettings struct {
 	InPlace  bool     `toml:"in-place"`
+	Direct   bool     `toml:"direct"`
 	Fork     string   `toml:"fork"`
 	Writable []string `toml:"writable"`
 }
@@ -33,6 +34,7 @@ type runSettings struct {
 func (s *settings) addRunFlags(flags *pflag.FlagSet) {
 	flags.SetInterspersed(false)
 	flags.BoolVar(&s.Run.InPlace, "in-place", s.Run.InPlace, "write changes straight through; they can still be undone")
+	flags.BoolVar(&s.Run.Direct, "direct", s.Run.Direct, "--in-place at native speed; a step is then a burst of changes, whoever made them")
 	flags.StringVar(&s.Run.Fork, "fork", s.Run.Fork, "start or continue the separate staged work called `NAME`")
 	listFlag(flags, &s.Run.Writable, "writable", "let the command change the host's `PATH` for good (repeatable)")
 	flags.BoolVar(&s.deleteRun, "delete", false, "run nothing, and delete for good the run's staged work, history, home and caches")
@@ -63,10 +65,11 @@ func (s *settings) forRun(cwd string, command []string) error {
 	if err != nil {
 		return err
 	}
-	s.run, err = p.Run(s.Run.Fork, s.Run.InPlace)
+	s.run, err = p.Run(s.Run.Fork, s.Run.InPlace || s.Run.Direct)
 	if err != nil {
 		return usageError{err}
 	}
+	s.run.Direct = s.Run.Direct
 	if s.PerThread || s.Listen.Address != "" {
 		return usagef("run works for one person: take per-thread and [listen] out of the config file")
 	}
@@ -83,6 +86,9 @@ func projectRoutes(run project.Run) []mount.Route {
 	kind, options := "overlay", map[string]string{"touch": ""}
 	if run.InPlace {
 		kind, options = "disk", nil
+	}
+	if run.Direct {
+		options = map[string]string{"direct": ""}
 	}
 	routes := []mount.Route{{Match: "/", Spec: spec.Spec{Kind: kind, Target: run.Dir, Options: options}.Text()}}
 	if run.GitDir != "" {

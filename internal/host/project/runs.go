@@ -18,6 +18,8 @@ type Run struct {
 	// Fork is its name, unless it is the project's main one.
 	Fork    string
 	InPlace bool
+	// Direct is true if this start of the in-place work is on the directory itself.
+	Direct bool
 }
 
 var forkName = regexp.MustCompile(`^[\pL\pN][\pL\pN._-]*$`)
@@ -26,11 +28,11 @@ var forkName = regexp.MustCompile(`^[\pL\pN][\pL\pN._-]*$`)
 func (p Project) Run(fork string, inPlace bool) (Run, error) {
 	switch {
 	case fork != "" && inPlace:
-		return Run{}, fmt.Errorf("a fork is staged work, and --in-place stages nothing: drop one of them")
+		return Run{}, fmt.Errorf("a fork is staged work, and --in-place or --direct stages nothing: drop one of them")
 	case fork != "" && (!forkName.MatchString(fork) || len(fork) > 60):
 		return Run{}, fmt.Errorf("%q cannot name a fork: use up to 60 letters, digits, dots, dashes and underscores", fork)
 	}
-	return Run{p, fork, inPlace}, nil
+	return Run{Project: p, Fork: fork, InPlace: inPlace}, nil
 }
 
 // Latest returns the named fork, or without a name, whichever of the staged and

@@ -31,7 +31,7 @@ type View struct {
 // View looks at this machine and this process's environment, for a program to run.
 func (r Run) View(program string, writable []string) (*View, error) {
 	gitConfig, gitFiles := gitSettings(r.Dir)
-	v := &View{Run: r, Home: home(), GitConfig: gitConfig, Env: []string{"DEEPMOUNT_PROJECT=" + r.Dir}}
+	v := &View{Run: r, Home: home(), GitConfig: gitConfig, Env: []string{"DEEPMOUNT_PROJECT=" + r.mountInSandbox()}}
 	agent, known := agents[filepath.Base(program)]
 	v.KnownAgent = known
 	for _, path := range agent.settings {
@@ -73,6 +73,22 @@ func (r Run) View(program string, writable []string) (*View, error) {
 	return v, nil
 }
 
+// mountInSandbox is where commands find the run's workspace, and so its .deepmount.
+func (r Run) mountInSandbox() string {
+	if r.Direct {
+		return "/run/deepmount"
+	}
+	return r.Dir
+}
+
+// DirectOption names what makes a route direct, for an error's advice. Outside a run, v is nil.
+func (v *View) DirectOption() string {
+	if v == nil {
+		return "?direct"
+	}
+	return "--direct"
+}
+
 // CacheMountpoint is where the workspace of the caches is mounted.
 func CacheMountpoint(runMountpoint string) string { return runMountpoint + ",caches" }
 
@@ -87,7 +103,7 @@ type Mount struct{ Source, Path string }
 
 // Mounts returns the run's own directories, all writable. The first two are /tmp and the home.
 func (v *View) Mounts() []Mount {
-	mounts := []Mount{{v.State() + "/tmp", "/tmp"}, {v.State() + "/home", v.Home}, {v.Mountpoint(), v.Dir}}
+	mounts := []Mount{{v.State() + "/tmp", "/tmp"}, {v.State() + "/home", v.Home}, {v.Mountpoint(), v.mountInSandbox()}}
 	if v.GitDir != "" {
 		mounts = append(mounts, Mount{v.Mountpoint() + GitRoute, v.GitDir})
 	}
