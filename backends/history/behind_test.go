@@ -247,3 +247,25 @@ func TestChangesThatABoltStoreNeverCommittedAreTakenBack(t *testing.T) {
 	w.expectTree("after the crash", "/.deepmount/at/c/bolt", good)
 	equal(t, "changes", w.restore("c", "").Changes, []history.Change{{Op: "removed", Path: "/bolt/lock", Type: "file"}})
 }
+
+func TestAChangeThroughAHardLinkIsNotTakenForOneBehindTheMount(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("/disk/a", "one\n")
+	w.must(w.link("/disk/a", "/disk/b"))
+	w.checkpoint("first")
+	step := w.step(func() { w.appendTo("/disk/a", "two\n") })
+	w.checkpoint("second")
+	equal(t, "external steps", len(w.steps(history.Query{Kind: history.KindExternal})), 0)
+	w.expect(fmt.Sprint("/.deepmount/at/", step, "/disk/b"), "one\ntwo\n")
+}
+
+func TestUndoWalksBackThroughAMoveToAnotherRoute(t *testing.T) {
+	w := newWorkspace(t)
+	w.step(func() { w.write("/disk/f", "one\n") })
+	w.step(func() { w.must(w.rename("/disk/f", "/bolt/f", backends.RenameReplace)) })
+	w.step(func() { w.appendTo("/bolt/f", "two\n") })
+	for range 3 {
+		equal(t, "conflicts", w.undo(0).Conflicts, []history.Problem{})
+	}
+	equal(t, "paths besides the routes", len(w.tree(""))-3, 0)
+}

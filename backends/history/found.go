@@ -90,7 +90,7 @@ func (c *core) recordScan(s *scanner, pin *journal.Checkpoint) error {
 			err = c.journal.View(func(v *journal.View) {
 				unrecorded = append(unrecorded, slices.DeleteFunc(all, func(d difference) bool {
 					isOutside := c.routeAt(d.path, false) != rt || c.isOutside(d.path, pointOfPin(last)) || s.isSkipped(d.path)
-					return isOutside || d.restamped || len(d.path) > journal.MaxPath || c.isRecorded(v, d.path, last.Seq)
+					return isOutside || d.restamped || len(d.path) > journal.MaxPath || c.isRecorded(v, d.path, last.Seq) || isRecordedByLink(v, d, last.Seq)
 				})...)
 			})
 		}
@@ -116,6 +116,19 @@ func (c *core) isRecorded(v *journal.View, path string, from uint64) bool {
 		}
 		from = change.Seq + 1
 	}
+}
+
+// isRecordedByLink reports whether a file has been changed through another of its names since a point.
+func isRecordedByLink(v *journal.View, d difference, from uint64) bool {
+	if d.old == nil || d.now == nil || d.old.Ino != d.now.Ino {
+		return false
+	}
+	for change := range v.SharedChanges(d.now.Ino, from) {
+		if change.Op == journal.Modify {
+			return true
+		}
+	}
+	return false
 }
 
 // addDifferences records them as a step's changes, or if that is nil, as an external

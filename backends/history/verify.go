@@ -308,6 +308,9 @@ func (c *core) isOurs(ctx context.Context, s, was *state) (bool, error) {
 		if stamp == s.stamp && s.point == present && s.Mode != 0 && !s.Mode.IsDir() {
 			return other.Same(c.liveStamp(ctx, s, s.route, other))
 		}
+		if s.Ctime.IsZero() && stamp == s.route.stampOf(&s.Attr) { // it is known from a route that it was moved to, which has no stamps
+			return other.Resembles(stamp) && (stamp.Mode.IsDir() || other.Size == stamp.Size && other.Mtime == stamp.Mtime)
+		}
 		return other.Same(stamp) || stamp.Mode.IsDir() && other.Resembles(stamp)
 	}
 	isAsPinned := func(path string) bool {
