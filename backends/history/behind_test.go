@@ -260,12 +260,15 @@ func TestAChangeThroughAHardLinkIsNotTakenForOneBehindTheMount(t *testing.T) {
 }
 
 func TestUndoWalksBackThroughAMoveToAnotherRoute(t *testing.T) {
-	w := newWorkspace(t)
-	w.step(func() { w.write("/disk/f", "one\n") })
-	w.step(func() { w.must(w.rename("/disk/f", "/bolt/f", backends.RenameReplace)) })
-	w.step(func() { w.appendTo("/bolt/f", "two\n") })
-	for range 3 {
-		equal(t, "conflicts", w.undo(0).Conflicts, []history.Problem{})
+	for from, to := range map[string]string{"/disk/f": "/bolt/f", "/bolt/f": "/disk/f", "/f": "/disk/f"} {
+		w := newWorkspace(t)
+		w.step(func() { w.write(from, "one\n") })
+		moved := w.step(func() { w.must(w.rename(from, to, backends.RenameReplace)) })
+		w.expect(fmt.Sprint("/.deepmount/at/", moved, to), "one\n")
+		w.step(func() { w.write(to, "two\n") })
+		for range 3 {
+			equal(t, "conflicts after a move from "+from, w.undo(0).Conflicts, []history.Problem{})
+		}
+		equal(t, "paths besides the routes", len(w.tree(""))-3, 0)
 	}
-	equal(t, "paths besides the routes", len(w.tree(""))-3, 0)
 }

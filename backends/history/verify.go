@@ -273,6 +273,9 @@ func (c *core) lineage(v *journal.View, p string, ino, from, before uint64, limi
 		case last.IsMove():
 			p = otherSide(&last, at, p)
 			if !c.routeAt(p, last.Mode.IsDir()).shared && last.Is(journal.Crossing) {
+				if len(links) == 0 {
+					links = arrivalOf(v, &last)
+				}
 				return links, ""
 			}
 		default:
@@ -281,6 +284,18 @@ func (c *core) lineage(v *journal.View, p string, ino, from, before uint64, limi
 		}
 	}
 	return links, p
+}
+
+// arrivalOf returns the link with the first stamp of a node that came from a route
+// without stamps. Its record follows that of the move, so a point may lie between them.
+func arrivalOf(v *journal.View, move *journal.Change) []link {
+	for next := range v.ChangesOf(move.Dest, move.Seq+1) {
+		if next.Op == journal.Touch {
+			return []link{{record: next, path: move.Dest, before: next.Before, after: next.Before}}
+		}
+		break
+	}
+	return nil
 }
 
 // isOurs reports whether all that happened to a path on a shared route between
