@@ -204,7 +204,7 @@ func (m *comparison) note(c *journal.Change) {
 			m.gaps = append(m.gaps, c.Dest)
 		}
 		return
-	case c.Is(journal.Shared) && c.Op != journal.Create && !c.IsMove() && c.Mode.IsFile():
+	case c.Is(journal.Shared) && c.Op != journal.Create && c.Mode.IsFile():
 		m.shared[c.Ino] = true
 	}
 	deep := c.Op == journal.Exchange || c.Mode.IsDir() && (c.Op == journal.Move || c.IsExternal())

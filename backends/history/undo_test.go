@@ -372,3 +372,15 @@ func TestWhatThereIsNoRoomToKeepIsOverwrittenOnlyByForce(t *testing.T) {
 	w.revert(history.Revert{Step: out.Step, Path: "/bolt/small"})
 	w.expect("/bolt/small", "small")
 }
+
+func TestUndoingAMoveKeepsLinksThatAnEarlierUndoMadeAgain(t *testing.T) {
+	w := newWorkspace(t)
+	w.write("/bolt/a", "one\n")
+	w.must(w.link("/bolt/a", "/bolt/b"))
+	before := w.tree("")
+	w.step(func() { w.must(w.rename("/bolt/b", "/bolt/c", backends.RenameReplace)) })
+	w.step(func() { w.must(errors.Join(w.remove("/bolt/a"), w.remove("/bolt/c"))) })
+	w.undo(0)
+	w.undo(0)
+	w.expectTree("after both undos", "", before)
+}
