@@ -29,11 +29,11 @@ lint:
 test-unit:
 	$(GO_TEST) -race -timeout 20m $(UNIT)
 
-# The daemon itself runs under the race detector. One package runs at a time,
-# since the mount namespaces of one would hold on to the mounts of another.
+# The daemon itself runs under the race detector. Each package has a mount namespace
+# of its own, since the sandboxes of one would hold on to the mounts of another.
 test-mount:
 	go build -race -o $(BIN)/deepmount-race .
-	DEEPMOUNT_BIN=$(BIN)/deepmount-race GORACE=atexit_sleep_ms=0 $(GO_TEST) -p 1 -timeout 30m ./test/...
+	DEEPMOUNT_BIN=$(BIN)/deepmount-race GORACE=atexit_sleep_ms=0 $(GO_TEST) -p 2 -exec 'unshare --mount' -timeout 30m ./test/...
 
 test-clients: binary
 	$(MAKE) -C clients/python test
