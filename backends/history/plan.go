@@ -87,7 +87,7 @@ func (j *job) makePlan(ctx context.Context, m *comparison, judge func(context.Co
 		return err
 	}
 	j.checkRoom()
-	return nil
+	return j.checkRevealed(ctx)
 }
 
 func (j *job) check(ctx context.Context, p *pair, judge func(context.Context, *pair) error) error {

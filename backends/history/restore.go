@@ -160,6 +160,8 @@ type job struct {
 	origins map[string]string
 	// unkept holds the paths whose present content there is no room for.
 	unkept map[string]bool
+	// revealed holds the paths that are in the way once their directories are back.
+	revealed []string
 
 	conflicts, skipped []Problem
 	warnings           []string
@@ -252,7 +254,7 @@ func (j *job) run(ctx context.Context, out *Outcome) error {
 	var failed []Problem
 	err := j.attempts.begin(j.journal, j.command, j.Force, out.Step)
 	if err == nil {
-		failed, err = j.apply(ctx)
+		failed, err = j.applyWithRevealed(ctx)
 	}
 	var result Result
 	if err != nil {

@@ -3,7 +3,9 @@ package overlay
 import (
 	"context"
 	"math"
+	"path"
 
+	"github.com/deepmount/deepmount/backends"
 	"github.com/deepmount/deepmount/internal/tree"
 )
 
@@ -78,4 +80,48 @@ func (b *Backend) saveOrigin(ctx context.Context, d *node) error {
 	err := b.upper.SetXattr(ctx, d.upper, originXattr, encode(d.origin))
 	d.joined = err != nil
 	return err
+}
+
+// WouldJoin returns the entries below that show again if directories are made at a
+// name and under it: those that others have added since it was removed. Their paths
+// start with the name, and none lies within another.
+//
+// Deprecated: exported only for wiring. The history asks before it restores a directory.
+func (b *Backend) WouldJoin(ctx context.Context, dir backends.ID, name string) (paths []string, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	d, err := b.directory(dir)
+	if err != nil {
+		return nil, err
+	}
+	at := link{d, name}
+	under, err := b.lookBelow(ctx, at)
+	defer forget(b.lower, under.ID)
+	if !under.Mode.IsDir() {
+		return nil, err
+	}
+	if free, err := b.isUnclaimed(ctx, at); !free {
+		return nil, err
+	}
+	err = tree.Walker{Select: func(parent tree.Node, e backends.Entry) bool {
+		whiteout, hidden := b.whiteoutAt(ctx, path.Join(d.source, parent.Path), e.Name)
+		if !hidden {
+			paths = append(paths, path.Join(parent.Path, e.Name))
+		}
+		return whiteout.Emptied
+	}}.Walk(ctx, tree.Dir(b.lower, under.ID, name))
+	return paths, err
+}
+
+// whiteoutAt returns the whiteout of a name in the directory at a path below, if one can be read.
+func (b *Backend) whiteoutAt(ctx context.Context, dir, name string) (whiteout origin, found bool) {
+	if b.layer.whiteouts == 0 {
+		return whiteout, false
+	}
+	bucket, err := tree.Dir(b.upper, b.layer.whiteouts, "").Child(ctx, bucketName(dir))
+	defer bucket.Release()
+	if err == nil && bucket.Exists() {
+		found = b.readRecord(ctx, bucket.ID, name, &whiteout) == nil
+	}
+	return whiteout, found
 }

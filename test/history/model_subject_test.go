@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/deepmount/deepmount/internal/tree"
 	"github.com/deepmount/deepmount/test/internal/harness"
 	"github.com/deepmount/deepmount/test/internal/postgres"
 )
@@ -143,7 +144,7 @@ func (s *subject) read(top string) snapshot {
 		switch {
 		case err != nil:
 			all[name] = refused
-		case name != "." && name != "fence":
+		case name != "." && name != "fence" && !tree.IsTemp(filepath.Base(name)): // a crash's leftover stays until the mount lists its directory
 			all[name] = describe(path)
 		}
 		return nil

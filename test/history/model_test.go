@@ -245,9 +245,27 @@ func (m *model) undo() {
 		want[path] = r.before[path]
 	}
 	maps.DeleteFunc(want, func(_, state string) bool { return state == "" })
-	m.expect(fmt.Sprint("after undoing step ", r.ID), m.now(), want)
-	m.record(history.KindUndo, before, want, false)
+	now := m.now()
+	revealed := m.dropRevealed(now, before, want)
+	m.expect(fmt.Sprint("after undoing step ", r.ID), now, want)
+	if !revealed {
+		m.record(history.KindUndo, before, want, false)
+	}
 	clear(m.theirs)
+}
+
+// dropRevealed takes out of now what the second writer has put under an overlay, in
+// directories that were gone before, and reports whether there was any.
+func (m *model) dropRevealed(now, before, want snapshot) bool {
+	if m.kind != "overlay" {
+		return false
+	}
+	all, below := len(now), m.read(m.behind)
+	maps.DeleteFunc(now, func(name, state string) bool {
+		dir := filepath.Dir(name)
+		return want[name] == "" && below[name] == state && dir != "." && !strings.HasPrefix(before[dir], "d")
+	})
+	return len(now) < all
 }
 
 func (m *model) restore() {

@@ -176,3 +176,36 @@ func TestForgetLeavesNothingInTheStateDirectory(t *testing.T) {
 	w.Run("forget", "/repo/key").OK(t)
 	equal(t, harness.Sh(t, w.State, "grep -rl hunter2 . || true").OK(t), "")
 }
+
+func TestWhatWasAddedBelowARemovedDirectoryIsNotPassedOver(t *testing.T) {
+	for name, c := range map[string]struct {
+		theirs, refusal string
+		args            []string
+		want            string
+	}{
+		"restore":         {"echo theirs >d/sub/new", "/repo/d/sub/new", []string{"restore", "start"}, "d/made:ours d/sub/old:old"},
+		"undo":            {"echo theirs >d/sub/new", "", []string{"undo"}, "d/made:ours d/sub/new:theirs d/sub/old:old"},
+		"undo, same name": {"echo theirs >d/made", "/repo/d/made", []string{"undo"}, "d/made:ours d/sub/old:old"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := harness.New(t, "-r", "/repo/=overlay:repo")
+			harness.Sh(t, w.Base, "mkdir -p repo/d/sub; echo old >repo/d/sub/old").OK(t)
+			w.Start()
+			w.Run("write", "/repo/d/made", "ours").OK(t)
+			w.Run("checkpoint", "start").OK(t)
+			w.Sh("rm -r repo/d")
+			w.Unmount()
+			harness.Sh(t, w.Base+"/repo", c.theirs).OK(t)
+			w.Start()
+			if c.refusal != "" {
+				w.Run(append(c.args, "--dry-run")...).Fails(t, 1, c.refusal)
+				w.Run(c.args...).Fails(t, 1, c.refusal, "added behind the mount")
+				equal(t, w.Sh("ls repo"), "")
+				c.args = append(c.args, "--force")
+			}
+			w.Run(c.args...).OK(t)
+			equal(t, w.Sh("cd repo; grep -r . d | sort | xargs"), c.want+"\n")
+			harness.Sh(t, w.Base, "grep -r theirs repo").OK(t)
+		})
+	}
+}
