@@ -272,3 +272,18 @@ func TestUndoWalksBackThroughAMoveToAnotherRoute(t *testing.T) {
 		equal(t, "paths besides the routes", len(w.tree(""))-3, 0)
 	}
 }
+
+func TestWhatAScanFindsLateIsNotHiddenFromEarlierSteps(t *testing.T) {
+	w := newWorkspace(t, unwatched)
+	w.mkdir("/disk/d")
+	w.checkpoint("first")
+	w.behind("disk/d/theirs", "text\n")
+	time.Sleep(20 * time.Millisecond)
+	step := w.step(func() { w.write("/disk/ours", "text\n") })
+	w.checkpoint("second")
+	past := fmt.Sprint("/.deepmount/at/", step, "/disk")
+	w.expectRefused(past + "/d/theirs")
+	if _, listed := w.tree(past)["/d/theirs"]; !listed {
+		t.Errorf("the past has only %v", w.tree(past))
+	}
+}

@@ -121,6 +121,10 @@ func (c *core) verify(ctx context.Context, s *state, p *proof) error {
 		if s.lost != "" && !s.exists() {
 			s.Mode = p.lostType()
 		}
+		// What a checkpoint found may have been there long before. A direct route is scanned at each step.
+		if first := &p.trail.first; s.lost != "" && !s.exists() && first.Is(journal.Foreign) && s.route.direct == nil {
+			s.Mode = first.Mode.Type()
+		}
 	}
 	return nil
 }
