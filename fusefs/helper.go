@@ -180,9 +180,9 @@ func touch(dir int, name string, mode backends.Mode) error {
 func abortWhenOrphaned(daemon int, dir string, minor uint32) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, orphanSignal)
-	for range signals {
-		time.Sleep(100 * time.Millisecond)
-		if process.Read(uint32(daemon)).State != process.Zombie {
+	// The signal may have come before now, and comes while other threads are still ending.
+	for ; ; <-signals {
+		if !becomesZombie(daemon) {
 			continue
 		}
 		// Either way may be closed to us: fusectl need not be mounted, and only
@@ -193,4 +193,15 @@ func abortWhenOrphaned(daemon int, dir string, minor uint32) {
 			}
 		}
 	}
+}
+
+// becomesZombie watches a process for a few seconds, less and less often.
+func becomesZombie(pid int) bool {
+	for pause := 100 * time.Millisecond; pause < 10*time.Second; pause *= 2 {
+		time.Sleep(pause)
+		if process.Read(uint32(pid)).State == process.Zombie {
+			return true
+		}
+	}
+	return false
 }
