@@ -26,7 +26,7 @@ export default {
     // The page reloads itself at the first progress, which a test's round trip could miss.
     await sees("#confirm", "Undo it");
     await page.evaluate(() => {
-      const dialog = document.querySelector("dialog");
+      const dialog = document.querySelector("dialog .body"); // the title ends in a digit
       const look = () => /[1-9][\d,]* of 3,000 changes/.test(dialog.textContent) && location.reload();
       new MutationObserver(look).observe(dialog, { subtree: true, childList: true });
     });
