@@ -43,8 +43,10 @@ func (fs *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse
 	}
 	used := fs.cached(id, false).used
 	var n int
+	var endsSuccessor bool
 	err := fs.onFile(ctx, id, othersRead, !used || in.Offset == 0, func(file backends.ID) (err error) {
 		n, err = fs.backend.ReadAt(ctx, file, buf, int64(in.Offset))
+		endsSuccessor = file != id && n < len(buf)
 		if file != id && used && in.Offset == 0 && n == len(buf) {
 			fs.dropPages(id, int64(n)) // which may be the lost file's
 		}
@@ -52,6 +54,12 @@ func (fs *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse
 	})
 	if err != nil {
 		return nil, fs.status(id, err)
+	}
+	// The kernel learns a smaller size from a short read, unless the node was invalidated
+	// meanwhile: then it pads the file with zeros. So the first read, which is a read-ahead,
+	// fails. The kernel repeats it, and by then the node has a successor and is left alone.
+	if endsSuccessor && !used && in.Flags&syscall.O_DIRECT == 0 {
+		return nil, fuse.Status(syscall.ESTALE)
 	}
 	return fuse.ReadResultData(buf[:n]), fuse.OK
 }

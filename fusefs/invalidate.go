@@ -19,7 +19,9 @@ func (fs *filesystem) invalidate(c backends.Change, route string) {
 	var lost bool
 	switch c.Op {
 	case backends.Modified:
-		fs.refresh(c.ID, true)
+		if !c.External || !fs.hasSuccessor(c.ID) {
+			fs.refresh(c.ID, true)
+		}
 		return
 	case backends.Unknown:
 		fs.invalidateTree(c.Path, route)
@@ -33,7 +35,7 @@ func (fs *filesystem) invalidate(c backends.Change, route string) {
 	fs.refresh(c.Dir, true)
 	// What the kernel has of a lost file is all that is left of it. Of any other,
 	// a store cannot tell what was written by a name that has gone since.
-	if !lost {
+	if !lost && !fs.hasSuccessor(c.ID) {
 		fs.refresh(c.ID, c.External && c.Op == backends.Removed && !c.IsDir)
 	}
 }

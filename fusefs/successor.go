@@ -54,6 +54,13 @@ func (fs *filesystem) onFile(ctx context.Context, id backends.ID, need backends.
 	return call(next.ID)
 }
 
+// hasSuccessor reports whether a node stands for another file, so that news of its own is out of date.
+func (fs *filesystem) hasSuccessor(id backends.ID) bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return fs.lost[id] != 0
+}
+
 // successorOf references the file that has the last name of a lost one.
 func (fs *filesystem) successorOf(ctx context.Context, id backends.ID, need backends.Mode) (backends.Attr, bool) {
 	paths := fs.place(id).Paths
