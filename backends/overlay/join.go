@@ -50,13 +50,10 @@ func (b *Backend) join(ctx context.Context, d *node) error {
 // isUnclaimed reports whether the directory below a name has either never been
 // seen or has been removed. Otherwise it was renamed, and shows elsewhere.
 func (b *Backend) isUnclaimed(ctx context.Context, at link) (bool, error) {
-	whiteouts, err := b.whiteoutsOf(ctx, at.parent)
-	if err != nil || !whiteouts.Exists() {
-		return err == nil, err
+	if at.parent.upper == 0 || !at.parent.merges {
+		return true, nil
 	}
-	defer whiteouts.Release()
-	var whiteout origin
-	err = b.readRecord(ctx, whiteouts.ID, at.name, &whiteout)
+	whiteout, err := b.whiteoutAt(ctx, at.parent.source, at.name)
 	if tree.IsAbsent(err) {
 		return true, nil
 	}
@@ -104,24 +101,11 @@ func (b *Backend) WouldJoin(ctx context.Context, dir backends.ID, name string) (
 		return nil, err
 	}
 	err = tree.Walker{Select: func(parent tree.Node, e backends.Entry) bool {
-		whiteout, hidden := b.whiteoutAt(ctx, path.Join(d.source, parent.Path), e.Name)
-		if !hidden {
+		whiteout, unread := b.whiteoutAt(ctx, path.Join(d.source, parent.Path), e.Name)
+		if unread != nil {
 			paths = append(paths, path.Join(parent.Path, e.Name))
 		}
 		return whiteout.Emptied
 	}}.Walk(ctx, tree.Dir(b.lower, under.ID, name))
 	return paths, err
-}
-
-// whiteoutAt returns the whiteout of a name in the directory at a path below, if one can be read.
-func (b *Backend) whiteoutAt(ctx context.Context, dir, name string) (whiteout origin, found bool) {
-	if b.layer.whiteouts == 0 {
-		return whiteout, false
-	}
-	bucket, err := tree.Dir(b.upper, b.layer.whiteouts, "").Child(ctx, bucketName(dir))
-	defer bucket.Release()
-	if err == nil && bucket.Exists() {
-		found = b.readRecord(ctx, bucket.ID, name, &whiteout) == nil
-	}
-	return whiteout, found
 }

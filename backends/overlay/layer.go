@@ -284,6 +284,20 @@ func (b *Backend) whiteoutsOf(ctx context.Context, d *node) (tree.Node, error) {
 	return tree.Dir(b.upper, b.layer.whiteouts, "").Child(ctx, bucketName(d.source))
 }
 
+// whiteoutAt returns the whiteout of a name in the directory at a path below, or ENOENT.
+func (b *Backend) whiteoutAt(ctx context.Context, dir, name string) (whiteout origin, err error) {
+	if b.layer.whiteouts == 0 {
+		return whiteout, syscall.ENOENT
+	}
+	bucket, err := b.upper.Lookup(ctx, b.layer.whiteouts, bucketName(dir))
+	if err != nil {
+		return whiteout, err
+	}
+	defer b.upper.Forget(bucket.ID, 1)
+	err = b.readRecord(ctx, bucket.ID, name, &whiteout)
+	return whiteout, err
+}
+
 func (b *Backend) hasWhiteout(ctx context.Context, d *node, name string) (bool, error) {
 	whiteouts, err := b.whiteoutsOf(ctx, d)
 	if err != nil {
