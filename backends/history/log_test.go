@@ -116,6 +116,7 @@ func TestWhatARouteReportsBelongsToItsOwnCommand(t *testing.T) {
 	step := w.call(history.Call{Command: "edit", Behind: "/disk"}, history.Result{}, func() {
 		w.must(os.WriteFile(w.dir+"/disk/f", []byte("2"), 0o644))
 		eventually(t, "the change", func() bool { return w.steps(history.Query{Limit: 1})[0].ChangeCount > 0 })
+		time.Sleep(20 * time.Millisecond) // a change within a clock tick of the step's end may be a later one, and is refused
 	})
 	equal(t, "changes", w.undo(step).Changes, []history.Change{{Op: "modified", Path: "/disk/f", Type: "file"}})
 	w.expect("/disk/f", "1")
